@@ -1,0 +1,1 @@
+"""The kernels behind tabs: tensors in, tensors out. Private: import the public names from `tabs`."""

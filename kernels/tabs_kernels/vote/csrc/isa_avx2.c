@@ -1,0 +1,13 @@
+#include "vote.h"
+
+#if defined(__x86_64__)
+#define KERNEL kernel_avx2
+#define KERNEL_NAME "avx2"
+#define LANES 8
+#define DRAW_ROWS 6
+#define BF16_SCREEN 0
+#define USE_AVX2
+BEGIN_TARGET("avx2,fma,f16c")
+#include "kernel.h"
+END_TARGET
+#endif

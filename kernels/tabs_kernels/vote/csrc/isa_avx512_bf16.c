@@ -1,0 +1,17 @@
+#include "vote.h"
+
+#define KERNEL kernel_avx512_bf16
+#define KERNEL_NAME "avx512_bf16"
+#define LANES 16
+#define DRAW_ROWS 8
+#define BF16_SCREEN 1
+
+#if defined(TABS_EMULATE_AVX512) /* the same 16 lanes from plain C, so that any processor can test them */
+#include "kernel.h"
+#elif defined(__x86_64__)
+#define USE_AVX512
+#define USE_BF16
+BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx512vl,fma,avx512bf16")
+#include "kernel.h"
+END_TARGET
+#endif

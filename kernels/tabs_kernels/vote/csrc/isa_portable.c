@@ -1,0 +1,9 @@
+/* Four lanes of plain C, which compilers turn into SSE2 or NEON. */
+#include "vote.h"
+
+#define KERNEL kernel_portable
+#define KERNEL_NAME "portable"
+#define LANES 4
+#define DRAW_ROWS 5
+#define BF16_SCREEN 0
+#include "kernel.h"

@@ -1,0 +1,111 @@
+/* The Python module: picks a kernel, keeps the teacher between calls and starts the threads. cpu.py is its only
+   caller, and has checked every shape. */
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+
+#include "vote.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+enum { LARGEST_KEPT_TEACHER = 256 << 20 };
+enum { PRODUCTS_PER_THREAD = 1 << 17 }; /* below this, waking a thread costs more than it saves */
+
+static const struct kernel *kernels[4]; /* those that this processor runs, best first */
+static int kernel_count;
+static _Atomic(struct teacher *) kept_teacher; /* a call takes it out, so concurrent calls never share one */
+static bool forked;                            /* OpenMP's threads do not survive a fork */
+
+static void note_fork(void) { forked = true; }
+
+static void find_kernels(void) {
+    kernel_count = 0;
+#if defined(TABS_EMULATE_AVX512)
+    kernels[kernel_count++] = &kernel_avx512_bf16;
+    kernels[kernel_count++] = &kernel_avx512;
+#elif defined(__x86_64__)
+    unsigned eax = 0, ebx, ecx = 0, edx;
+    if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
+        __builtin_cpu_supports("avx512vl")) {
+        if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & bit_AVX512BF16)
+            kernels[kernel_count++] = &kernel_avx512_bf16;
+        kernels[kernel_count++] = &kernel_avx512;
+    }
+    if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&
+        ecx & bit_F16C)
+        kernels[kernel_count++] = &kernel_avx2;
+#endif
+    kernels[kernel_count++] = &kernel_portable;
+}
+
+static bool run(const struct kernel *kernel, const struct problem *p, int threads) {
+    struct teacher *teacher = kernel->prepare(kernel, p, atomic_exchange(&kept_teacher, NULL));
+    if (!teacher) return false;
+    /* All of torch's threads or one: a team of another size would make OpenMP rebuild its pool. */
+    if (forked || p->sentences < 2 || p->tokens * p->hidden * p->classes < PRODUCTS_PER_THREAD) threads = 1;
+    struct schedule schedule = {.lock = PTHREAD_MUTEX_INITIALIZER, .threads = threads};
+    atomic_bool succeeded = true;
+    if (threads == 1) {
+        succeeded = kernel->work(p, teacher, &schedule);
+    } else {
+#pragma omp parallel num_threads(threads)
+        if (!kernel->work(p, teacher, &schedule)) succeeded = false;
+    }
+    free(teacher->bytes <= LARGEST_KEPT_TEACHER ? atomic_exchange(&kept_teacher, teacher) : teacher);
+    return succeeded;
+}
+
+static int address(PyObject *number, void *pointer) {
+    void *value = PyLong_AsVoidPtr(number);
+    memcpy(pointer, &value, sizeof value);
+    return !PyErr_Occurred();
+}
+
+static PyObject *vote(PyObject *module, PyObject *arguments) {
+    (void)module;
+    struct problem p;
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "si(O&iLLL)(LLLii)(O&O&O&O&O&O&O&)(Kifp)(O&O&O&O&O&O&)", &name, &threads,
+                          address, &p.features, &p.feature_type, &p.sentence_stride, &p.token_stride, &p.hidden_stride,
+                          &p.sentences, &p.tokens, &p.hidden, &p.classes, &p.draws,
+                          address, &p.mu, address, &p.sigma, address, &p.bias_mu, address, &p.bias_sigma,
+                          address, &p.student_labels, address, &p.lengths, address, &p.mask,
+                          &p.seed, &p.sure_count, &p.screen_width, &p.sample_logits,
+                          address, &p.labels, address, &p.token_frequency, address, &p.token_disagrees,
+                          address, &p.frequency, address, &p.disagrees, address, &p.selected))
+        return NULL;
+    for (int i = 0; i < kernel_count; i++) {
+        if (strcmp(kernels[i]->name, name)) continue;
+        bool succeeded;
+        Py_BEGIN_ALLOW_THREADS
+        succeeded = run(kernels[i], &p, threads);
+        Py_END_ALLOW_THREADS
+        return succeeded ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    }
+    return PyErr_Format(PyExc_ValueError, "this processor cannot run %s", name);
+}
+
+static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
+    (void)module, (void)unused;
+    PyObject *names = PyTuple_New(kernel_count);
+    for (int i = 0; names && i < kernel_count; i++) {
+        PyObject *name = PyUnicode_FromString(kernels[i]->name);
+        if (!name || PyTuple_SetItem(names, i, name)) Py_CLEAR(names);
+    }
+    return names;
+}
+
+static PyMethodDef methods[] = {
+    {"vote", vote, METH_VARARGS, "Votes on tensors given by address."},
+    {"instruction_sets", instruction_sets, METH_NOARGS, "The kernels that this processor runs, best first."},
+    {NULL, NULL, 0, NULL},
+};
+
+PyMODINIT_FUNC PyInit__native(void) {
+    static struct PyModuleDef definition = {PyModuleDef_HEAD_INIT, .m_name = "_native", .m_methods = methods};
+    find_kernels();
+    pthread_atfork(NULL, NULL, note_fork);
+    return PyModule_Create(&definition);
+}

@@ -1,0 +1,123 @@
+/* Vectors of LANES floats. The kernel is written once against these; each isa_*.c sets the width.
+   Every intrinsic has a plain twin, so any width also builds for any processor. */
+
+#define INLINE static inline __attribute__((always_inline))
+#define UNROLL _Pragma("GCC unroll 16")
+
+typedef float floats __attribute__((vector_size(4 * LANES)));
+typedef int32_t ints __attribute__((vector_size(4 * LANES)));
+typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
+typedef float floats4 __attribute__((vector_size(16)));
+typedef int32_t ints4 __attribute__((vector_size(16)));
+
+/* Comparisons give all ones or all zeros in each lane. */
+#define CHOOSE(mask, yes, no) \
+    ((__typeof__(yes))(((mask) & (__typeof__(mask))(yes)) | (~(mask) & (__typeof__(mask))(no))))
+
+/* Stops the compiler from loading a value again for each of its uses: loads are the scarcer resource. */
+#if defined(USE_AVX512) || defined(USE_AVX2)
+#define KEEP_IN_REGISTER(value) __asm__("" : "+v"(value))
+#else
+#define KEEP_IN_REGISTER(value)
+#endif
+
+INLINE floats load(const void *from) {
+    floats value;
+    memcpy(&value, from, sizeof value);
+    return value;
+}
+
+INLINE void store(void *to, floats value) { memcpy(to, &value, sizeof value); }
+
+INLINE words lane_numbers(void) {
+    words numbers = {0};
+    UNROLL for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    return numbers;
+}
+
+INLINE floats square_root(floats x) {
+#if defined(USE_AVX512)
+    return _mm512_sqrt_ps(x);
+#elif defined(USE_AVX2)
+    return _mm256_sqrt_ps(x);
+#else
+    for (int lane = 0; lane < LANES; lane++) x[lane] = sqrtf(x[lane]);
+    return x;
+#endif
+}
+
+/* The 64-bit products of x and factor, as their high and low words. */
+INLINE void multiply_wide(words x, uint32_t factor, words *high, words *low) {
+#if defined(USE_AVX512)
+    __m512i even = _mm512_mul_epu32((__m512i)x, _mm512_set1_epi32(factor));
+    __m512i odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)x, 32), _mm512_set1_epi32(factor));
+    *high = (words)_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 32), odd);
+    *low = (words)_mm512_mask_blend_epi32(0xAAAA, even, _mm512_slli_epi64(odd, 32));
+#elif defined(USE_AVX2)
+    __m256i even = _mm256_mul_epu32((__m256i)x, _mm256_set1_epi32(factor));
+    __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)x, 32), _mm256_set1_epi32(factor));
+    *high = (words)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xAA);
+    *low = (words)_mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xAA);
+#else
+    words top = {0};
+    for (int lane = 0; lane < LANES; lane++) top[lane] = ((uint64_t)x[lane] * factor) >> 32;
+    *high = top;
+    *low = x * factor;
+#endif
+}
+
+INLINE floats4 fold_to_four(floats x) {
+#if defined(USE_AVX512)
+    __m256 half = _mm512_castps512_ps256(x) + _mm512_extractf32x8_ps(x, 1);
+    return _mm256_castps256_ps128(half) + _mm256_extractf128_ps(half, 1);
+#elif defined(USE_AVX2)
+    return _mm256_castps256_ps128(x) + _mm256_extractf128_ps(x, 1);
+#else
+    floats4 sum = {x[0], x[1], x[2], x[3]};
+    for (int lane = 4; lane < LANES; lane++) sum[lane % 4] += x[lane];
+    return sum;
+#endif
+}
+
+/* The sum of each argument's lanes. */
+INLINE floats4 four_sums(floats first, floats second, floats third, floats fourth) {
+    floats4 a = fold_to_four(first), b = fold_to_four(second), c = fold_to_four(third), d = fold_to_four(fourth);
+    floats4 ab = (floats4){a[0], b[0], a[1], b[1]} + (floats4){a[2], b[2], a[3], b[3]};
+    floats4 cd = (floats4){c[0], d[0], c[1], d[1]} + (floats4){c[2], d[2], c[3], d[3]};
+    return (floats4){ab[0], ab[1], cd[0], cd[1]} + (floats4){ab[2], ab[3], cd[2], cd[3]};
+}
+
+INLINE floats widen_bfloat16(halves x) {
+#if defined(USE_AVX512)
+    return (floats)((words)_mm512_cvtepu16_epi32((__m256i)x) << 16);
+#elif defined(USE_AVX2)
+    return (floats)((words)_mm256_cvtepu16_epi32((__m128i)x) << 16);
+#else
+    return (floats)(__builtin_convertvector(x, words) << 16);
+#endif
+}
+
+INLINE floats widen_float16(halves x) {
+#if defined(USE_AVX512)
+    return _mm512_cvtph_ps((__m256i)x);
+#elif defined(USE_AVX2)
+    return _mm256_cvtph_ps((__m128i)x);
+#else
+    words bits = __builtin_convertvector(x, words), magnitude = bits & 0x7FFF;
+    words normal = (magnitude << 13) + (112 << 23);
+    words subnormal = (words)(__builtin_convertvector((ints)magnitude, floats) * 0x1p-24f);
+    words value = CHOOSE(magnitude < 0x0400, subnormal, normal) | ((words)(magnitude >= 0x7C00) & 0x7F800000);
+    return (floats)(value | (bits & 0x8000) << 16);
+#endif
+}
+
+/* sum + a . b, where each lane of a and b holds two bf16 numbers. */
+INLINE floats add_pair_products(floats sum, floats a, floats b) {
+#if defined(USE_BF16)
+    return _mm512_dpbf16_ps(sum, (__m512bh)a, (__m512bh)b);
+#else
+    sum += (floats)((words)a & 0xFFFF0000) * (floats)((words)b & 0xFFFF0000);
+    return sum + (floats)((words)a << 16) * (floats)((words)b << 16);
+#endif
+}

@@ -1,0 +1,104 @@
+/* What the Python module and the per-instruction-set kernels share. */
+#pragma once
+
+#include <math.h>
+#include <pthread.h>
+#include <sched.h>
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <stdlib.h>
+#include <string.h>
+
+#if defined(__x86_64__)
+#include <immintrin.h>
+#endif
+
+enum { NO_LABEL = -100, MAX_DRAWS = 256, MAX_CLASSES = 512 };
+enum feature_type { FLOAT32, FLOAT16, BFLOAT16 };
+
+/* One call. Optional inputs are NULL. Without lengths, sentences are rows of tokens / sentences slots. */
+struct problem {
+    const char *features;
+    int feature_type;
+    int64_t sentence_stride, token_stride, hidden_stride; /* in elements */
+    int64_t sentences, tokens, hidden;
+    int classes, draws;
+    const float *mu, *sigma, *bias_mu, *bias_sigma;
+    const int64_t *student_labels, *lengths;
+    const uint8_t *mask;
+    uint64_t seed;
+    int sure_count;
+    float screen_width;
+    int sample_logits;
+
+    int64_t *labels;
+    float *token_frequency;
+    uint8_t *token_disagrees;
+    float *frequency;
+    uint8_t *disagrees, *selected;
+};
+
+/* A place between two sentences. */
+struct place {
+    int64_t sentence, slot, voter; /* voter counts the voting tokens before it */
+};
+
+/* Hands out runs of whole sentences, so that no two threads write to one. */
+struct schedule {
+    pthread_mutex_t lock;
+    struct place next;
+    int threads;
+};
+
+/* The teacher, laid out for one instruction set. It outlives the call, so that a scan draws its weights once. */
+struct teacher {
+    const struct kernel *kernel;
+    int64_t hidden, width; /* width is hidden, padded with zeros to whole vectors */
+    int classes, draws, sample_logits;
+    uint64_t seed;
+    size_t bytes;
+
+    float *mu, *sigma, *variance; /* [classes, width] */
+    float *bias_mu, *bias_sigma;  /* [classes] */
+    float largest_variance, largest_bias_variance;
+    uint16_t *coarse_mu; /* mu in bf16, for the screen */
+    float coarse_error;  /* the largest norm of a row of mu - coarse_mu */
+
+    float *bank;             /* sigma * epsilon: [classes, draws / lanes, width + 1, lanes], drawn on demand */
+    atomic_int *bank_states; /* [classes] */
+};
+
+struct kernel {
+    const char *name;
+    /* Reuses or frees the teacher of an earlier call. NULL when out of memory. */
+    struct teacher *(*prepare)(const struct kernel *, const struct problem *, struct teacher *earlier);
+    /* One thread's share. False when out of memory. */
+    bool (*work)(const struct problem *, struct teacher *, struct schedule *);
+};
+
+extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512, kernel_avx512_bf16;
+
+static inline int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
+
+/* Carves cache-aligned arrays out of one block. With a NULL base it only adds up their sizes. */
+struct arena {
+    char *base;
+    size_t used;
+};
+
+static inline void *carve(struct arena *arena, size_t bytes) {
+    void *start = arena->base ? arena->base + arena->used : NULL;
+    arena->used += round_up(bytes, 64);
+    return start;
+}
+
+/* Lets the functions between the two use further instructions, whatever the compiler's flags. */
+#define PRAGMA(text) _Pragma(#text)
+#if defined(__clang__)
+#define BEGIN_TARGET(features) PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
+#define END_TARGET PRAGMA(clang attribute pop)
+#else
+#define BEGIN_TARGET(features) PRAGMA(GCC push_options) PRAGMA(GCC target(features))
+#define END_TARGET PRAGMA(GCC pop_options)
+#endif

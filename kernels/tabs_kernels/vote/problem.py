@@ -1,0 +1,113 @@
+"""What a back end takes and what it gives back."""
+
+import math
+from statistics import NormalDist
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+NO_LABEL = -100
+MAX_CLASSES = 512
+MAX_SAMPLES = 256
+SCREEN_ERROR = 2.5e-7  # the most that the screen adds to a token's chance of a wrong vote
+
+
+class Votes(NamedTuple):
+    """A masked token has label -100, frequency 1 and no disagreement."""
+
+    labels: Tensor  # per token, int64: the teacher's tag at w = μ
+    token_frequency: Tensor  # per token, float32: the share of draws that gave the commonest tag
+    token_disagrees: Tensor  # per token, bool: the student's tag differs, or a logit is not finite
+    frequency: Tensor  # per sentence, float32: the share of draws that gave the commonest tag sequence
+    disagrees: Tensor  # per sentence, bool: some token disagrees
+    selected: Tensor  # per sentence, bool: it disagrees, or its frequency is below the threshold
+
+
+class Problem(NamedTuple):
+    """Checked arguments. All tensors are on one device, and all but `features` are contiguous."""
+
+    features: Tensor  # [tokens, hidden] with lengths or offsets, or [batch, length, hidden]
+    mu: Tensor  # float32
+    rho: Tensor
+    student_labels: Tensor | None  # int64
+    lengths: Tensor | None  # int64
+    offsets: Tensor | None  # int64
+    mask: Tensor | None  # bool
+    bias_mu: Tensor | None
+    bias_rho: Tensor | None
+    n_samples: int
+    threshold: float
+    seed: int  # as an int64
+    sample_logits: bool
+    screen: bool
+
+    @property
+    def classes(self) -> int:
+        return self.mu.shape[0]
+
+    @property
+    def hidden(self) -> int:
+        return self.mu.shape[1]
+
+    @property
+    def sentences(self) -> int:
+        if self.offsets is not None:
+            return self.offsets.shape[0] - 1
+        return (self.features if self.lengths is None else self.lengths).shape[0]
+
+    @property
+    def sure_count(self) -> int:
+        """The fewest agreeing draws that reach the threshold. Counts compare exactly; float32 shares would not."""
+        count = max(0, math.ceil(self.threshold * self.n_samples) - 1)
+        return count if count / self.n_samples >= self.threshold else count + 1
+
+    @property
+    def screen_width(self) -> float:
+        """The lead, in standard deviations, that all draws are taken to respect: n·(classes − 1)·Φ(−z) = error."""
+        if not self.screen:
+            return math.inf
+        return -NormalDist().inv_cdf(SCREEN_ERROR / (self.n_samples * (self.classes - 1)))
+
+    def voting_lengths(self) -> Tensor:
+        """How many tokens vote in each sentence."""
+        if self.lengths is not None:
+            return self.lengths
+        if self.offsets is not None:
+            return self.offsets.diff()
+        if self.mask is not None:
+            return self.mask.sum(dim=1)
+        return torch.full((self.sentences,), self.features.shape[1], device=self.features.device)
+
+    def voting(self, per_token: Tensor) -> Tensor:
+        """The voting tokens' entries, in order, along one axis."""
+        if self.mask is not None:
+            return per_token[self.mask]
+        return per_token.flatten(0, self.features.dim() - 2)
+
+    def spread(self, per_voting_token: Tensor, fill: float) -> Tensor:
+        """The inverse of `voting`."""
+        if self.mask is None:
+            return per_voting_token.reshape(self.features.shape[:-1])
+        return per_voting_token.new_full(self.mask.shape, fill).masked_scatter_(self.mask, per_voting_token)
+
+    def teacher(self, dtype: torch.dtype) -> tuple[Tensor, Tensor]:
+        """μ and σ as `[classes, hidden + 1]`, the bias last."""
+        zeros = self.mu.new_zeros(self.classes)
+        mu = torch.column_stack([self.mu, zeros if self.bias_mu is None else self.bias_mu])
+        rho = torch.column_stack([self.rho, zeros - math.inf if self.bias_rho is None else self.bias_rho])
+        return mu.to(dtype), torch.nn.functional.softplus(rho.to(dtype))
+
+    def empty_votes(self) -> Votes:
+        tokens, sentences, device = self.features.shape[:-1], self.sentences, self.features.device
+        return Votes(
+            torch.empty(tokens, dtype=torch.int64, device=device),
+            torch.empty(tokens, dtype=torch.float32, device=device),
+            torch.empty(tokens, dtype=torch.bool, device=device),
+            torch.empty(sentences, dtype=torch.float32, device=device),
+            torch.empty(sentences, dtype=torch.bool, device=device),
+            torch.empty(sentences, dtype=torch.bool, device=device),
+        )
+
+    def to(self, device: torch.device | str) -> "Problem":
+        return Problem._make(field.to(device) if isinstance(field, Tensor) else field for field in self)

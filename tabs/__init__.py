@@ -1,0 +1,32 @@
+"""Teacher-aware Bayesian selection: cheaper training for token classifiers."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from tabs.selection.selector import Selector
+    from tabs.selection.teacher import TeacherSettings
+    from tabs_kernels.noise import noise
+    from tabs_kernels.vote import Votes, vote
+
+__all__ = ["Selector", "TeacherSettings", "Votes", "noise", "vote"]
+
+# Loaded on first use, so that `tabs --help` does not wait for torch.
+_HOMES = {
+    "Selector": "tabs.selection.selector",
+    "TeacherSettings": "tabs.selection.teacher",
+    "Votes": "tabs_kernels.vote",
+    "noise": "tabs_kernels.noise",
+    "vote": "tabs_kernels.vote",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'tabs' has no attribute {name!r}")
+    globals()[name] = getattr(importlib.import_module(_HOMES[name]), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__
