@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tabs.selection.selector import Selector
-    from tabs.selection.teacher import TeacherSettings
+    from tabs.selection.settings import TeacherSettings
     from tabs_kernels.noise import noise
     from tabs_kernels.vote import Votes, vote
 
@@ -14,7 +14,7 @@ __all__ = ["Selector", "TeacherSettings", "Votes", "noise", "vote"]
 # Loaded on first use, so that `tabs --help` does not wait for torch.
 _HOMES = {
     "Selector": "tabs.selection.selector",
-    "TeacherSettings": "tabs.selection.teacher",
+    "TeacherSettings": "tabs.selection.settings",
     "Votes": "tabs_kernels.vote",
     "noise": "tabs_kernels.noise",
     "vote": "tabs_kernels.vote",

@@ -1,0 +1,74 @@
+"""Sentences, and the settings that steer their reading."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+
+# Well above real use. Input past them is refused before it can exhaust memory.
+MAX_FILE_BYTES = 2**30
+MAX_LINE_CHARACTERS = 10_000_000
+MAX_SENTENCE_WORDS = 100_000
+MAX_NESTING = 500
+MAX_TAGS = 10_000
+
+
+@dataclass(slots=True)
+class Sentence:
+    tokens: list[str]
+    tags: list[str]  # empty if the file has none
+    line: int = 0  # where it starts, from 1; in a table without lines, its row
+    file: str = ""
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """None means: tell from the content."""
+
+    format: str | None = None
+    encoding: str | None = None
+    scheme: str | None = None
+    tag_column: str | None = None  # a name, or a number from 0
+    word_column: str | None = None
+    sentence_column: str | None = None
+    delimiter: str | None = None
+    comments: bool | None = None
+    spaced_words: bool = False
+    needs_tags: bool = True
+
+
+@dataclass
+class Findings:
+    """What a reader decided or mended, for the user to see."""
+
+    choices: list[str] = field(default_factory=list)
+    problems: Counter[str] = field(default_factory=Counter)
+    first_seen: dict[str, str] = field(default_factory=dict)
+
+    def chose(self, choice: str) -> None:
+        if choice not in self.choices:
+            self.choices.append(choice)
+
+    def count(self, problem: str, place: str, times: int = 1) -> None:
+        self.problems[problem] += times
+        self.first_seen.setdefault(problem, place)
+
+    def lines(self) -> list[str]:
+        counted = [f"{count} × {name} (first at {self.first_seen[name]})" for name, count in self.problems.items()]
+        return self.choices + counted
+
+
+@dataclass
+class Corpus:
+    """Entity tags are in IOB2 here, whatever `scheme` the file had."""
+
+    name: str
+    sentences: list[Sentence]
+    format: str
+    encoding: str
+    scheme: str
+    findings: Findings = field(default_factory=Findings)
+
+    def tag_counts(self) -> Counter[str]:
+        counts: Counter[str] = Counter()
+        for sentence in self.sentences:
+            counts.update(sentence.tags)
+        return counts

@@ -1,0 +1,81 @@
+"""From a name on the command line to a corpus."""
+
+import gc
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from tabs.data import schemes
+from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions
+from tabs.data.formats import FORMATS, arrow
+from tabs.data.source import Source
+from tabs.errors import InputError
+
+_ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|changelog|contributing)(\..*)?", re.IGNORECASE)
+
+
+def read_corpus(name: str, options: ReadOptions | None = None) -> Corpus:
+    """Reads a file, a folder of files, standard input ("-") or a `datasets` data set."""
+    options = options or ReadOptions()
+    corpus = Corpus(name, [], "datasets", "utf-8", schemes.PLAIN)
+    with _without_cycle_collection():
+        if arrow.is_dataset(name):
+            corpus.sentences = arrow.read_dataset(name, options, corpus.findings)
+        else:
+            _read_files(corpus, options)
+        if not corpus.sentences:
+            raise InputError(f"{name}: no sentences")
+        longest = max(corpus.sentences, key=lambda sentence: len(sentence.tokens))
+        if len(longest.tokens) > MAX_SENTENCE_WORDS:
+            raise InputError(
+                f"{longest.file}:{longest.line}: a sentence of more than {MAX_SENTENCE_WORDS:,} words starts here; "
+                "are the blank lines between sentences missing?"
+            )
+        counts = corpus.tag_counts()
+        if len(counts) > MAX_TAGS:
+            raise InputError(f"{name}: more than {MAX_TAGS:,} different tags; is --tag-column right?")
+        corpus.scheme = schemes.normalise(corpus.sentences, counts, options.scheme, corpus.findings)
+    return corpus
+
+
+def _read_files(corpus: Corpus, options: ReadOptions) -> None:
+    formats, encodings = {}, {}
+    for file in _files(corpus.name, corpus.findings):
+        source = Source.open(file, options, corpus.findings)
+        name = options.format or next(name for name, module in FORMATS.items() if module.matches(source))
+        sentences = FORMATS[name].read(source)
+        if sentences:
+            formats[name], encodings[source.encoding] = file, file
+        else:
+            source.count("file without sentences", 1)
+        corpus.sentences += sentences
+    if len(formats) > 1:
+        examples = " and ".join(f"{file} is {name}" for name, file in formats.items())
+        raise InputError(f"{corpus.name}: its files differ in format: {examples}; move some away, or pass --format")
+    corpus.format, corpus.encoding = ", ".join(formats), ", ".join(encodings)
+
+
+def _files(name: str, findings: Findings) -> Iterator[str]:
+    folder = Path(name)
+    if name == "-" or not folder.is_dir():
+        yield name
+        return
+    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+        hidden = any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
+        if hidden or _ABOUT_THE_CORPUS.fullmatch(path.name):
+            findings.count("hidden file, README or licence, skipped", str(path))
+        else:
+            yield str(path)
+
+
+@contextmanager
+def _without_cycle_collection() -> Iterator[None]:
+    """Reading makes millions of lists and no cycles; the collector's passes over them would double its time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

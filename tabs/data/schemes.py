@@ -1,0 +1,142 @@
+"""Tag schemes: which one a corpus uses, its entities, and their IOB2 form."""
+
+import functools
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from tabs.data.corpus import Findings, Sentence
+from tabs.errors import InputError
+
+PLAIN = "plain"
+
+
+class _Spelling(NamedTuple):
+    """The prefixes of a one-word entity, and of a longer one's first, middle and last words."""
+
+    single: str
+    first: str
+    middle: str
+    last: str
+    between_neighbours: str = ""  # IOB1 and IOE1 mark a boundary only where two entities of one type touch
+
+
+SCHEMES = {
+    "IO": _Spelling("I", "I", "I", "I"),
+    "IOB1": _Spelling("I", "I", "I", "I", "B"),
+    "IOB2": _Spelling("B", "B", "I", "I"),
+    "IOE1": _Spelling("I", "I", "I", "I", "E"),
+    "IOE2": _Spelling("E", "I", "I", "E"),
+    "BIOES": _Spelling("S", "B", "I", "E"),
+    "BILOU": _Spelling("U", "B", "I", "L"),
+    "BMES": _Spelling("S", "B", "M", "E"),
+}
+_SPAN_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+
+
+class Span(NamedTuple):
+    type: str
+    start: int
+    end: int  # exclusive
+
+
+def is_span_tag(tag: str) -> bool:
+    return _SPAN_TAG.fullmatch(tag) is not None
+
+
+def mark_spans(tags: Iterable[str]) -> bool:
+    """Whether these tags mark entities. Lone letters do only with a B among them: POS sets use letters too."""
+    distinct = set(tags)
+    return all(map(is_span_tag, distinct)) and (distinct == {"O"} or any(len(t) > 1 or t == "B" for t in distinct))
+
+
+@functools.lru_cache(maxsize=2**14)
+def _parts(tag: str) -> tuple[str, str]:
+    return tag[0], tag[2:]
+
+
+def spans(tags: Sequence[str]) -> list[Span]:
+    """The entities in any scheme, read as conlleval reads them: a tag that cannot continue an entity starts one."""
+    found, start, open_type = [], 0, None
+    for position, tag in enumerate(tags):
+        if tag == "O" and open_type is None:
+            continue
+        prefix, kind = _parts(tag)
+        if open_type is not None and (prefix in "OBSU" or kind != open_type):
+            found.append(Span(open_type, start, position))
+            open_type = None
+        if prefix != "O" and open_type is None:
+            start, open_type = position, kind
+        if prefix in "ESLU":
+            found.append(Span(kind, start, position + 1))
+            open_type = None
+    if open_type is not None:
+        found.append(Span(open_type, start, len(tags)))
+    return found
+
+
+def spell(entities: Sequence[Span], length: int, scheme: str = "IOB2") -> list[str]:
+    spelling, tags = SCHEMES[scheme], ["O"] * length
+    previous = None
+    for entity in entities:
+        kind, start, end = entity
+        suffix = f"-{kind}" if kind else ""
+        if end - start == 1:
+            tags[start] = spelling.single + suffix
+        else:
+            tags[start:end] = [spelling.middle + suffix] * (end - start)
+            tags[start], tags[end - 1] = spelling.first + suffix, spelling.last + suffix
+        if spelling.between_neighbours and previous and (previous.type, previous.end) == (kind, start):
+            tags[start if spelling.between_neighbours == "B" else start - 1] = spelling.between_neighbours + suffix
+        previous = entity
+    return tags
+
+
+def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str | None, findings: Findings) -> str:
+    """Rewrites entity tags as IOB2, counts the repairs, and returns the scheme that the file had."""
+    if scheme == PLAIN or (scheme is None and not _mostly_span_tags(counts)):
+        return PLAIN
+    _refuse_strays(sentences, {tag for tag in counts if not is_span_tag(tag)})
+    entities = [spans(sentence.tags) for sentence in sentences]
+    prefixes = {tag[0] for tag in counts} - {"O"}
+    candidates = [name for name, spelling in SCHEMES.items() if prefixes <= set(spelling)] or list(SCHEMES)
+    if scheme is None:
+        sample = [(sentence.tags, found) for sentence, found in zip(sentences, entities, strict=True) if found][:1000]
+        scheme = min(
+            candidates if prefixes else ["IOB2"],
+            key=lambda name: (sum(spell(found, len(tags), name) != tags for tags, found in sample), _rank(name)),
+        )
+    for sentence, found in zip(sentences, entities, strict=True):
+        if not found:
+            continue
+        in_iob2 = spell(found, len(sentence.tags))
+        proper = in_iob2 if scheme == "IOB2" else spell(found, len(sentence.tags), scheme)
+        if proper != sentence.tags:
+            wrong = sum(ours != theirs for ours, theirs in zip(proper, sentence.tags, strict=True))
+            findings.count(f"tag that breaks {scheme}, repaired", f"{sentence.file}:{sentence.line}", wrong)
+        sentence.tags = in_iob2
+    return scheme
+
+
+def _rank(scheme: str) -> int:
+    """Among schemes that fit equally well, the simplest, then the commonest."""
+    return {"IO": 0, "IOB2": 1}.get(scheme, 2)
+
+
+def _mostly_span_tags(counts: Counter[str]) -> bool:
+    marked = {tag: count for tag, count in counts.items() if is_span_tag(tag)}
+    if len(marked) == len(counts):
+        return bool(counts) and mark_spans(marked)
+    prefixed = sum(count for tag, count in marked.items() if len(tag) > 1)
+    return prefixed > 0 and (2 * sum(marked.values()) >= counts.total() or len(marked) > len(counts) - len(marked))
+
+
+def _refuse_strays(sentences: Sequence[Sentence], strays: set[str]) -> None:
+    for sentence in sentences if strays else ():
+        for token, tag in zip(sentence.tokens, sentence.tags, strict=False):
+            if tag in strays:
+                raise InputError(
+                    f"{sentence.file}:{sentence.line}: in the sentence that starts here, {token!r} has the tag "
+                    f"{tag!r}, which is neither O nor like B-TYPE; mend it, or take tags as they are with --scheme plain"
+                )

@@ -1,0 +1,111 @@
+"""A file's bytes, and its text in the right encoding."""
+
+import codecs
+import functools
+import gzip
+import io
+import re
+import sys
+import zlib
+from pathlib import Path
+
+from tabs.data.corpus import MAX_FILE_BYTES, MAX_LINE_CHARACTERS, Findings, ReadOptions
+from tabs.errors import InputError
+
+_BYTE_ORDER_MARKS = {
+    codecs.BOM_UTF32_LE: "utf-32",
+    codecs.BOM_UTF32_BE: "utf-32",
+    codecs.BOM_UTF16_LE: "utf-16",
+    codecs.BOM_UTF16_BE: "utf-16",
+}
+
+
+class Source:
+    """One file on its way through a reader."""
+
+    def __init__(self, name: str, data: bytes, options: ReadOptions, findings: Findings) -> None:
+        self.name, self.options, self.findings = name, options, findings
+        self.data = self._unzipped(data)
+        self.encoding = "binary"  # until the text is asked for
+
+    @classmethod
+    def open(cls, name: str, options: ReadOptions, findings: Findings) -> "Source":
+        if name == "-":
+            return cls("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1), options, findings)
+        try:
+            if Path(name).stat().st_size > MAX_FILE_BYTES:
+                raise _too_large(name)
+            with Path(name).open("rb") as file:
+                return cls(name, file.read(MAX_FILE_BYTES + 1), options, findings)
+        except OSError as error:
+            raise InputError(f"{name}: {error.strerror}") from error
+
+    def error(self, line: int, cause: str) -> InputError:
+        return InputError(f"{self.name}:{line}: {cause}")
+
+    def count(self, problem: str, line: int) -> None:
+        self.findings.count(problem, f"{self.name}:{line}")
+
+    @functools.cached_property
+    def text(self) -> str:
+        self.encoding = self.options.encoding or self._detect_encoding()
+        try:
+            text = self.data.decode(self.encoding)
+        except LookupError as error:
+            raise InputError(f"--encoding: unknown encoding {self.encoding!r}") from error
+        except UnicodeDecodeError as error:
+            line = self.data.count(b"\n", 0, error.start) + 1
+            raise self.error(line, f"not valid {self.encoding}; name the file's encoding with --encoding") from error
+        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+        if "\0" in text:
+            raise self.error(text.count("\n", 0, text.index("\0")) + 1, "a NUL character: not text, or try --encoding")
+        return text
+
+    @functools.cached_property
+    def lines(self) -> list[str]:
+        # Not splitlines: it also breaks at U+0085 and U+2028, which occur inside words.
+        lines = self.text.replace("\n\ufeff", "\n").split("\n")
+        if max(map(len, lines)) > MAX_LINE_CHARACTERS:
+            number = next(number for number, line in enumerate(lines, 1) if len(line) > MAX_LINE_CHARACTERS)
+            raise self.error(number, f"a line of more than {MAX_LINE_CHARACTERS:,} characters")
+        return lines
+
+    @functools.cached_property
+    def opening(self) -> list[str]:
+        """The first lines that hold something and are no comment: what formats are told apart by."""
+        lines = self.text[:200_000].split("\n")
+        whole = lines if len(lines) == 1 or len(self.text) <= 200_000 else lines[:-1]
+        filled = [line for line in whole if line.strip()]
+        return ([line for line in filled if not line.startswith("#")] or filled)[:200]
+
+    def _unzipped(self, data: bytes) -> bytes:
+        if data.startswith(b"\x1f\x8b"):
+            try:
+                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
+            except (OSError, EOFError, zlib.error) as error:
+                raise InputError(f"{self.name}: a damaged gzip file ({error})") from error
+        if len(data) > MAX_FILE_BYTES:
+            raise _too_large(self.name)
+        return data
+
+    def _detect_encoding(self) -> str:
+        for mark, encoding in _BYTE_ORDER_MARKS.items():
+            if self.data.startswith(mark):
+                return encoding
+        start = self.data[:4096]
+        if start.count(0) * 8 > len(start):
+            return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
+        try:
+            self.data.decode("utf-8")
+        except UnicodeDecodeError:
+            # A file that is partly UTF-8 is damaged or mixed: a one-byte encoding would garble that part.
+            lenient = self.data.decode("utf-8", errors="replace")
+            if len(re.findall("[^\0-\x7f\ufffd]", lenient)) * 10 < lenient.count("\ufffd"):
+                encoding = "windows-1252" if re.search(b"[\x80-\x9f]", self.data) else "latin-1"
+                self.findings.chose(f"not UTF-8, so read as {encoding} (--encoding)")
+                return encoding
+        return "utf-8"
+
+
+def _too_large(name: str) -> InputError:
+    return InputError(f"{name}: larger than {MAX_FILE_BYTES >> 30} GiB; split it into a folder of files")

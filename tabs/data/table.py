@@ -1,0 +1,152 @@
+"""Which column holds the words, and which the tags. Every format with columns asks here."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tabs.data.corpus import ReadOptions, Sentence
+from tabs.data.schemes import is_span_tag
+from tabs.data.source import Source
+from tabs.errors import InputError
+
+_WORD_NAMES = re.compile(r"(word|token|form|text|sentence)s?")
+_TAG_NAMES = re.compile(r"((ner|pos|chunk|bio|iob|entity|gold|ne)_?)?(tag|label)s?|ner|[ux]?pos|chunk|entity|bio|iob")
+_TAG_LIKE = re.compile(r"[^\w\s]{1,3}|-?[A-Z][A-Z0-9$_+|.:/-]*")
+_SAMPLE_ROWS = 5000
+
+
+def plain_name(name: str) -> str:
+    return re.sub(r"[\s_-]+", "_", name.strip().lower())
+
+
+def names_words(name: str) -> bool:
+    return _WORD_NAMES.fullmatch(plain_name(name)) is not None
+
+
+def names_tags(name: str) -> bool:
+    return _TAG_NAMES.fullmatch(plain_name(name)) is not None
+
+
+def is_header(fields: Sequence[str], options: ReadOptions) -> bool:
+    asked = {plain_name(name) for name in (options.tag_column, options.word_column) if name and not name.isdigit()}
+    if asked and asked <= {plain_name(field) for field in fields}:
+        return True
+    return any(map(names_words, fields)) and any(map(names_tags, fields))
+
+
+def find_column(flag: str, wanted: str, names: Sequence[str], width: int, file: str) -> int:
+    if wanted.isdecimal() and int(wanted) < width:
+        return int(wanted)
+    plain = [plain_name(name) for name in names]
+    if plain_name(wanted) in plain:
+        return plain.index(plain_name(wanted))
+    known = f"0 to {width - 1}" + (f" ({', '.join(names)})" if names else "")
+    raise InputError(f"{file}: {flag} {wanted} is none of its columns, which are {known}")
+
+
+@dataclass
+class Table:
+    """Sentences whose words are rows of equal width."""
+
+    sentences: list[list[list[str]]]
+    row_lines: list[Sequence[int]]
+    names: Sequence[str] = ()
+
+    def tagged(self, source: Source, *, skipping: Sequence[int] = ()) -> list[Sentence]:
+        """The sentences, with the columns that the options name or the content suggests."""
+        if not self.sentences:
+            return []
+        return self.take(source, *_Columns(self, source, skipping).choose())
+
+    def take(self, source: Source, word: int, tag: int | None) -> list[Sentence]:
+        taken = []
+        for rows, lines in zip(self.sentences, self.row_lines, strict=True):
+            tokens = [row[word] for row in rows]
+            tags = [] if tag is None else [row[tag].strip() for row in rows]
+            if "" in tags:
+                raise source.error(lines[tags.index("")], f"no tag in column {tag}; mend it, or try --tag-column")
+            if "" in tokens:
+                raise source.error(lines[tokens.index("")], f"no word in column {word}; mend it, or try --word-column")
+            taken.append(Sentence(tokens, tags, lines[0], source.name))
+        return taken
+
+
+class _Columns:
+    def __init__(self, table: Table, source: Source, skipping: Sequence[int]) -> None:
+        self.table, self.source = table, source
+        sample: list[list[str]] = []
+        for rows in table.sentences:
+            sample += rows
+            if len(sample) > _SAMPLE_ROWS:
+                break
+        self.values = [[value.strip() for value in column] for column in zip(*sample, strict=True)]
+        self.free = [column for column in range(len(self.values)) if column not in skipping]
+
+    def choose(self) -> tuple[int, int | None]:
+        options = self.source.options
+        word, tag = self._asked("--word-column", options.word_column), self._asked("--tag-column", options.tag_column)
+        if word is None:
+            word = self._word_column(tag)
+        if word == tag:
+            raise InputError(f"{self.source.name}: --word-column and --tag-column are both column {word}")
+        if tag is None and options.needs_tags:
+            tag = self._tag_column(word)
+        return word, tag
+
+    def _asked(self, flag: str, wanted: str | None) -> int | None:
+        return None if wanted is None else find_column(flag, wanted, self.table.names, len(self.values), self.source.name)
+
+    def _word_column(self, tag: int | None) -> int:
+        others = [column for column in self.free if column != tag]
+        if not others:
+            raise self._error("there is no column for the words; see --tag-column and --delimiter")
+        named = [column for column in others if self.table.names and names_words(self.table.names[column])]
+        if named:
+            return min(named, key=lambda column: plain_name(self.table.names[column]).startswith(("text", "sentence")))
+        others = [column for column in others if not self._counts_rows(column)] or others
+        untagged = [column for column in others if not self._holds_span_tags(column)] or others
+        first, most_varied = untagged[0], max(untagged, key=self._variety)
+        if self._looks_like_tags(first):
+            return next((column for column in untagged if not self._looks_like_tags(column)), most_varied)
+        return most_varied if 3 * self._variety(first) < self._variety(most_varied) else first
+
+    def _tag_column(self, word: int) -> int:
+        others = [column for column in self.free if column != word and set(self.values[column]) - {"", "_", "-"}]
+        named = [column for column in others if self.table.names and names_tags(self.table.names[column])]
+        others = [column for column in others if not self._counts_rows(column)]
+        likely = [column for column in others if self._holds_tags(column, word)]
+        candidates = named or likely or (others if len(others) == 1 else [])
+        if not candidates:
+            raise self._error("no column looks like tags; name one with --tag-column, or see --delimiter and --format")
+        if len(candidates) > 1:
+            listed = ", ".join(map(self._describe, candidates))
+            self.source.findings.chose(f"columns {listed} hold tags; using {self._describe(candidates[-1])} (--tag-column)")
+        return candidates[-1]
+
+    def _holds_tags(self, column: int, word: int) -> bool:
+        if self._holds_span_tags(column) or self._looks_like_tags(column):
+            return True
+        numeric = all(value.lstrip("-").replace(".", "", 1).isdecimal() for value in self.values[column])
+        return not numeric and 3 * self._variety(column) < self._variety(word)
+
+    def _holds_span_tags(self, column: int) -> bool:
+        return 10 * sum(map(is_span_tag, self.values[column])) > 7 * len(self.values[column])
+
+    def _looks_like_tags(self, column: int) -> bool:
+        return all(_TAG_LIKE.fullmatch(value) for value in set(self.values[column]))
+
+    def _counts_rows(self, column: int) -> bool:
+        values = self.values[column]
+        if len(self.free) < 3 or not all(value.isdecimal() and len(value) < 19 for value in values):
+            return False
+        numbers = list(map(int, values))
+        return all(after in (0, 1, before, before + 1) for before, after in zip(numbers, numbers[1:], strict=False))
+
+    def _variety(self, column: int) -> int:
+        return len(set(self.values[column]))
+
+    def _describe(self, column: int) -> str:
+        return f"{column} ({self.table.names[column]})" if self.table.names else str(column)
+
+    def _error(self, cause: str) -> InputError:
+        return self.source.error(self.table.row_lines[0][0], cause)

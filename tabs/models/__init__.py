@@ -1,0 +1,1 @@
+"""Students, and the tagger that is built on one."""

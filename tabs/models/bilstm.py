@@ -1,0 +1,139 @@
+"""The paper's BiLSTM, with optional character features. It needs no pretrained weights."""
+
+import re
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import asdict
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from safetensors import SafetensorError
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
+
+from tabs import storage
+from tabs.errors import InputError
+from tabs.models.settings import BiLSTMSettings
+from tabs.models.student import Student, padded
+
+CONFIG_FILE = "bilstm.json"
+_FORMAT_VERSION = 1
+_PADDING, _UNKNOWN, _WORD_EDGE, _RESERVED = 0, 1, 2, 3
+_SPELLING_WIDTH = 16  # a longer word keeps its two ends, where the affixes are
+_CHARACTER_SIZE = 32
+_DIGIT = re.compile(r"\d")
+
+
+class BiLSTMStudent(Student):
+    learning_rate = 4e-3
+
+    def __init__(
+        self, settings: BiLSTMSettings, labels: Sequence[str], words: list[str], characters: list[str], common: int
+    ) -> None:
+        """The first `common` words occur more than once."""
+        super().__init__()
+        self.settings, self.labels = settings, list(labels)
+        self._vocabulary = {"words": words, "characters": characters, "common": common}
+        self._word_ids = {word: index for index, word in enumerate(words, _RESERVED)}
+        self._character_ids = {character: index for index, character in enumerate(characters, _RESERVED)}
+        self._first_rare_id = _RESERVED + common
+
+        self.words = nn.Embedding(_RESERVED + len(words), settings.embedding_size, _PADDING)
+        nn.init.normal_(self.words.weight, std=0.1)
+        if settings.char_features:
+            self.characters = nn.Embedding(_RESERVED + len(characters), _CHARACTER_SIZE, _PADDING)
+            self.spelling = nn.Linear(3 * _CHARACTER_SIZE, settings.char_features)
+        widths = [settings.embedding_size + settings.char_features] + [2 * settings.hidden_size] * (settings.layers - 1)
+        self.layers = nn.ModuleList(_Bidirectional(width, settings.hidden_size) for width in widths)
+        self.dropout = nn.Dropout(settings.dropout)
+        self.output = nn.Linear(2 * settings.hidden_size, len(labels))
+
+    @classmethod
+    def for_corpus(
+        cls, settings: BiLSTMSettings, labels: Sequence[str], sentences: Sequence[Sequence[str]]
+    ) -> "BiLSTMStudent":
+        counts = Counter(_word_key(word, settings) for word in chain.from_iterable(sentences))
+        characters = sorted(set(chain.from_iterable(set(chain.from_iterable(sentences)))))
+        words = [word for word, _ in counts.most_common()]
+        return cls(settings, labels, words, characters, sum(count > 1 for count in counts.values()))
+
+    @classmethod
+    def load(cls, folder: Path) -> "BiLSTMStudent":
+        config = storage.read_json(folder / CONFIG_FILE, _FORMAT_VERSION)
+        try:
+            student = cls(BiLSTMSettings(**config["settings"]), config["labels"], **config["vocabulary"])
+            student.load_state_dict(load_file(folder / "model.safetensors"))
+        except (OSError, SafetensorError, KeyError, TypeError, RuntimeError) as error:
+            raise InputError(f"{folder}: a damaged model ({error})") from error
+        return student
+
+    def save(self, folder: Path) -> None:
+        config = {"settings": asdict(self.settings), "labels": self.labels, "vocabulary": self._vocabulary}
+        storage.write_json(folder / CONFIG_FILE, _FORMAT_VERSION, config)
+        save_file({name: value.cpu().clone() for name, value in self.state_dict().items()}, folder / "model.safetensors")
+
+    @property
+    def classifier(self) -> nn.Linear:
+        return self.output
+
+    def encode(self, sentences: Sequence[Sequence[str]]) -> list[NDArray[np.int32]]:
+        """A row a word: its id, then its characters' ids if they are used."""
+        rows = {word: self._row(word) for word in set(chain.from_iterable(sentences))}
+        return [np.array([rows[word] for word in sentence], np.int32) for sentence in sentences]
+
+    def collate(self, encoded: Sequence[NDArray[np.int32]]) -> dict[str, Tensor]:
+        batch = {"word_ids": padded([rows[:, 0] for rows in encoded], _PADDING)}
+        if self.settings.char_features:
+            spellings = np.zeros((*batch["word_ids"].shape, _SPELLING_WIDTH), np.int64)
+            for index, rows in enumerate(encoded):
+                spellings[index, : len(rows)] = rows[:, 1:]
+            batch["spellings"] = torch.from_numpy(spellings)
+        return batch
+
+    def forward(self, word_ids: Tensor, spellings: Tensor | None = None) -> Tensor:
+        lengths = (word_ids != _PADDING).sum(dim=1, keepdim=True)
+        positions = torch.arange(word_ids.shape[1], device=word_ids.device)
+        mirrored = torch.where(positions < lengths, lengths - 1 - positions, positions)
+        if self.training:
+            # Words seen once stand in for unknown ones half of the time, or the unknown word would never be learnt.
+            hidden = (word_ids >= self._first_rare_id) & (torch.rand(word_ids.shape, device=word_ids.device) < 0.5)
+            word_ids = word_ids.masked_fill(hidden, _UNKNOWN)
+        states = self.words(word_ids)
+        if spellings is not None:
+            trigrams = self.characters(spellings).unfold(2, 3, 1).flatten(-2)
+            states = torch.cat([states, self.spelling(trigrams).amax(dim=2).tanh()], dim=-1)
+        for layer in self.layers:
+            states = layer(self.dropout(states) if layer is self.layers[-1] else states, mirrored)
+        return self.output(self.dropout(states))
+
+    def _row(self, word: str) -> list[int]:
+        row = [self._word_ids.get(_word_key(word, self.settings), _UNKNOWN)]
+        if not self.settings.char_features:
+            return row
+        half = _SPELLING_WIDTH // 2 - 1
+        kept = word if len(word) <= 2 * half else word[:half] + word[-half:]
+        spelling = [_WORD_EDGE, *(self._character_ids.get(character, _UNKNOWN) for character in kept), _WORD_EDGE]
+        return row + spelling + [_PADDING] * (_SPELLING_WIDTH - len(spelling))
+
+
+class _Bidirectional(nn.Module):
+    """Two one-way LSTMs, the second over mirrored sentences: exact under padding, and faster than packing."""
+
+    def __init__(self, input_size: int, hidden_size: int) -> None:
+        super().__init__()
+        self.rightward = nn.LSTM(input_size, hidden_size, batch_first=True)
+        self.leftward = nn.LSTM(input_size, hidden_size, batch_first=True)
+
+    def forward(self, states: Tensor, mirrored: Tensor) -> Tensor:
+        def mirror(values: Tensor) -> Tensor:
+            return values.gather(1, mirrored[..., None].expand_as(values))
+
+        return torch.cat([self.rightward(states)[0], mirror(self.leftward(mirror(states))[0])], dim=-1)
+
+
+def _word_key(word: str, settings: BiLSTMSettings) -> str:
+    """Numbers share their shape's vector. Case is dropped only where the characters carry it."""
+    return _DIGIT.sub("0", word.lower() if settings.char_features else word)

@@ -1,0 +1,35 @@
+"""Which model to build. Free of torch, so that the command line can show the defaults at once."""
+
+from dataclasses import dataclass, field
+
+from tabs.errors import InputError
+
+BILSTM = "bilstm"
+
+
+@dataclass(frozen=True)
+class BiLSTMSettings:
+    """The defaults are the paper's."""
+
+    embedding_size: int = 768
+    hidden_size: int = 384  # per direction
+    layers: int = 2
+    dropout: float = 0.2
+    char_features: int = 0
+
+    def __post_init__(self) -> None:
+        for name, least in (("embedding_size", 1), ("hidden_size", 1), ("layers", 1), ("char_features", 0)):
+            if getattr(self, name) < least:
+                raise InputError(f"{name} must be at least {least}, got {getattr(self, name)}")
+        if not 0 <= self.dropout < 1:
+            raise InputError(f"dropout must be from 0 to below 1, got {self.dropout}")
+
+
+@dataclass(frozen=True)
+class ModelSettings:
+    model: str  # "bilstm", a folder or a name on the hub
+    bilstm: BiLSTMSettings = field(default_factory=BiLSTMSettings)
+
+    def __post_init__(self) -> None:
+        if self.model != BILSTM and self.bilstm != BiLSTMSettings():
+            raise InputError(f"the BiLSTM's sizes do not apply to the model {self.model!r}")

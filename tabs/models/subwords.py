@@ -1,0 +1,68 @@
+"""Words to sub-word windows. Every word keeps one position, however long the sentence or odd the word."""
+
+from bisect import bisect_left, bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import accumulate, chain
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+_LARGEST_CACHE = 500_000
+
+
+@dataclass(frozen=True, slots=True)
+class Windows:
+    """One sentence. It has several windows only if it is too long for the model."""
+
+    ids: list[NDArray[np.int32]]
+    first_pieces: list[NDArray[np.int32]]  # per window, the positions of the words that are read from it
+
+    def __len__(self) -> int:
+        return sum(map(len, self.ids))
+
+
+class WordSplitter:
+    def __init__(self, tokenizer: Any, max_positions: int) -> None:
+        self._tokenizer = tokenizer
+        self._pieces: dict[str, list[int]] = {}
+        probe = tokenizer(["a"], is_split_into_words=True, return_special_tokens_mask=True)
+        ids, special = probe["input_ids"], probe["special_tokens_mask"]
+        self._prefix, self._suffix = ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
+        self._capacity = max_positions - len(self._prefix) - len(self._suffix)
+        self._context = self._capacity // 8  # what a window sees of its neighbours, on either side
+        self._unknown = [ids[special.index(0)] if tokenizer.unk_token_id is None else tokenizer.unk_token_id]
+
+    def split(self, sentences: Sequence[Sequence[str]]) -> list[Windows]:
+        if len(self._pieces) > _LARGEST_CACHE:
+            self._pieces.clear()
+        # Words given one by one are tokenised one by one, so each distinct word is needed only once.
+        words = list(set(chain.from_iterable(sentences)) - self._pieces.keys())
+        if words:
+            encoded = self._tokenizer(
+                [[word] for word in words],
+                is_split_into_words=True,
+                add_special_tokens=False,
+                return_attention_mask=False,
+                return_token_type_ids=False,
+                verbose=False,
+            )
+            longest = self._capacity - 2 * self._context
+            for word, ids in zip(words, encoded["input_ids"], strict=True):
+                self._pieces[word] = ids[:longest] or self._unknown
+        return [self._windows([self._pieces[word] for word in sentence]) for sentence in sentences]
+
+    def _windows(self, pieces: list[list[int]]) -> Windows:
+        starts = [0, *accumulate(map(len, pieces))]
+        flat = list(chain.from_iterable(pieces))
+        windows, done = Windows([], []), 0
+        while done < len(pieces):
+            first = bisect_left(starts, starts[done] - self._context)
+            end = bisect_right(starts, starts[first] + self._capacity) - 1
+            # The last words are left to the next window, which sees what follows them.
+            read_until = end if end == len(pieces) else max(done + 1, bisect_left(starts, starts[end] - self._context))
+            windows.ids.append(np.array(self._prefix + flat[starts[first] : starts[end]] + self._suffix, np.int32))
+            windows.first_pieces.append(np.array(starts[done:read_until], np.int32) + len(self._prefix) - starts[first])
+            done = read_until
+        return windows

@@ -1,0 +1,1 @@
+"""The teacher, the policies and the Selector."""

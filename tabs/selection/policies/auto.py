@@ -1,0 +1,51 @@
+"""The default: votes on the features of the training pass itself, so that choosing costs no forward pass."""
+
+import torch
+from torch import Tensor
+
+from tabs.selection.policies.base import DISAGREEING, SETTLED, UNSURE, Batch, Choice, Context, Policy, verdicts
+
+_VOTING, _REVISITING = 1, 2  # purposes of random streams
+_UNSEEN = -1
+
+
+class Auto(Policy):
+    """The teacher is the student's own head plus noise, and it is held to the gold labels."""
+
+    reads_batches = True
+    LOGIT_NOISE = 0.7
+    REVISIT_EVERY = 10
+
+    def __init__(self, context: Context) -> None:
+        super().__init__(context)
+        self.state = {
+            "verdicts": torch.full((context.sentences,), UNSURE, dtype=torch.int8),
+            "fresh_verdicts": torch.full((context.sentences,), _UNSEEN, dtype=torch.int8),
+        }
+
+    def observe(self, batch: Batch, step: int) -> Tensor | None:
+        head, mask = self.context.head, batch.mask
+        assert head is not None
+        bias = head.weight.new_zeros(head.out_features) if head.bias is None else head.bias
+        mu = torch.column_stack([head.weight, bias]).float()
+        squared_norms = torch.linalg.vector_norm(batch.features, dim=-1, dtype=torch.float32).square()
+        scale = (squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1) + 1).sqrt()
+        rho = (self.LOGIT_NOISE / scale).expm1().log().expand_as(mu)
+        votes = self._vote(batch, mu, rho, batch.labels, self.context.seed_for(_VOTING, step))
+        fresh = self._per_sentence("fresh_verdicts", mask.device)
+        fresh[batch.indices.to(mask.device, non_blocking=True)] = verdicts(votes.selected, votes.disagrees)
+        return None
+
+    def share(self) -> None:
+        self.state["fresh_verdicts"] = self.context.world.max(self.state["fresh_verdicts"])
+
+    def choose(self, epoch: int, progress: float) -> Choice:
+        if epoch == 0:
+            return super().choose(epoch, progress)
+        fresh = self.state["fresh_verdicts"].cpu()
+        table = self.state["verdicts"] = torch.where(fresh == _UNSEEN, self.state["verdicts"], fresh)
+        self.state["fresh_verdicts"].fill_(_UNSEEN)
+        turns = torch.randperm(len(table), generator=self.context.generator(_REVISITING))
+        revisited = (table == SETTLED) & (turns % self.REVISIT_EVERY == epoch % self.REVISIT_EVERY)
+        counts = (int(flags.sum()) for flags in (table == UNSURE, table == DISAGREEING, revisited))
+        return Choice((table != SETTLED) | revisited, *counts)

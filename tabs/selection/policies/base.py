@@ -1,0 +1,132 @@
+"""What a policy is given, and what it answers."""
+
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from tabs.models.student import IGNORED
+from tabs.selection.settings import TeacherSettings
+from tabs.selection.world import World
+from tabs_kernels.vote import Votes, vote
+
+# A sentence's verdict, in one byte.
+SETTLED, UNSURE, DISAGREEING = 0, 1, 2
+
+
+class Batch(NamedTuple):
+    """What the student made of some sentences. Nothing here has a gradient."""
+
+    indices: Tensor  # [batch], into the data set, on the host
+    labels: Tensor  # [batch, length], -100 where no token votes
+    features: Tensor  # [batch, length, hidden]
+    logits: Tensor  # [batch, length, classes]
+    predictions: Tensor | None = None  # a structured head's decoded tags
+
+    @property
+    def mask(self) -> Tensor:
+        return self.labels != IGNORED
+
+    def losses(self) -> Tensor:
+        """Each sentence's cross-entropy per token."""
+        summed = nn.functional.cross_entropy(self.logits.float().mT, self.labels, reduction="none").sum(dim=1)
+        return summed / self.mask.sum(dim=1).clamp(min=1)
+
+
+class Choice(NamedTuple):
+    chosen: Tensor  # [sentences], bool
+    unsure: int = 0
+    disagreeing: int = 0
+    revisited: int = 0
+
+
+@dataclass
+class Stopwatch:
+    clock: Callable[[], float] = time.perf_counter
+    seconds: float = 0.0
+
+    @contextmanager
+    def running(self) -> Iterator[None]:
+        start = self.clock()
+        try:
+            yield
+        finally:
+            self.seconds += self.clock() - start
+
+
+@dataclass(frozen=True)
+class Context:
+    sentences: int
+    seed: int
+    keep: float | None
+    settings: TeacherSettings
+    head: nn.Linear | None
+    scan: Callable[[], Iterator[Batch]]  # this process's part of a pass over every sentence
+    vote_time: Stopwatch
+    world: World
+
+    def seed_for(self, *purpose: int) -> int:
+        return int(np.random.SeedSequence([self.seed, *purpose]).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+    def generator(self, *purpose: int) -> torch.Generator:
+        """A stream of our own, the same in every process: the user's stays untouched."""
+        return torch.Generator().manual_seed(self.seed_for(*purpose))
+
+
+class Policy:
+    """`select="none"`, and the base of the others. What a policy remembers lives in `state`, and is saved."""
+
+    reads_batches: ClassVar[bool] = False
+    default_keep: ClassVar[float | None] = None  # None: `keep` does not apply
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.keep = context.keep or self.default_keep or 1.0
+        self.state: dict[str, Tensor] = {}
+
+    def choose(self, epoch: int, progress: float) -> Choice:
+        """The sentences of an epoch, counted from 0. Every process must give the same answer."""
+        return Choice(torch.ones(self.context.sentences, dtype=torch.bool))
+
+    def observe(self, batch: Batch, step: int) -> Tensor | None:
+        """Learns from a training batch. May return a weight for each sentence's loss."""
+        return None
+
+    def share(self) -> None:
+        """Pools what the processes have seen. Called by all of them, before `choose` and before saving."""
+
+    def load(self, state: dict[str, Tensor]) -> None:
+        self.state = {name: value.clone() for name, value in state.items()}
+
+    def _vote(self, batch: Batch, mu: Tensor, rho: Tensor, against: Tensor | None, seed: int) -> Votes:
+        """`mu` and `rho` are `[classes, hidden + 1]`."""
+        settings, mask = self.context.settings, batch.mask
+        with self.context.vote_time.running():
+            return vote(
+                batch.features,
+                mu[:, :-1],
+                rho[:, :-1],
+                against,
+                mask=mask,
+                bias_mu=mu[:, -1],
+                bias_rho=rho[:, -1],
+                n_samples=settings.n_samples,
+                threshold=settings.threshold,
+                seed=seed,
+                sampling=settings.sampling,
+                backend=settings.backend,
+            )
+
+    def _per_sentence(self, name: str, device: torch.device) -> Tensor:
+        """A table of the state, moved to where the batches are, so that filling it makes the host wait for nothing."""
+        self.state[name] = self.state[name].to(device)
+        return self.state[name]
+
+
+def verdicts(selected: Tensor, disagrees: Tensor) -> Tensor:
+    return (selected | disagrees).to(torch.int8) + disagrees

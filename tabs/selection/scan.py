@@ -1,0 +1,60 @@
+"""A pass of the student over every sentence, for the policy that needs one."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import DataLoader
+from tqdm import tqdm
+
+from tabs.data.batching import for_inference
+from tabs.errors import InputError
+from tabs.selection.tap import untouched
+from tabs.selection.world import World
+
+_BATCH_TOKENS = 2048
+_BATCH_SENTENCES = 64
+
+Forward = Callable[[nn.Module, Any], Tensor | Mapping[str, Tensor]]
+
+
+def call_with_keywords(model: nn.Module, batch: Any) -> Tensor:
+    """The default `forward`: a batch is the model's keyword arguments, with its labels under "labels"."""
+    if not isinstance(batch, Mapping) or "labels" not in batch:
+        raise InputError(
+            'the scan needs batches that are dictionaries with "labels"; pass collate_fn= to Selector, '
+            "or forward=, a function of (model, batch) that runs the model and returns the labels"
+        )
+    device = next(model.parameters()).device
+    inputs = {name: value.to(device) if isinstance(value, Tensor) else value for name, value in batch.items()}
+    model(**inputs)
+    return inputs["labels"]
+
+
+def scan(
+    model: nn.Module,
+    dataset: Any,
+    collate_fn: Callable[[Any], Any] | None,
+    forward: Forward,
+    lengths: Sequence[int] | np.ndarray | None,
+    world: World,
+) -> Iterator[tuple[Tensor, Mapping[str, Tensor]]]:
+    """This process's batches: their indices, and what `forward` gave, as `observe`'s keywords."""
+    batches: Sequence[Sequence[int]]
+    if lengths is None:
+        everything = range(len(dataset))
+        batches = [everything[start : start + _BATCH_SENTENCES] for start in everything[::_BATCH_SENTENCES]]
+    else:
+        batches = for_inference(np.asarray(lengths), _BATCH_TOKENS)
+    batches = batches[world.rank :: world.size]
+    loader = DataLoader(dataset, batch_sampler=map(list, batches), collate_fn=collate_fn)
+    bar = tqdm(batches, desc="voting", leave=False, delay=1, disable=True if world.rank else None)
+    # The wrapper would wait for the other processes, whose numbers of batches differ.
+    bare = model.module if isinstance(model, DistributedDataParallel) else model
+    with untouched(model):
+        for indices, batch in zip(bar, loader, strict=True):
+            seen = forward(bare, batch)
+            yield torch.tensor(indices), {"labels": seen} if isinstance(seen, Tensor) else seen

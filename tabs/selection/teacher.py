@@ -1,0 +1,46 @@
+"""The paper's teacher: a Bayesian linear classifier that learns by Bayes by Backprop."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from tabs.selection.settings import TeacherSettings
+
+TRAINING_DRAWS = 2
+_LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Teacher(nn.Module):
+    """μ and ρ are `[classes, hidden + 1]`, the bias last."""
+
+    def __init__(self, classes: int, hidden: int, settings: TeacherSettings) -> None:
+        super().__init__()
+        self.settings = settings
+        self.mu = nn.Parameter(torch.zeros(classes, hidden + 1))
+        self.rho = nn.Parameter(torch.full((classes, hidden + 1), float(settings.initial_rho)))
+
+    def loss(self, features: Tensor, labels: Tensor, epsilon: Tensor, share: float) -> Tensor:
+        """share · (log q(w) − log P(w)) − log P(batch | w), averaged over the draws in `epsilon`.
+
+        `features` is `[tokens, hidden]`, labels of -100 are left out, and `share` is the batch's share of the data.
+        """
+        draws, classes, _ = epsilon.shape
+        sigma = functional.softplus(self.rho)
+        weights = self.mu + sigma * epsilon
+        log_posterior = -(sigma.log() + epsilon.square() / 2 + _LOG_SQRT_2PI).sum()
+        stacked = weights.flatten(0, 1)
+        logits = torch.addmm(stacked[:, -1:], stacked[:, :-1], features.T).view(draws, classes, -1)
+        misfit = functional.cross_entropy(logits, labels.expand(draws, -1), reduction="sum")
+        return (share * (log_posterior - self._log_prior(weights).sum()) + misfit) / draws
+
+    def _log_prior(self, weights: Tensor) -> Tensor:
+        def part(weight: float, scale: float) -> Tensor:
+            return math.log(weight / scale) - _LOG_SQRT_2PI - squares / (2 * scale**2)
+
+        settings, squares = self.settings, weights.square()
+        # Summing the densities themselves would underflow to log(0).
+        return torch.logaddexp(
+            part(settings.prior_pi, settings.prior_wide), part(1 - settings.prior_pi, settings.prior_narrow)
+        )

@@ -1,0 +1,32 @@
+"""The processes of a torch.distributed run, or just this one."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, distributed
+
+
+@dataclass(frozen=True)
+class World:
+    rank: int = 0
+    size: int = 1
+
+    @classmethod
+    def current(cls) -> "World":
+        if distributed.is_available() and distributed.is_initialized():
+            return cls(distributed.get_rank(), distributed.get_world_size())
+        return cls()
+
+    def sum(self, values: Tensor) -> Tensor:
+        return self._reduce(values, "SUM")
+
+    def max(self, values: Tensor) -> Tensor:
+        return self._reduce(values, "MAX")
+
+    def _reduce(self, values: Tensor, operation: str) -> Tensor:
+        if self.size == 1:
+            return values
+        only_gpu = distributed.get_backend() == "nccl"
+        shared = values.to(torch.device("cuda", torch.cuda.current_device()) if only_gpu else values.device, copy=True)
+        distributed.all_reduce(shared, getattr(distributed.ReduceOp, operation))
+        return shared.to(values.device)

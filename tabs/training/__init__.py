@@ -1,0 +1,1 @@
+"""Our own training loop, and the run folder that it writes."""
