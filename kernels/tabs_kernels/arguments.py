@@ -7,9 +7,9 @@ from torch import Tensor
 
 
 def whole_number(name: str, value: int, low: int, high: int | None = None) -> int:
-    if isinstance(value, bool) or not hasattr(value, "__index__") and not isinstance(value, int):
-        raise TypeError(f"{name} must be an integer, got {value!r}")
     if not isinstance(value, int):
+        if not hasattr(value, "__index__"):
+            raise TypeError(f"{name} must be an integer, got {value!r}")
         value = operator.index(value)
     if value < low or (high is not None and value > high):
         allowed = f"at least {low}" if high is None else f"from {low} to {high}"

@@ -38,8 +38,8 @@ def vote_source(case, config, target):
 
 
 def shipped(target):
-    for design in triton_launch.DESIGNS:
-        for tile in triton_launch.TILES:
+    for design, tiles in triton_launch.TILES.items():
+        for tile in tiles:
             for dtype in (torch.float32, torch.float16):  # bf16 shares the binary of fp16
                 config = triton_launch.Config(design, tile)
                 yield f"vote {design} {tile.draws} {dtype}", *vote_source(Case("", hidden=768, dtype=dtype), config, target)
@@ -63,7 +63,7 @@ def describe(compiled):
 
 def binaries_for_varied_calls():
     """How many binaries calls of different lengths, seeds, layouts and options need."""
-    target, config = target_of("sm_80"), triton_launch.Config("redraw", triton_launch.TILES[0])
+    target, config = target_of("sm_80"), triton_launch.Config("redraw", triton_launch.TILES["redraw"][0])
     varied = [
         Case("", lengths=(1,), seed=1, n_samples=1),
         Case("", lengths=(16,) * 16, seed=2**40, classes=16, layout="mask"),

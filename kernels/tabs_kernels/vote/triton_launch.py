@@ -14,7 +14,6 @@ from tabs_kernels.vote.problem import Problem, Votes
 from tabs_kernels.vote.triton_kernel import vote_kernel
 
 INTERPRETED = not isinstance(vote_kernel, triton.JITFunction)
-DESIGNS = ("redraw", "bank", "logits")
 _MOST_PROGRAMS = 2048  # enough to fill any card several times; more would only repeat each program's set-up
 _TILE_FILL = 0.8  # sentences rarely fill a tile exactly, and one token too many costs a second tile
 
@@ -27,7 +26,12 @@ class Tile(NamedTuple):
     warps: int
 
 
-TILES = (Tile(64, 2, 32, 32, 8), Tile(32, 1, 128, 32, 8), Tile(16, 1, 256, 32, 8))
+# By design, then by draws: the largest that compile without spilling registers.
+TILES = {
+    "redraw": (Tile(64, 2, 32, 32, 8), Tile(16, 1, 128, 32, 8), Tile(16, 1, 256, 16, 8)),
+    "bank": (Tile(64, 2, 32, 32, 8), Tile(16, 1, 128, 32, 8), Tile(16, 1, 256, 32, 8)),
+    "logits": (Tile(64, 1, 32, 32, 8), Tile(8, 1, 128, 64, 8), Tile(8, 1, 256, 64, 8)),
+}
 
 
 class Config(NamedTuple):
@@ -53,13 +57,15 @@ class Config(NamedTuple):
         }
 
 
-def choose_config(problem: Problem) -> Config:
-    tile = next(tile for tile in TILES if problem.n_samples <= tile.draws)
-    if problem.sample_logits:
-        return Config("logits", tile)
+def choose_config(problem: Problem, design: str | None = None) -> Config:
     # The bank's programs wait for each other, which only a real GPU can vouch for; one tile has nobody to share with.
-    shares = os.environ.get("TABS_TRITON_BANK") == "1" and problem.features.shape[:-1].numel() > tile.tokens
-    return Config("bank" if shares else "redraw", tile)
+    one_tile = problem.features.shape[:-1].numel() <= TILES["bank"][0].tokens
+    shares = os.environ.get("TABS_TRITON_BANK") == "1" and not one_tile
+    design = design or ("logits" if problem.sample_logits else "bank" if shares else "redraw")
+    tile = next(tile for tile in TILES[design] if problem.n_samples <= tile.draws)
+    if INTERPRETED:  # it pays for each operation, not for each element
+        tile = tile._replace(tokens=64, classes=8, hidden=128)
+    return Config(design, tile)
 
 
 def obstacle(problem: Problem) -> str | None:

@@ -1,0 +1,5 @@
+import sys
+
+from tabs.cli import main
+
+sys.exit(main())

@@ -1,0 +1,49 @@
+"""The `tabs` command. A module per command: `add_arguments` parses, `run` calls the library and prints."""
+
+import argparse
+import importlib
+import os
+import sys
+from collections.abc import Sequence
+
+from tabs.errors import InputError
+
+COMMANDS = {
+    "demo": "train on a small real corpus, with and without selection",
+    "train": "train a tagger",
+    "verify": "check every back end that this machine can run against the reference",
+}
+BAD_INPUT = 2
+
+
+def build_parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="tabs", description="Teacher-aware Bayesian selection for token classifiers.")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name, summary in COMMANDS.items():
+        # Commands import torch inside `run`, so that this stays quick.
+        module = importlib.import_module(f"tabs.cli.{name}")
+        # Without abbreviations, so that a new flag cannot break a script.
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = build_parser().parse_args(argv)
+    try:
+        status = arguments.run(arguments) or 0
+        sys.stdout.flush()
+    except BrokenPipeError:  # the reader, such as `head`, has had enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 0
+    except InputError as error:
+        print(error, file=sys.stderr)
+        return BAD_INPUT
+    except OSError as error:
+        print(f"{error.filename}: {error.strerror}" if error.filename else error, file=sys.stderr)
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        print("interrupted", file=sys.stderr)
+        return 130
+    return status

@@ -1,0 +1,99 @@
+"""Flags that several commands share, and the settings that they fill."""
+
+import argparse
+import re
+import sys
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from tabs.data.corpus import Corpus, ReadOptions
+from tabs.data.formats import FORMATS
+from tabs.data.schemes import PLAIN, SCHEMES
+from tabs.data.splits import Splits, read_splits
+from tabs.models.settings import BiLSTMSettings, ModelSettings
+from tabs.selection.settings import TeacherSettings
+from tabs.training.settings import TrainingSettings
+
+Settings = TypeVar("Settings")
+
+
+def settings(kind: type[Settings], arguments: argparse.Namespace, **others: Any) -> Settings:
+    """Flags are named after the fields that they fill. One that was not given keeps the field's default."""
+    given = {field.name: getattr(arguments, field.name, None) for field in fields(kind)}  # type: ignore[arg-type]
+    return kind(**{name: value for name, value in given.items() if value is not None} | others)
+
+
+def note(message: str) -> None:
+    print(message, file=sys.stderr)
+
+
+def announce(corpus: Corpus) -> None:
+    for line in corpus.findings.lines():
+        note(f"{corpus.name}: {line}")
+
+
+def duration(text: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*)([smh]?)", text)
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90s, 10m or 1.5h")
+    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
+
+
+def _delimiter(text: str) -> str:
+    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(character) != 1 or character in '\r\n"':
+        raise argparse.ArgumentTypeError(f"{text!r} is not tab, space or one character")
+    return character
+
+
+def add_reading(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading files (by default, told from their content)")
+    group.add_argument("--tag-column", metavar="NAME|N", help="counted from 0 (default: the last with tags; UPOS)")
+    group.add_argument("--word-column", metavar="NAME|N")
+    group.add_argument("--format", choices=list(FORMATS))
+    group.add_argument("--encoding", help="such as utf-8, utf-16, latin-1 or windows-1252")
+    group.add_argument("--scheme", choices=[*SCHEMES, PLAIN], help="plain takes tags as they are, as for POS")
+    group.add_argument("--delimiter", type=_delimiter, help="tab, space or one character")
+    group.add_argument("--comments", action=argparse.BooleanOptionalAction, help="whether # starts a comment line")
+    group.add_argument("--spaced-words", action="store_true", help="a line's surplus columns belong to its word")
+
+
+def add_data_and_model(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--train", required=True, metavar="FILE", help="a file, a folder, or hf:NAME[:CONFIG]:SPLIT")
+    parser.add_argument("--dev", metavar="FILE", help="default: a seeded tenth of the training sentences")
+    parser.add_argument("--test", metavar="FILE")
+    parser.add_argument("--model", required=True, metavar="NAME|FOLDER|bilstm")
+    parser.add_argument("--out", required=True, metavar="DIR")
+    add_reading(parser)
+
+    group = parser.add_argument_group("training")
+    group.add_argument("--epochs", type=int, metavar="N", help="the most epochs")
+    group.add_argument("--batch-size", type=int, metavar="N", help=f"default: {TrainingSettings.batch_size}")
+    group.add_argument("--lr", type=float, metavar="X", help="default: by the model's kind and width")
+    group.add_argument("--schedule", choices=["linear", "constant"], help="default: linear; constant is the paper's")
+    group.add_argument("--device", help="default: cuda if there is one, else cpu")
+    group.add_argument("--precision", choices=["auto", "fp32", "bf16"], help="auto: bf16 where the hardware has it")
+    group.add_argument("--clock", choices=["wall", "cpu"], help="cpu lets one-thread runs share a machine")
+
+    group = parser.add_argument_group("teacher")
+    _add_fields(group, TeacherSettings(), sampling=["weights", "logits"], backend=["auto", "reference", "torch", "cpu", "triton"])
+    _add_fields(parser.add_argument_group("bilstm (the defaults are the paper's)"), BiLSTMSettings())
+
+
+def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
+    for name, default in vars(defaults).items():
+        metavar = {int: "N", float: "X"}.get(type(default))
+        shown = f"{default:g}" if isinstance(default, float) else default
+        flag = "--" + name.replace("_", "-")
+        group.add_argument(flag, type=type(default), choices=choices.get(name), metavar=metavar, help=f"default: {shown}")
+
+
+def model_settings(arguments: argparse.Namespace) -> ModelSettings:
+    return settings(ModelSettings, arguments, bilstm=settings(BiLSTMSettings, arguments))
+
+
+def splits(arguments: argparse.Namespace, seed: int) -> Splits:
+    read = read_splits(arguments.train, arguments.dev, arguments.test, settings(ReadOptions, arguments), seed)
+    for corpus in read.corpora:
+        announce(corpus)
+    return read

@@ -1,0 +1,41 @@
+"""Lines and tables for the terminal."""
+
+from collections.abc import Sequence
+from typing import Any
+
+
+def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
+    """The first `left` columns are aligned left, and the others right."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    return "\n".join(
+        "  ".join(cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)).rstrip()
+        for row in cells
+    )
+
+
+def measure(entities: bool) -> str:
+    return "F1" if entities else "accuracy"
+
+
+def epoch_line(epoch: dict[str, Any], total: int, entities: bool) -> str:
+    kept = f"{epoch['sentences']} of {total} sentences"
+    if epoch["unsure"] or epoch["disagreeing"] or epoch["revisited"]:
+        revisited = f", {epoch['revisited']} revisited" if epoch["revisited"] else ""
+        kept += f" ({epoch['unsure']} unsure, {epoch['disagreeing']} disagreeing{revisited})"
+    if epoch["sentences"] < total:
+        kept += f", {1 - epoch['sentences'] / total:.0%} saved"
+    return (
+        f"epoch {epoch['epoch']}: {kept}; {epoch['steps']} steps in {epoch['seconds']:.1f} s; "
+        f"loss {epoch['train_loss']:.4f}; dev {measure(entities)} {100 * epoch['dev_f1']:.2f}"
+    )
+
+
+def summary(metrics: dict[str, Any]) -> str:
+    name, seconds, epochs = measure(metrics["entities"]), metrics["seconds"], metrics["epochs"]
+    lines = [f"{split} {name} {100 * metrics[split]['f1']:.2f}" for split in ("dev", "test") if metrics[split]]
+    lines.append(f"{metrics['steps']} steps in {seconds['total']:.1f} s, of which selection took {seconds['select']:.1f} s")
+    trained, everything = sum(epoch["sentences"] for epoch in epochs), len(epochs) * metrics["training_sentences"]
+    if trained < everything:
+        lines.append(f"{1 - trained / everything:.0%} fewer sentences than {len(epochs)} epochs on all data")
+    return "\n".join(lines)

@@ -1,0 +1,48 @@
+"""Evidence without a GPU: every shipped configuration compiles for every card, and fits it."""
+
+import json
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+pytest.importorskip("triton")
+
+ROOT = Path(__file__).parents[2]
+SHARED_KIB = {"sm_75": 64, "sm_80": 163, "sm_89": 99, "sm_90": 227, "sm_100": 227, "gfx942": 64}
+
+
+def without_interpreter(*arguments):
+    environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
+    environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "kernels")])
+    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr[-3000:]
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def compiled():
+    with ThreadPoolExecutor(min(os.cpu_count(), len(SHARED_KIB))) as pool:
+        outputs = pool.map(lambda card: without_interpreter("-m", "tests.kernels.ahead_of_time", card), SHARED_KIB)
+        return {card: [json.loads(line) for line in lines.splitlines()] for card, lines in zip(SHARED_KIB, outputs, strict=True)}
+
+
+@pytest.mark.parametrize("card", SHARED_KIB)
+def test_fits_in_shared_memory(compiled, card):
+    assert len(compiled[card]) >= 18
+    assert [kernel for kernel in compiled[card] if kernel["shared"] > 1024 * SHARED_KIB[card]] == []
+
+
+@pytest.mark.parametrize("card", ["sm_80", "sm_90"])
+def test_no_spills_wide_loads_and_matrix_instructions(compiled, card):
+    assert [kernel for kernel in compiled[card] if kernel["spilled_bytes"]] == []
+    votes = [kernel for kernel in compiled[card] if kernel["name"].startswith("vote")]
+    assert [kernel for kernel in votes if not (kernel["wide_loads"] and kernel["matrix_instructions"])] == []
+
+
+def test_one_binary_serves_every_length_seed_and_option():
+    code = "from tests.kernels.ahead_of_time import binaries_for_varied_calls as count; print(count())"
+    assert without_interpreter("-c", code).strip() == "1"
