@@ -85,7 +85,7 @@ def test_compiles_as_one_graph_for_any_length_and_seed():
 
     counter = CompileCounterWithBackend("aot_eager")
     compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)
-    for seed, lengths in enumerate([(4, 13), (7, 3, 20), (5, 5, 5, 8)], 2):
+    for seed, lengths in enumerate([(4, 13), (7, 3, 20), (5, 5, 5, 8)], 102):
         problem = Case("", layout="mask", lengths=lengths).problem().to(TRITON_DEVICE)
         given = (problem.features, problem.mu, problem.rho, problem.mask, seed)
         assert all(map(torch.equal, compiled(*given), function(*given)))

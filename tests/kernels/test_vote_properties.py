@@ -20,6 +20,7 @@ def random_cases(longest, sentences, hidden, classes):
         layout=st.sampled_from(["lengths", "offsets", "mask", "full"]),
         dtype=st.sampled_from([torch.float32, torch.float16, torch.bfloat16]),
         noise=st.sampled_from([1e-3, 0.05, 0.3, 2.0]),
+        rho_spread=st.sampled_from([0, 0.01, 0.3]),
         sample_logits=st.booleans(),
         screen=st.booleans(),
         bias=st.booleans(),

@@ -18,6 +18,7 @@ class Case:
     layout: str = "lengths"  # or "offsets", "mask" (with holes) or "full" (no mask)
     dtype: torch.dtype = torch.float32
     noise: float = 0.2  # the logits' standard deviation under the draws
+    rho_spread: float = 0.3
     sample_logits: bool = False
     screen: bool = True
     bias: bool = True
@@ -36,7 +37,7 @@ class Case:
         packed = self.layout in ("lengths", "offsets")
         shape = (sum(self.lengths),) if packed else (len(self.lengths), max(self.lengths, default=0))
         mu = torch.nn.functional.normalize(normal(self.classes, self.hidden), dim=1)
-        rho = (self.noise / self.hidden**0.5 * (0.3 * normal(*mu.shape)).exp()).expm1().log()
+        rho = (self.noise / self.hidden**0.5 * (self.rho_spread * normal(*mu.shape)).exp()).expm1().log()
         favourite = torch.randint(self.classes, shape, generator=generator, device="cpu")
         features = normal(*shape, self.hidden) + mu[favourite] * (3 + 3 * normal(*shape, 1)).abs()
         if self.not_finite:
@@ -68,7 +69,7 @@ class Case:
 
 
 STANDARD = (
-    Case("BERT-base's shape", hidden=768, lengths=(14, 31, 2, 9, 20), noise=0.5),
+    Case("BERT-base's shape", hidden=768, lengths=(14, 31, 2, 9, 20), noise=0.4, rho_spread=0),
     Case("mask with holes", layout="mask", seed=1),
     Case("threshold 0.7", threshold=0.7, noise=0.6, layout="offsets", n_samples=10, seed=2),
     Case("odd sizes, strided", hidden=37, classes=19, n_samples=45, strided=True, bias=False, seed=3),

@@ -5,5 +5,6 @@
 #define KERNEL_NAME "portable"
 #define LANES 4
 #define DRAW_ROWS 5
+#define BYTE_SCREEN 0
 #define BF16_SCREEN 0
 #include "kernel.h"

@@ -1,5 +1,5 @@
-/* The whole kernel for one instruction set. The including file defines KERNEL, KERNEL_NAME, LANES, DRAW_ROWS and
-   BF16_SCREEN. A token flows from `work` through the screen, the draws and the tally. */
+/* The whole kernel for one instruction set. The including file defines KERNEL, KERNEL_NAME, LANES, DRAW_ROWS,
+   BYTE_SCREEN and BF16_SCREEN. A token flows from `work` through the screen, the queue, the draws and the tally. */
 
 #include "simd.h"
 #include "noise.h"
@@ -8,6 +8,7 @@
 #include "worker.h"
 #include "tally.h"
 #include "draws.h"
+#include "queue.h"
 #include "screen.h"
 
 INLINE int64_t slots_in(const struct problem *p, int64_t sentence) {

@@ -18,7 +18,7 @@ INLINE void class_products(enum product kind, const char *const rows[GROUP], con
     for (int class = 0; class < classes; class += CLASS_TILE) {
         const char *weights = (const char *)matrix + class * bytes;
         floats sums[CLASS_TILE][GROUP] = {0};
-        for (int64_t at = 0; at < bytes; at += sizeof(floats)) {
+        _Pragma("GCC unroll 2") for (int64_t at = 0; at < bytes; at += sizeof(floats)) {
             floats w[CLASS_TILE];
             UNROLL for (int c = 0; c < CLASS_TILE; c++) w[c] = load(weights + c * bytes + at);
             UNROLL for (int token = 0; token < GROUP; token++) {

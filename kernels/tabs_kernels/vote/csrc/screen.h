@@ -1,6 +1,6 @@
 /* The screen: one pass over the features that settles every token whose best class leads by a wide margin. */
 
-enum { LOOKAHEAD_BYTES = 2048 };
+enum { LOOKAHEAD_BYTES = 16384 };
 
 INLINE floats4 means_and_norms(struct worker *w, enum product kind, const char *const rows[GROUP]) {
     const struct problem *p = w->problem;
@@ -52,6 +52,7 @@ static void screen_group(struct worker *w) {
         }
         int entry = w->queued++;
         w->queue[entry] = w->group[i];
+        w->queue[entry].norm = sqrtf(norms[i]);
         if (!reads_in_place(p)) w->queue[entry].row = float_row(p, w->group[i].row, w->queue_rows + entry * t->width);
         for (int class = 0; class < t->classes; class++) w->means[entry * t->classes + class] = w->per_class[class][i];
     }

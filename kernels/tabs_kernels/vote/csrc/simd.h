@@ -7,6 +7,7 @@
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
 typedef float floats4 __attribute__((vector_size(16)));
 typedef int32_t ints4 __attribute__((vector_size(16)));
@@ -120,4 +121,37 @@ INLINE floats add_pair_products(floats sum, floats a, floats b) {
     sum += (floats)((words)a & 0xFFFF0000) * (floats)((words)b & 0xFFFF0000);
     return sum + (floats)((words)a << 16) * (floats)((words)b << 16);
 #endif
+}
+
+INLINE floats round_to_whole(floats x) { return (x + 0x1.8p23f) - 0x1.8p23f; } /* for |x| < 2^22 */
+
+/* Stores LANES bytes. Every lane must fit in one. */
+INLINE void store_bytes(int8_t *to, ints x) {
+#if defined(USE_AVX512)
+    _mm_storeu_si128((__m128i *)to, _mm512_cvtepi32_epi8((__m512i)x));
+#elif defined(USE_AVX2)
+    __m128i shorts = _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1));
+    _mm_storel_epi64((__m128i *)to, _mm_packs_epi16(shorts, shorts));
+#else
+    for (int lane = 0; lane < LANES; lane++) to[lane] = x[lane];
+#endif
+}
+
+/* Each lane of a and b holds four bytes, from 0 to 127 in a and from -127 to 127 in b. Each 16-bit half of sum
+   gains its two products, modulo 2^16. */
+INLINE shorts add_byte_products(shorts sum, words a, words b) {
+#if defined(USE_AVX512)
+    return sum + (shorts)_mm512_maddubs_epi16((__m512i)a, (__m512i)b);
+#elif defined(USE_AVX2)
+    return sum + (shorts)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+#else
+    words products[4];
+    for (int i = 0; i < 4; i++) products[i] = (a >> 8 * i & 0xFF) * (words)((ints)(b << (24 - 8 * i)) >> 24);
+    return sum + (shorts)(((products[0] + products[1]) & 0xFFFF) | (products[2] + products[3]) << 16);
+#endif
+}
+
+INLINE float lane_sum(floats x) {
+    floats4 four = fold_to_four(x);
+    return (four[0] + four[1]) + (four[2] + four[3]);
 }

@@ -1,6 +1,9 @@
 /* Lays the teacher out for the kernel, and draws its bank of weights. */
 
+#define TINY 0x1p-126f /* stands in for squares that underflowed */
+
 enum { CLASS_TILE = 3 }; /* classes are padded to whole tiles of the screen */
+enum { BYTE_ZERO = 64, STEPS_PER_SIGMA = 10 }; /* |epsilon| < 5.8, so the byte bank stays within 6 to 122 */
 enum { NOT_DRAWN, BEING_DRAWN, DRAWN };
 
 INLINE int draw_vectors(const struct teacher *t) { return (t->draws + LANES - 1) / LANES; }
@@ -8,6 +11,10 @@ INLINE int draw_vectors(const struct teacher *t) { return (t->draws + LANES - 1)
 /* [width + 1, LANES] */
 INLINE float *bank_panel(const struct teacher *t, int class, int vector) {
     return t->bank + ((int64_t)class * draw_vectors(t) + vector) * (t->width + 1) * LANES;
+}
+
+INLINE uint32_t *byte_panel(const struct teacher *t, int class, int vector) {
+    return t->byte_bank + ((int64_t)class * draw_vectors(t) + vector) * (t->width / 4) * LANES;
 }
 
 /* The screen multiplies bf16 features as they are, where they lie in whole vectors. */
@@ -28,6 +35,7 @@ static size_t lay_out_teacher(struct teacher *t, char *base) {
     t->bank_states = carve(&arena, t->classes * sizeof(atomic_int));
     size_t panels = t->sample_logits ? 0 : (size_t)t->classes * draw_vectors(t);
     t->bank = carve(&arena, panels * (t->width + 1) * sizeof(floats));
+    t->byte_bank = carve(&arena, BYTE_SCREEN * panels * t->width * LANES);
     return arena.used;
 }
 
@@ -60,8 +68,7 @@ static void round_mu_to_bfloat16(struct teacher *t) {
             floats error = exact - widen_bfloat16(rounded);
             squared_error += error * error;
         }
-        floats4 sum = fold_to_four(squared_error);
-        largest = larger_variance(largest, sum[0] + sum[1] + sum[2] + sum[3]);
+        largest = larger_variance(largest, lane_sum(squared_error));
     }
     t->coarse_error = sqrtf(largest);
 }
@@ -94,6 +101,14 @@ static struct teacher *prepare(const struct kernel *kernel, const struct problem
         largest_bits = CHOOSE((words)variance > largest_bits, (words)variance, largest_bits);
     }
     for (int lane = 0; lane < LANES; lane++) largest = larger_variance(largest, ((floats)largest_bits)[lane]);
+    int uneven = 0;
+    for (int64_t row = 0; row < p->classes * t->width; row += t->width)
+        for (int64_t i = row; i < row + p->hidden; i++) uneven |= !(t->variance[i] > 0.9f * largest);
+    t->even_variance = !uneven;
+    float byte_step = sqrtf(largest + TINY) / STEPS_PER_SIGMA;
+    if (byte_step != t->byte_step)
+        for (int class = 0; class < p->classes; class++) atomic_store(&t->bank_states[class], NOT_DRAWN);
+    t->byte_step = byte_step;
     t->seed = p->seed;
     t->largest_variance = largest;
     t->largest_bias_variance = largest_bias;
@@ -109,16 +124,23 @@ static void draw_class_once(struct teacher *t, int class) {
     const float *sigma = t->sigma + class * t->width;
     const int64_t hidden = t->hidden;
     const uint64_t seed = t->seed;
+    const float per_step = 1 / t->byte_step;
     for (int vector = 0; vector < draw_vectors(t); vector++) {
         float *panel = bank_panel(t, class, vector);
         for (int64_t first = 0; first <= hidden; first += 4) {
             floats normals[4];
             four_normals(seed, WEIGHT_STREAM, class, first / 4, vector * LANES, normals);
+            words bytes = {0};
             UNROLL for (int i = 0; i < 4; i++) {
                 int64_t unit = first + i;
-                if (unit <= hidden)
-                    store(panel + unit * LANES, normals[i] * (unit < hidden ? sigma[unit] : t->bias_sigma[class]));
+                if (unit == hidden) store(panel + unit * LANES, normals[i] * t->bias_sigma[class]);
+                if (unit >= hidden) continue;
+                floats deviation = normals[i] * sigma[unit];
+                store(panel + unit * LANES, deviation);
+                /* Adding 1.5 * 2^23 leaves the rounded number in the low bits. */
+                bytes |= ((words)(deviation * per_step + (0x1.8p23f + BYTE_ZERO)) & 0x7F) << 8 * i;
             }
+            if (BYTE_SCREEN && first < hidden) store(byte_panel(t, class, vector) + first / 4 * LANES, (floats)bytes);
         }
     }
     atomic_store(&t->bank_states[class], DRAWN);

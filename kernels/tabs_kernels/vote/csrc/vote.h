@@ -62,10 +62,13 @@ struct teacher {
     float *mu, *sigma, *variance; /* [classes, width] */
     float *bias_mu, *bias_sigma;  /* [classes] */
     float largest_variance, largest_bias_variance;
+    bool even_variance; /* all are near the largest, so the bound that it gives is tight */
     uint16_t *coarse_mu; /* mu in bf16, for the screen */
     float coarse_error;  /* the largest norm of a row of mu - coarse_mu */
 
     float *bank;             /* sigma * epsilon: [classes, draws / lanes, width + 1, lanes], drawn on demand */
+    uint32_t *byte_bank;     /* the same in bytes, four hidden units to a lane: [classes, draws / lanes, width / 4, lanes] */
+    float byte_step;         /* what 1 stands for there */
     atomic_int *bank_states; /* [classes] */
 };
 

@@ -1,12 +1,24 @@
 /* One thread's scratch. Its size depends on the teacher, never on the tokens. */
 
-enum { QUEUE = 96 }; /* enough tokens to repay a pass over the bank, few enough to stay in L2 */
+enum { QUEUE = 128 }; /* enough tokens to repay a pass over the bank, few enough to stay in L2 */
+
+/* Where a class stands for one token. One that is on trial is out, unless the screen in bytes lets it in. */
+enum standing { OUT, ON_TRIAL, IN };
 
 struct token {
     const char *row;
     struct place place;
+    float norm;
     int label;
     bool broken;
+    bool on_trial; /* some class is */
+};
+
+/* A token's features rounded to bytes. */
+struct byte_row {
+    float scale;   /* of a product with the byte bank */
+    float margin;  /* what the rounding might do to a difference of two logits */
+    uint32_t zero; /* the product with a bank of BYTE_ZERO */
 };
 
 struct worker {
@@ -22,8 +34,11 @@ struct worker {
     struct token queue[QUEUE]; /* not screened out: on their way to the draws */
     int queued;
     float *queue_rows;       /* [QUEUE, width] */
+    int8_t *bytes;           /* [QUEUE, width] */
+    struct byte_row byte_rows[QUEUE];
     float *means, *spreads;  /* [QUEUE, classes]: the logits' means and standard deviations */
-    uint8_t *contenders;     /* [classes, QUEUE]: the queue's entries that each class might win */
+    uint8_t *standings;      /* [QUEUE, classes] */
+    uint8_t *contenders;     /* [classes, QUEUE]: the queue's entries to draw each class for */
     uint8_t *contender_counts;
     floats *best_logits;     /* [QUEUE, draw vectors] */
     ints *best_classes;      /* [QUEUE, draw vectors] */
@@ -40,8 +55,10 @@ static size_t lay_out_worker(struct worker *w, char *base) {
     w->group_rows = carve(&arena, GROUP * t->width * sizeof(float));
     w->per_class = carve(&arena, round_up(t->classes, CLASS_TILE) * sizeof(floats4));
     w->queue_rows = carve(&arena, reads_in_place(w->problem) ? 0 : QUEUE * t->width * sizeof(float));
+    w->bytes = carve(&arena, BYTE_SCREEN * QUEUE * t->width);
     w->means = carve(&arena, QUEUE * t->classes * sizeof(float));
     w->spreads = carve(&arena, QUEUE * t->classes * sizeof(float));
+    w->standings = carve(&arena, QUEUE * t->classes);
     w->contenders = carve(&arena, t->classes * QUEUE);
     w->contender_counts = carve(&arena, t->classes);
     w->best_logits = carve(&arena, QUEUE * draw_vectors(t) * sizeof(floats));

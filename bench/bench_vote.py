@@ -1,0 +1,110 @@
+"""Every back end beside its rivals, and two yardsticks. Run by `make bench` and `make gpu-check`."""
+
+import itertools
+import time
+
+import pytest
+import torch
+
+import tabs
+from bench import rivals, workloads
+from bench.timing import time_it
+from bench.workloads import CORPUS, DEVICE, REHEARSAL, Inputs, Workload, inputs
+
+ON_GPU = DEVICE.type == "cuda"
+KERNEL = "triton" if ON_GPU else "cpu"  # never Triton on a CPU: that would time the interpreter
+LARGEST_RIVAL_BYTES = 2 * 2**30
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
+# torch.compile takes far longer to compile than anything takes to run, so a GPU's short visit gets only these.
+COMPILED_ON_GPU = {"4000 tokens", "200000 tokens", "worst case", "real"}
+SEEDS = itertools.count(1)
+
+
+def ours(x: Inputs, backend: str = KERNEL, *, same_seed: bool = False, **options) -> rivals.Timed:
+    """A new seed in each call, so that the weights are drawn each time, as the rivals' are."""
+    return lambda: tabs.vote(
+        x.features,
+        x.mu,
+        x.rho,
+        x.student_labels,
+        offsets=x.offsets,
+        bias_mu=x.bias_mu,
+        bias_rho=x.bias_rho,
+        n_samples=x.draws,
+        seed=0 if same_seed else next(SEEDS),
+        backend=backend,
+        **options,
+    )
+
+
+CONTENDERS = {
+    f"tabs {KERNEL}": ours,
+    **({"tabs triton, bank": ours} if ON_GPU else {"tabs cpu, same seed": lambda x: ours(x, same_seed=True)}),
+    f"tabs {KERNEL}, no screen": lambda x: ours(x, screen=False),
+    f"tabs {KERNEL}, logits": lambda x: ours(x, sampling="logits"),
+    "tabs torch": lambda x: ours(x, "torch"),
+    "tabs reference": lambda x: ours(x, "reference"),
+    **rivals.RIVALS,
+    "read": lambda x: x.features.sum,
+}
+
+
+@pytest.mark.parametrize("contender", CONTENDERS)
+@pytest.mark.parametrize("workload", workloads.workloads(), ids=lambda workload: workload.name)
+def test_vote(benchmark, workload: Workload, contender: str, monkeypatch):
+    x = inputs(workload)
+    if contender in rivals.HOLD_ALL_LOGITS and 4 * len(x.features) * x.draws * len(x.mu) > LARGEST_RIVAL_BYTES:
+        pytest.skip("needs over 2 GB")
+    if contender == "tabs reference" and len(x.features) > 256:
+        pytest.skip("the reference is timed on one batch only")
+    if contender == "stacked, compiled" and ON_GPU and workload.name not in COMPILED_ON_GPU:
+        pytest.skip("compiled for the main workloads only")
+    if contender == "bayesian-torch":
+        pytest.importorskip("bayesian_torch.layers", reason="install the bench extra")
+    monkeypatch.setenv("TABS_TRITON_BANK", str(int(contender.endswith("bank"))))
+    function = CONTENDERS[contender](x)
+    benchmark.group = workload.name
+    time_it(benchmark, function, workload=workload.name, contender=contender, tokens=len(x.features))
+    if contender != "read":  # a contender that computes something else would make its time meaningless
+        with torch.no_grad():
+            labels, token_frequency = function()[:2]
+        wanted = ours(x, "torch")()
+        assert (labels == wanted.labels).float().mean() > 0.99
+        assert abs(token_frequency.mean() - wanted.token_frequency.mean()) < 0.05
+
+
+@pytest.mark.skipif(not CORPUS or REHEARSAL, reason="set TABS_BENCH_CORPUS to time real students")
+@pytest.mark.parametrize("model", [workloads.TRAINED_MODEL, TINY_BERT])
+def test_real_student(benchmark, model: str):
+    """The forward pass over the whole corpus, once, and the vote on the features that it gave."""
+    from tabs.models.settings import ModelSettings
+    from tabs.models.tagger import Tagger
+
+    sentences = workloads.corpus_sentences()
+    # The tiny BERT's head is untrained, so nothing is screened: its worst case.
+    tagger = Tagger.create(ModelSettings(model), sorted({tag for s in sentences for tag in s.tags}), sentences).to(DEVICE)
+    start = time.perf_counter()
+    found = {name: value.to(DEVICE) for name, value in workloads.extract(tagger).items()}
+    forward_seconds = time.perf_counter() - start
+    mu, bias, offsets = found["mu"], found["bias"], torch.nn.functional.pad(found["lengths"].cumsum(0), (1, 0))
+    labels = (found["features"] @ mu.T + bias).argmax(dim=1)
+    x = Inputs(found["features"], offsets, mu, torch.full_like(mu, -3), bias, torch.full_like(bias, -3), labels, 32)
+    benchmark.group = "students"
+    time_it(benchmark, ours(x), student=model, tokens=len(labels), forward_seconds=forward_seconds)
+
+
+@pytest.mark.skipif(bool(CORPUS) and not ON_GPU and not REHEARSAL, reason="the real students are timed")
+def test_random_bert_base(benchmark):
+    """BERT-base's twelve layers from torch's own parts, with random weights, so that nothing is downloaded."""
+    layers, (batch, length) = (1, (2, 8)) if REHEARSAL else (12, (125, 32))
+    layer = torch.nn.TransformerEncoderLayer(768, 12, 3072, activation="gelu", batch_first=True)
+    student = torch.nn.TransformerEncoder(layer, layers).to(DEVICE).eval()
+    x = inputs(Workload("", tokens=batch * length))
+    seconds = []
+    with torch.no_grad():
+        for _ in range(5 if ON_GPU else 2):
+            start = time.perf_counter()
+            float(student(x.features.view(batch, length, 768))[0, 0, 0])
+            seconds.append(time.perf_counter() - start)
+    benchmark.group = "students"
+    time_it(benchmark, ours(x), student="BERT-base, random weights", tokens=batch * length, forward_seconds=min(seconds))

@@ -1,0 +1,130 @@
+"""The ways to compute a vote that a torch user would write. Each gives all six results, with its own random draws.
+
+A rival takes the inputs once, outside the timing, and returns the function that is timed.
+"""
+
+import functools
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+from torch.nn.functional import linear, softplus
+
+from bench.workloads import Inputs
+
+Timed = Callable[[], object]
+
+
+def _tally(labels: Tensor, tags: Tensor, student: Tensor, sentence_of: Tensor, keys: Tensor, sentences: int, classes: int):
+    """From `tags`, [tokens, draws], to frequencies and flags. Sequences are compared by a random linear hash."""
+    draws = tags.shape[1]
+    token_frequency = tags.new_zeros(len(tags), classes).scatter_add_(1, tags, torch.ones_like(tags)).amax(dim=1) / draws
+    hashes = tags.new_zeros(sentences, draws).index_add_(0, sentence_of, tags * keys[:, None])
+    frequency = (hashes[:, :, None] == hashes[:, None, :]).sum(dim=2, dtype=torch.int16).amax(dim=1) / draws
+    token_disagrees = labels != student
+    disagrees = labels.new_zeros(sentences).index_add_(0, sentence_of, token_disagrees.long()) > 0
+    return labels, token_frequency, token_disagrees, frequency, disagrees, disagrees | (frequency < 1)
+
+
+def _finisher(x: Inputs) -> Callable[[Tensor, Tensor], tuple]:
+    """Index tables are made beforehand, which favours the rivals."""
+    sentence_of = torch.repeat_interleave(x.offsets.diff())
+    keys = torch.randint(2**53, sentence_of.shape, device=sentence_of.device)
+    return functools.partial(
+        _tally, student=x.student_labels, sentence_of=sentence_of, keys=keys, sentences=len(x.offsets) - 1, classes=len(x.mu)
+    )
+
+
+def _draw(mu: Tensor, rho: Tensor, draws: int) -> Tensor:
+    return torch.addcmul(mu, softplus(rho), torch.randn(draws, *mu.shape, device=mu.device))
+
+
+def _stacked_tags(h: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
+    logits = linear(h, weights.flatten(0, 1), biases.flatten())
+    return logits.view(len(h), *biases.shape).max(dim=2).indices
+
+
+def per_draw(x: Inputs) -> Timed:
+    finish = _finisher(x)
+
+    def run():
+        h = x.features.float()
+        pairs = zip(_draw(x.mu, x.rho, x.draws), _draw(x.bias_mu, x.bias_rho, x.draws), strict=True)
+        tags = torch.stack([linear(h, weights, bias).argmax(dim=1) for weights, bias in pairs], dim=1)
+        return finish(linear(h, x.mu, x.bias_mu).argmax(dim=1), tags)
+
+    return run
+
+
+def bayesian_torch(x: Inputs) -> Timed:
+    from bayesian_torch.layers.variational_layers.linear_variational import LinearReparameterization
+
+    layer = LinearReparameterization(x.mu.shape[1], len(x.mu)).to(x.mu.device).requires_grad_(False)
+    for name, value in (("mu_weight", x.mu), ("rho_weight", x.rho), ("mu_bias", x.bias_mu), ("rho_bias", x.bias_rho)):
+        getattr(layer, name).copy_(value)
+    finish = _finisher(x)
+
+    def run():
+        h = x.features.float()
+        tags = torch.stack([layer(h, return_kl=False).argmax(dim=1) for _ in range(x.draws)], dim=1)
+        return finish(linear(h, x.mu, x.bias_mu).argmax(dim=1), tags)
+
+    return run
+
+
+def _stacked(features: Tensor, mu: Tensor, bias_mu: Tensor, weights: Tensor, biases: Tensor, finish) -> tuple:
+    h = features.float()
+    return finish(linear(h, mu, bias_mu).argmax(dim=1), _stacked_tags(h, weights, biases))
+
+
+def stacked(x: Inputs, function=_stacked) -> Timed:
+    finish = _finisher(x)
+    return lambda: function(
+        x.features, x.mu, x.bias_mu, _draw(x.mu, x.rho, x.draws), _draw(x.bias_mu, x.bias_rho, x.draws), finish
+    )
+
+
+def compiled(x: Inputs) -> Timed:
+    torch.compiler.reset()
+    return stacked(x, torch.compile(_stacked, fullgraph=True, dynamic=False))
+
+
+def screened(x: Inputs) -> Timed:
+    """The stacked product, for the tokens that the same screen leaves."""
+    finish = _finisher(x)
+
+    def run():
+        h = x.features.float()
+        top = linear(h, x.mu, x.bias_mu).topk(2, dim=1)
+        spread = (torch.linalg.vector_norm(h, dim=1) * softplus(x.rho.max())).hypot(softplus(x.bias_rho.max()))
+        unsure = (top.values[:, 0] - top.values[:, 1] <= 6 * 2**0.5 * spread).nonzero().squeeze(1)
+        tags = top.indices[:, :1].repeat(1, x.draws)
+        tags[unsure] = _stacked_tags(h[unsure], _draw(x.mu, x.rho, x.draws), _draw(x.bias_mu, x.bias_rho, x.draws))
+        return finish(top.indices[:, 0], tags)
+
+    return run
+
+
+def sampled_logits(x: Inputs) -> Timed:
+    """Local reparameterisation. It makes tokens independent, so it is a rival only to sampling="logits"."""
+    finish = _finisher(x)
+
+    def run():
+        h = x.features.float()
+        mean = linear(h, x.mu, x.bias_mu)
+        spread = linear(h.square(), softplus(x.rho).square(), softplus(x.bias_rho).square()).sqrt()
+        noise = torch.randn(len(h), x.draws, len(x.mu), device=h.device)
+        return finish(mean.argmax(dim=1), torch.addcmul(mean[:, None], spread[:, None], noise).max(dim=2).indices)
+
+    return run
+
+
+RIVALS: dict[str, Callable[[Inputs], Timed]] = {
+    "product per draw": per_draw,
+    "bayesian-torch": bayesian_torch,
+    "stacked": stacked,
+    "stacked, compiled": compiled,
+    "stacked, screened": screened,
+    "sampled logits": sampled_logits,
+}
+HOLD_ALL_LOGITS = {"stacked", "stacked, compiled", "sampled logits"}
