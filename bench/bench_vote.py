@@ -14,7 +14,6 @@ from bench.workloads import CORPUS, DEVICE, REHEARSAL, Inputs, Workload, inputs
 ON_GPU = DEVICE.type == "cuda"
 KERNEL = "triton" if ON_GPU else "cpu"  # never Triton on a CPU: that would time the interpreter
 LARGEST_RIVAL_BYTES = 2 * 2**30
-TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 # torch.compile takes far longer to compile than anything takes to run, so a GPU's short visit gets only these.
 COMPILED_ON_GPU = {"4000 tokens", "200000 tokens", "worst case", "real"}
 SEEDS = itertools.count(1)
@@ -74,23 +73,12 @@ def test_vote(benchmark, workload: Workload, contender: str, monkeypatch):
 
 
 @pytest.mark.skipif(not CORPUS or REHEARSAL, reason="set TABS_BENCH_CORPUS to time real students")
-@pytest.mark.parametrize("model", [workloads.TRAINED_MODEL, TINY_BERT])
+@pytest.mark.parametrize("model", [workloads.TRAINED_MODEL, workloads.TINY_BERT])
 def test_real_student(benchmark, model: str):
     """The forward pass over the whole corpus, once, and the vote on the features that it gave."""
-    from tabs.models.settings import ModelSettings
-    from tabs.models.tagger import Tagger
-
-    sentences = workloads.corpus_sentences()
-    # The tiny BERT's head is untrained, so nothing is screened: its worst case.
-    tagger = Tagger.create(ModelSettings(model), sorted({tag for s in sentences for tag in s.tags}), sentences).to(DEVICE)
-    start = time.perf_counter()
-    found = {name: value.to(DEVICE) for name, value in workloads.extract(tagger).items()}
-    forward_seconds = time.perf_counter() - start
-    mu, bias, offsets = found["mu"], found["bias"], torch.nn.functional.pad(found["lengths"].cumsum(0), (1, 0))
-    labels = (found["features"] @ mu.T + bias).argmax(dim=1)
-    x = Inputs(found["features"], offsets, mu, torch.full_like(mu, -3), bias, torch.full_like(bias, -3), labels, 32)
+    x, (_, forward_seconds) = inputs(Workload("", model, tokens=None)), workloads.real_features(model)
     benchmark.group = "students"
-    time_it(benchmark, ours(x), student=model, tokens=len(labels), forward_seconds=forward_seconds)
+    time_it(benchmark, ours(x), student=model, tokens=len(x.features), forward_seconds=forward_seconds)
 
 
 @pytest.mark.skipif(bool(CORPUS) and not ON_GPU and not REHEARSAL, reason="the real students are timed")
@@ -107,4 +95,6 @@ def test_random_bert_base(benchmark):
             float(student(x.features.view(batch, length, 768))[0, 0, 0])
             seconds.append(time.perf_counter() - start)
     benchmark.group = "students"
-    time_it(benchmark, ours(x), student="BERT-base, random weights", tokens=batch * length, forward_seconds=min(seconds))
+    time_it(
+        benchmark, ours(x), student="BERT-base, random weights", tokens=batch * length, forward_seconds=min(seconds)
+    )

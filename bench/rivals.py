@@ -15,10 +15,14 @@ from bench.workloads import Inputs
 Timed = Callable[[], object]
 
 
-def _tally(labels: Tensor, tags: Tensor, student: Tensor, sentence_of: Tensor, keys: Tensor, sentences: int, classes: int):
+def _tally(
+    labels: Tensor, tags: Tensor, student: Tensor, sentence_of: Tensor, keys: Tensor, sentences: int, classes: int
+):
     """From `tags`, [tokens, draws], to frequencies and flags. Sequences are compared by a random linear hash."""
     draws = tags.shape[1]
-    token_frequency = tags.new_zeros(len(tags), classes).scatter_add_(1, tags, torch.ones_like(tags)).amax(dim=1) / draws
+    token_frequency = (
+        tags.new_zeros(len(tags), classes).scatter_add_(1, tags, torch.ones_like(tags)).amax(dim=1) / draws
+    )
     hashes = tags.new_zeros(sentences, draws).index_add_(0, sentence_of, tags * keys[:, None])
     frequency = (hashes[:, :, None] == hashes[:, None, :]).sum(dim=2, dtype=torch.int16).amax(dim=1) / draws
     token_disagrees = labels != student
@@ -31,7 +35,12 @@ def _finisher(x: Inputs) -> Callable[[Tensor, Tensor], tuple]:
     sentence_of = torch.repeat_interleave(x.offsets.diff())
     keys = torch.randint(2**53, sentence_of.shape, device=sentence_of.device)
     return functools.partial(
-        _tally, student=x.student_labels, sentence_of=sentence_of, keys=keys, sentences=len(x.offsets) - 1, classes=len(x.mu)
+        _tally,
+        student=x.student_labels,
+        sentence_of=sentence_of,
+        keys=keys,
+        sentences=len(x.offsets) - 1,
+        classes=len(x.mu),
     )
 
 

@@ -2,8 +2,8 @@
 
 import functools
 import os
+import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 import torch
 from torch import Tensor
@@ -11,8 +11,8 @@ from torch import Tensor
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 CORPUS = os.environ.get("TABS_BENCH_CORPUS", "")  # CoNLL-2003's test set, or any tagged English corpus
 TRAINED_MODEL = "dslim/bert-base-NER"
+TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 REHEARSAL = os.environ.get("TABS_BENCH_REHEARSAL") == "1"  # tiny sizes: proves that the code runs, measures nothing
-_CACHE = Path(__file__).parents[1] / "build" / "bench"
 _FEATURE_NORM = 21.0  # that of the real features
 _MEAN_LENGTH = 14
 
@@ -20,7 +20,7 @@ _MEAN_LENGTH = 14
 @dataclass(frozen=True)
 class Workload:
     name: str
-    real: bool = False
+    model: str = ""  # whose features of the corpus; none for synthetic ones
     tokens: int | None = 8192  # None: the whole corpus
     hidden: int = 768
     classes: int = 9
@@ -45,10 +45,10 @@ class Inputs:
 def workloads() -> list[Workload]:
     base = Workload("synthetic")
     real = [
-        Workload("real", real=True, tokens=None),
-        Workload("real, ρ = −2", real=True, tokens=None, rho=-2.0),
-        Workload("real, 256 tokens", real=True, tokens=256),
-        Workload("real, a tenth", real=True, tokens=4644),
+        Workload("real", TRAINED_MODEL, tokens=None),
+        Workload("real, ρ = −2", TRAINED_MODEL, tokens=None, rho=-2.0),
+        Workload("real, 256 tokens", TRAINED_MODEL, tokens=256),
+        Workload("real, a tenth", TRAINED_MODEL, tokens=4644),
     ]
     sizes = [256, 4000, 200_000] if DEVICE.type == "cuda" else [256, 81_920]
     synthetic = [
@@ -68,11 +68,19 @@ def workloads() -> list[Workload]:
 
 @functools.lru_cache(maxsize=1)
 def inputs(workload: Workload) -> Inputs:
-    features, lengths, mu, bias = real_features(TRAINED_MODEL) if workload.real else _synthetic(workload)
+    features, lengths, mu, bias = real_features(workload.model)[0] if workload.model else _synthetic(workload)
     features = features[: workload.tokens].to(workload.dtype).clone()
     offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).clamp(max=len(features)).unique_consecutive()
     labels = (features.float() @ mu.T + bias).argmax(dim=1)
-    tensors = (features, offsets, mu, torch.full_like(mu, workload.rho), bias, torch.full_like(bias, workload.rho), labels)
+    tensors = (
+        features,
+        offsets,
+        mu,
+        torch.full_like(mu, workload.rho),
+        bias,
+        torch.full_like(bias, workload.rho),
+        labels,
+    )
     return Inputs(*(tensor.to(DEVICE) for tensor in tensors), workload.draws)
 
 
@@ -92,34 +100,31 @@ def _synthetic(workload: Workload) -> tuple[Tensor, Tensor, Tensor, Tensor]:
 
 
 @functools.cache
-def corpus_sentences() -> list:
+def real_features(model: str) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], float]:
+    """Each word's last hidden state, the sentences' lengths and the model's head; and the forward pass's seconds."""
     from tabs.data.reading import read_corpus
+    from tabs.models.tagger import Tagger
 
-    return read_corpus(CORPUS).sentences
-
-
-def real_features(model: str) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The last hidden state of each word of the corpus, the sentences' lengths, and the model's own head."""
-    from safetensors.torch import load_file, save_file
-
-    stamp = Path(CORPUS).stat()
-    file = _CACHE / f"{model.replace('/', '--')}-{Path(CORPUS).name}-{stamp.st_size}.safetensors"
-    if not file.exists():
-        from tabs.models.tagger import Tagger
-
-        tagger = Tagger.load(model).to(DEVICE)
-        file.parent.mkdir(parents=True, exist_ok=True)
-        save_file(extract(tagger), file)
-    saved = load_file(file)
-    return saved["features"], saved["lengths"], saved["mu"], saved["bias"]
-
-
-def extract(tagger) -> dict[str, Tensor]:
-    sentences, head, seen = corpus_sentences(), tagger.student.classifier, []
-    rows: list[Tensor] = [torch.empty(0)] * len(sentences)
+    corpus = read_corpus(CORPUS)
+    tagger = Tagger.load(model).to(DEVICE) if model == TRAINED_MODEL else _trained_on(corpus, model)
+    examples, head, seen = tagger.examples(corpus.sentences), tagger.student.classifier, []
     with head.register_forward_hook(lambda _, given, __: seen.append(given[0].cpu())):
-        for indices, _, _ in tagger.scored_batches(tagger.examples(sentences)):
-            for index, row in zip(indices, seen.pop(), strict=True):
-                rows[index] = row[: len(sentences[index].tokens)]
-    lengths = torch.tensor([len(row) for row in rows])
-    return {"features": torch.cat(rows), "lengths": lengths, "mu": head.weight.detach().cpu(), "bias": head.bias.detach().cpu()}
+        start = time.perf_counter()
+        batches = [indices for indices, _, _ in tagger.scored_batches(examples)]
+        seconds = time.perf_counter() - start
+    padded = {index: row for pair in zip(batches, seen, strict=True) for index, row in zip(*pair, strict=True)}
+    lengths = [len(sentence.tokens) for sentence in corpus.sentences]
+    features = torch.cat([padded[index][:length] for index, length in enumerate(lengths)])
+    return (features, torch.tensor(lengths), head.weight.detach().cpu(), head.bias.detach().cpu()), seconds
+
+
+def _trained_on(corpus, model: str):
+    """Three epochs: the features of a scan early in a run."""
+    from tabs.data.splits import Splits
+    from tabs.models.settings import ModelSettings
+    from tabs.training.loop import Training
+    from tabs.training.settings import SelectionSettings, TrainingSettings
+
+    training = Training(Splits(corpus, corpus), ModelSettings(model), SelectionSettings("none", 3), TrainingSettings())
+    training.run()
+    return training.tagger

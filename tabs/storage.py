@@ -38,4 +38,6 @@ def check_version(content: object, newest_version: int, name: str) -> None:
     if not isinstance(version, int):
         raise InputError(f"{name}: has no format_version, so tabs did not write it")
     if version > newest_version:
-        raise InputError(f"{name}: format version {version} is newer than this release reads ({newest_version}); upgrade tabs")
+        raise InputError(
+            f"{name}: format version {version} is newer than this release reads ({newest_version}); upgrade tabs"
+        )

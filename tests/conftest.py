@@ -13,7 +13,9 @@ try:
 except ImportError:  # `make gpu-check` runs without it
     pass
 else:
-    settings.register_profile("tabs", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck))
+    settings.register_profile(
+        "tabs", derandomize=True, deadline=None, database=None, suppress_health_check=list(HealthCheck)
+    )
     settings.load_profile("tabs")
 
 

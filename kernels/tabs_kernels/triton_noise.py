@@ -13,7 +13,9 @@ def four_normals(seed, STREAM: tl.constexpr, row, group, draw):
     """Columns 4 * group to 4 * group + 3. The indices broadcast against each other."""
     zero = (row * 0 + group * 0 + draw * 0).to(tl.uint32)
     high = (2 * (row.to(tl.int64) >> 32) + STREAM).to(tl.uint32)
-    a, b, c, d = tl.philox(seed, zero + group.to(tl.uint32), zero + draw.to(tl.uint32), zero + row.to(tl.uint32), zero + high)
+    a, b, c, d = tl.philox(
+        seed, zero + group.to(tl.uint32), zero + draw.to(tl.uint32), zero + row.to(tl.uint32), zero + high
+    )
     first, second = _box_muller(a, b)
     third, fourth = _box_muller(c, d)
     return first, second, third, fourth

@@ -32,7 +32,9 @@ def run(arguments: argparse.Namespace) -> None:
         flags.note(f"\n--select {policy}")
         training = Training(splits, _STUDENT, SelectionSettings(policy, arguments.epochs), TrainingSettings())
         metrics = training.run(lambda epoch: flags.note(text.epoch_line(epoch, total, entities=False)))
-        rows.append([policy, metrics["steps"], f"{metrics['seconds']['total']:.1f}", f"{metrics['dev']['accuracy']:.2%}"])
+        rows.append(
+            [policy, metrics["steps"], f"{metrics['seconds']['total']:.1f}", f"{metrics['dev']['accuracy']:.2%}"]
+        )
     flags.note("")
     print(text.table(rows))
 

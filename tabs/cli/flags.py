@@ -76,7 +76,12 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--clock", choices=["wall", "cpu"], help="cpu lets one-thread runs share a machine")
 
     group = parser.add_argument_group("teacher")
-    _add_fields(group, TeacherSettings(), sampling=["weights", "logits"], backend=["auto", "reference", "torch", "cpu", "triton"])
+    _add_fields(
+        group,
+        TeacherSettings(),
+        sampling=["weights", "logits"],
+        backend=["auto", "reference", "torch", "cpu", "triton"],
+    )
     _add_fields(parser.add_argument_group("bilstm (the defaults are the paper's)"), BiLSTMSettings())
 
 
@@ -85,7 +90,9 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
         metavar = {int: "N", float: "X"}.get(type(default))
         shown = f"{default:g}" if isinstance(default, float) else default
         flag = "--" + name.replace("_", "-")
-        group.add_argument(flag, type=type(default), choices=choices.get(name), metavar=metavar, help=f"default: {shown}")
+        group.add_argument(
+            flag, type=type(default), choices=choices.get(name), metavar=metavar, help=f"default: {shown}"
+        )
 
 
 def model_settings(arguments: argparse.Namespace) -> ModelSettings:

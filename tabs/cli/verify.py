@@ -33,7 +33,9 @@ def run(arguments: argparse.Namespace) -> int:
     header = ["kernel", "back end", "run as", "result", "cases", "tokens", "near ties"]
     cells = [[r.kernel, r.backend, r.variant, r.status, r.cases, r.tokens, r.near_ties] for r in results]
     print(text.table([header, *cells], left=4))
-    print(f"\nA token may differ from the reference only at a near tie: two top logits within {ROUNDING:.1e}·Σ|h|(|μ|+σ).")
+    print(
+        f"\nA token may differ from the reference only at a near tie: two top logits within {ROUNDING:.1e}·Σ|h|(|μ|+σ)."
+    )
     print(f"The screen may add a wrong vote with probability at most {SCREEN_ERROR:.1e} a token; none is excused here.")
     for result in results:
         for line in [result.missing] if result.missing else result.faults:

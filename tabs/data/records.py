@@ -31,7 +31,9 @@ def from_records(
             names = (tag_names or {}).get(tag_field)
             tags = [_tag(value, names, place, findings) for value in _list(record, tag_field, place)]
             if len(tags) != len(tokens):
-                raise InputError(f"{place}: {len(tokens)} words in {word_field!r} but {len(tags)} tags in {tag_field!r}")
+                raise InputError(
+                    f"{place}: {len(tokens)} words in {word_field!r} but {len(tags)} tags in {tag_field!r}"
+                )
         if tokens:
             sentences.append(Sentence(tokens, tags, line, file))
         else:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 from tabs.data.corpus import ReadOptions, Sentence
 from tabs.data.schemes import is_span_tag
@@ -94,7 +95,9 @@ class _Columns:
         return word, tag
 
     def _asked(self, flag: str, wanted: str | None) -> int | None:
-        return None if wanted is None else find_column(flag, wanted, self.table.names, len(self.values), self.source.name)
+        return (
+            None if wanted is None else find_column(flag, wanted, self.table.names, len(self.values), self.source.name)
+        )
 
     def _word_column(self, tag: int | None) -> int:
         others = [column for column in self.free if column != tag]
@@ -120,7 +123,9 @@ class _Columns:
             raise self._error("no column looks like tags; name one with --tag-column, or see --delimiter and --format")
         if len(candidates) > 1:
             listed = ", ".join(map(self._describe, candidates))
-            self.source.findings.chose(f"columns {listed} hold tags; using {self._describe(candidates[-1])} (--tag-column)")
+            self.source.findings.chose(
+                f"columns {listed} hold tags; using {self._describe(candidates[-1])} (--tag-column)"
+            )
         return candidates[-1]
 
     def _holds_tags(self, column: int, word: int) -> bool:
@@ -140,7 +145,7 @@ class _Columns:
         if len(self.free) < 3 or not all(value.isdecimal() and len(value) < 19 for value in values):
             return False
         numbers = list(map(int, values))
-        return all(after in (0, 1, before, before + 1) for before, after in zip(numbers, numbers[1:], strict=False))
+        return all(after in (0, 1, before, before + 1) for before, after in pairwise(numbers))
 
     def _variety(self, column: int) -> int:
         return len(set(self.values[column]))

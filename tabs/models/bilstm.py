@@ -73,7 +73,9 @@ class BiLSTMStudent(Student):
     def save(self, folder: Path) -> None:
         config = {"settings": asdict(self.settings), "labels": self.labels, "vocabulary": self._vocabulary}
         storage.write_json(folder / CONFIG_FILE, _FORMAT_VERSION, config)
-        save_file({name: value.cpu().clone() for name, value in self.state_dict().items()}, folder / "model.safetensors")
+        save_file(
+            {name: value.cpu().clone() for name, value in self.state_dict().items()}, folder / "model.safetensors"
+        )
 
     @property
     def classifier(self) -> nn.Linear:

@@ -16,7 +16,11 @@ def score(gold: Tags, predicted: Tags, *, entities: bool) -> dict[str, Any]:
     right: Counter[str] = Counter()
     if entities:
         gold_entities, predicted_entities = _entities(gold), _entities(predicted)
-        for counter, found in ((wanted, gold_entities), (given, predicted_entities), (right, gold_entities & predicted_entities)):
+        for counter, found in (
+            (wanted, gold_entities),
+            (given, predicted_entities),
+            (right, gold_entities & predicted_entities),
+        ):
             counter.update(kind for kind, _, _ in found)
     else:
         for (ours, theirs), count in pairs.items():

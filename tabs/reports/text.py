@@ -9,7 +9,9 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     cells = [[str(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
-        "  ".join(cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)).rstrip()
+        "  ".join(
+            cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)
+        ).rstrip()
         for row in cells
     )
 
@@ -34,8 +36,12 @@ def epoch_line(epoch: dict[str, Any], total: int, entities: bool) -> str:
 def summary(metrics: dict[str, Any]) -> str:
     name, seconds, epochs = measure(metrics["entities"]), metrics["seconds"], metrics["epochs"]
     lines = [f"{split} {name} {100 * metrics[split]['f1']:.2f}" for split in ("dev", "test") if metrics[split]]
-    lines.append(f"{metrics['steps']} steps in {seconds['total']:.1f} s, of which selection took {seconds['select']:.1f} s")
+    lines.append(
+        f"{metrics['steps']} steps in {seconds['total']:.1f} s, of which selection took {seconds['select']:.1f} s"
+    )
     trained, everything = sum(epoch["sentences"] for epoch in epochs), len(epochs) * metrics["training_sentences"]
     if trained < everything:
         lines.append(f"{1 - trained / everything:.0%} fewer sentences than {len(epochs)} epochs on all data")
+    if metrics["ended_early"]:
+        lines.append(f"no sentence was selected after epoch {len(epochs)}, so training ended there")
     return "\n".join(lines)

@@ -42,11 +42,15 @@ class Order:
                 batches += [batches[at % len(batches)] for at in range(-len(batches) % world.size)]
                 batches = batches[world.rank :: world.size]
             elif world.size > 1:
-                raise InputError("selector.batch_sampler shards its batches itself: use selector.sampler with Accelerate")
+                raise InputError(
+                    "selector.batch_sampler shards its batches itself: use selector.sampler with Accelerate"
+                )
             self.batch_ends = np.cumsum([len(batch) for batch in batches], dtype=np.int64)
             indices = torch.tensor([index for batch in batches for index in batch], dtype=torch.int64)
         elif shards_itself and len(indices):
-            indices = indices[torch.arange(world.rank, -(-len(indices) // world.size) * world.size, world.size) % len(indices)]
+            indices = indices[
+                torch.arange(world.rank, -(-len(indices) // world.size) * world.size, world.size) % len(indices)
+            ]
         self.indices = indices
 
     def position(self, steps: int, rows: int) -> int:

@@ -213,7 +213,12 @@ class Selector:
 
     def _identity(self) -> dict[str, Any]:
         context = self._context
-        return {"sentences": context.sentences, "select": self._select, "seed": context.seed, "processes": self._world.size}
+        return {
+            "sentences": context.sentences,
+            "select": self._select,
+            "seed": context.seed,
+            "processes": self._world.size,
+        }
 
     def _plan_epoch(self) -> None:
         self._order, self._rows, self._ran_dry = None, 0, False
@@ -285,7 +290,11 @@ class Selector:
         tapped = self._tap.take()
         if features is None or logits is None:
             if tapped is None:
-                cause = "the model's head was not found" if self._hook is None else "the head has not run since the last batch"
+                cause = (
+                    "the model's head was not found"
+                    if self._hook is None
+                    else "the head has not run since the last batch"
+                )
                 raise InputError(f"{cause}: call observe after the forward pass, and {NO_HEAD_ADVICE}")
             features, logits = tapped[0] if features is None else features, tapped[1] if logits is None else logits
         for name, value in (("features", features), ("logits", logits)):

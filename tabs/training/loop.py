@@ -43,7 +43,9 @@ class Training:
             raise InputError(str(error)) from error
         labels = splits.labels()
         if len(labels) > MAX_CLASSES:
-            raise InputError(f"{splits.train.name}: {len(labels)} tags, but at most {MAX_CLASSES}; is --tag-column right?")
+            raise InputError(
+                f"{splits.train.name}: {len(labels)} tags, but at most {MAX_CLASSES}; is --tag-column right?"
+            )
 
         torch.manual_seed(settings.seed)
         self.tagger = tagger = Tagger.create(model, labels, splits.train.sentences)
@@ -67,7 +69,10 @@ class Training:
         batches = selector.batch_sampler(lambda chosen: shuffled_by_length(chosen, lengths, settings.batch_size))
         # Its own generator, or opening it would draw from dropout's stream.
         self.loader: DataLoader[Example] = DataLoader(
-            self.examples, batch_sampler=batches, collate_fn=tagger.collate, generator=torch.Generator()  # type: ignore[arg-type]
+            self.examples,  # type: ignore[arg-type]
+            batch_sampler=batches,
+            collate_fn=tagger.collate,
+            generator=torch.Generator(),
         )
         self.parameters = [parameter for parameter in tagger.parameters() if parameter.requires_grad]
         self.optimizer = torch.optim.Adam(self.parameters, lr=settings.lr or tagger.student.learning_rate, fused=True)
@@ -97,6 +102,7 @@ class Training:
             "epochs": self.epochs,
             "seconds": self.selector.seconds,
             "training_sentences": len(self.examples),
+            "ended_early": self.selector.progress < 1,
             "entities": self.splits.has_entities,
         }
 
@@ -124,7 +130,9 @@ class Training:
             totals += torch.stack([losses.detach().sum(), (labels >= 0).sum()])
         loss = float(totals[0] / totals[1])
         if not math.isfinite(loss):
-            raise InputError(f"the loss became {loss} in epoch {len(self.epochs) + 1}; try a lower --lr, or --precision fp32")
+            raise InputError(
+                f"the loss became {loss} in epoch {len(self.epochs) + 1}; try a lower --lr, or --precision fp32"
+            )
         return loss
 
     def _autocast(self) -> torch.autocast:

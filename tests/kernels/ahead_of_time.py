@@ -26,7 +26,9 @@ def target_of(card):
 def specialise(kernel, target, arguments):
     """Triton's own reading of a launch's arguments: what it would compile, and cache under."""
     backend = make_backend(target)
-    bound, specialisation, options = create_function_from_signature(kernel.signature, kernel.params, backend)(**arguments)
+    bound, specialisation, options = create_function_from_signature(kernel.signature, kernel.params, backend)(
+        **arguments
+    )
     options, signature, constants, attributes = kernel._pack_args(backend, arguments, bound, specialisation, options)
     return ASTSource(kernel, signature, constants, attributes), options
 
@@ -42,7 +44,10 @@ def shipped(target):
         for tile in tiles:
             for dtype in (torch.float32, torch.float16):  # bf16 shares the binary of fp16
                 config = triton_launch.Config(design, tile)
-                yield f"vote {design} {tile.draws} {dtype}", *vote_source(Case("", hidden=768, dtype=dtype), config, target)
+                yield (
+                    f"vote {design} {tile.draws} {dtype}",
+                    *vote_source(Case("", hidden=768, dtype=dtype), config, target),
+                )
 
 
 def describe(compiled):

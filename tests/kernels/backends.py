@@ -28,7 +28,9 @@ def vote_on(backend, *arguments, **options):
         return value.to(TRITON_DEVICE) if backend == "triton" and isinstance(value, torch.Tensor) else value
 
     with np.errstate(all="ignore"):
-        votes = tabs.vote(*map(moved, arguments), **{name: moved(value) for name, value in options.items()}, backend=backend)
+        votes = tabs.vote(
+            *map(moved, arguments), **{name: moved(value) for name, value in options.items()}, backend=backend
+        )
     return tabs.Votes(*(field.cpu() for field in votes))
 
 

@@ -27,7 +27,10 @@ def without_interpreter(*arguments):
 def compiled():
     with ThreadPoolExecutor(min(os.cpu_count(), len(SHARED_KIB))) as pool:
         outputs = pool.map(lambda card: without_interpreter("-m", "tests.kernels.ahead_of_time", card), SHARED_KIB)
-        return {card: [json.loads(line) for line in lines.splitlines()] for card, lines in zip(SHARED_KIB, outputs, strict=True)}
+        return {
+            card: [json.loads(line) for line in lines.splitlines()]
+            for card, lines in zip(SHARED_KIB, outputs, strict=True)
+        }
 
 
 @pytest.mark.parametrize("card", SHARED_KIB)

@@ -12,7 +12,11 @@ stats = pytest.importorskip("scipy.stats")
     [  # Random123's known-answer vectors
         (0, [0, 0, 0, 0], [0x6627E8D5, 0xE169C58D, 0xBC57AC4C, 0x9B00DBD8]),
         (-1, [0xFFFFFFFF] * 4, [0x408F276D, 0x41C83B0E, 0xA20BC7C6, 0x6D5451FD]),
-        (0x299F31D0A4093822, [0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344], [0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1]),
+        (
+            0x299F31D0A4093822,
+            [0x243F6A88, 0x85A308D3, 0x13198A2E, 0x03707344],
+            [0xD16CFE09, 0x94FDCCEB, 0x5001E420, 0x24126EA1],
+        ),
     ],
 )
 def test_philox_gives_the_published_words(key, counter, expected):
@@ -40,7 +44,9 @@ def test_is_independent_along_each_axis(axis):
 
 def test_is_independent_between_seeds_streams_and_distant_tokens():
     seeds = [*range(12), 2**32, 2**32 + 1, 2**62]
-    rows = [normals(seed, stream, torch.arange(9), 128, 8) for seed in seeds for stream in (WEIGHT_STREAM, LOGIT_STREAM)]
+    rows = [
+        normals(seed, stream, torch.arange(9), 128, 8) for seed in seeds for stream in (WEIGHT_STREAM, LOGIT_STREAM)
+    ]
     rows.append(normals(0, LOGIT_STREAM, torch.arange(9) + 2**32, 128, 8))
     assert largest_correlation_in_sigmas(torch.stack(rows)) < 5
 

@@ -71,7 +71,10 @@ def test_a_sentence_without_voters_is_not_selected(backend):
 
 
 @pytest.mark.parametrize("backend", ALL)
-@pytest.mark.parametrize(("shape", "lengths", "sentences"), [((0, 8), [], 0), ((0, 8), [0, 0], 2), ((0, 5, 8), None, 0), ((3, 0, 8), None, 3)])
+@pytest.mark.parametrize(
+    ("shape", "lengths", "sentences"),
+    [((0, 8), [], 0), ((0, 8), [0, 0], 2), ((0, 5, 8), None, 0), ((3, 0, 8), None, 3)],
+)
 def test_empty_input(backend, shape, lengths, sentences):
     votes = vote_on(backend, torch.zeros(shape), *teacher(), None, lengths=lengths)
     assert votes.labels.shape == shape[:-1]
@@ -84,7 +87,13 @@ def test_empty_input(backend, shape, lengths, sentences):
 def test_a_logit_that_is_not_finite_disagrees(backend, sampling, where):
     for value in (torch.nan, torch.inf):
         mu, rho = teacher(rho=-20.0)
-        given = {"features": features(2, 8), "mu": mu, "rho": rho, "bias_mu": torch.zeros(3), "bias_rho": rho[:, 0].clone()}
+        given = {
+            "features": features(2, 8),
+            "mu": mu,
+            "rho": rho,
+            "bias_mu": torch.zeros(3),
+            "bias_rho": rho[:, 0].clone(),
+        }
         given[where].view(-1)[-1] = value
         votes = vote_on(backend, **given, lengths=[1, 1], sampling=sampling)
         assert votes.selected.tolist() == votes.disagrees.tolist() == [where != "features", True]

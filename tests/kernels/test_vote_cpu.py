@@ -43,7 +43,9 @@ def emulated(tmp_path_factory):
     library = tmp_path_factory.mktemp("emulated") / "_native.so"
     flags = ["-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-w", "-DTABS_EMULATE_AVX512"]
     flags += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-    subprocess.run(["cc", *flags, "-I", sysconfig.get_path("include"), *SOURCES.glob("*.c"), "-o", library, "-lm"], check=True)
+    subprocess.run(
+        ["cc", *flags, "-I", sysconfig.get_path("include"), *SOURCES.glob("*.c"), "-o", library, "-lm"], check=True
+    )
     return importlib.util.module_from_spec(importlib.util.spec_from_file_location("_native", library))
 
 
@@ -120,6 +122,10 @@ def test_works_in_forked_dataloader_workers():
     problem = BUSY.problem()
     wanted = cpu.run(problem).frequency
     loader = torch.utils.data.DataLoader(
-        range(2), num_workers=2, collate_fn=lambda _: cpu.run(problem).frequency, multiprocessing_context="fork", timeout=60
+        range(2),
+        num_workers=2,
+        collate_fn=lambda _: cpu.run(problem).frequency,
+        multiprocessing_context="fork",
+        timeout=60,
     )
     assert [torch.equal(frequency, wanted) for frequency in loader] == [True, True]

@@ -23,7 +23,9 @@ def compare(problem: Problem, votes: Votes) -> Comparison:
     wanted = reference.run(problem)
     for name, ours, theirs in zip(Votes._fields, votes, wanted, strict=True):
         if (ours.shape, ours.dtype) != (theirs.shape, theirs.dtype):
-            return Comparison(0, 0, [f"{name} is {ours.dtype} {list(ours.shape)}, not {theirs.dtype} {list(theirs.shape)}"])
+            return Comparison(
+                0, 0, [f"{name} is {ours.dtype} {list(ours.shape)}, not {theirs.dtype} {list(theirs.shape)}"]
+            )
 
     draws = problem.n_samples
     may_win, token_slack, sentence_slack = _near_ties(problem)
@@ -63,7 +65,9 @@ def _near_ties(problem: Problem) -> tuple[Tensor, Tensor, Tensor]:
     mu, sigma = problem.teacher(torch.float64)
     may_win = [torch.zeros(0, problem.classes, dtype=torch.bool)]
     per_token, per_sentence = [torch.zeros(0, dtype=torch.int64)], []
-    for h, (at_mean, drawn) in zip(reference.sentence_features(problem), reference.sentence_logits(problem), strict=True):
+    for h, (at_mean, drawn) in zip(
+        reference.sentence_features(problem), reference.sentence_logits(problem), strict=True
+    ):
         bound = ROUNDING * (h.abs() @ (mu.abs() + sigma).T).amax(dim=1)
         bound = bound.masked_fill(reference.is_broken(at_mean, drawn), torch.nan)  # nothing is excused there
         may_win.append(at_mean.amax(dim=1, keepdim=True) - at_mean <= bound[:, None])

@@ -40,7 +40,12 @@ def run(problem: Problem, isa: str | None = None) -> Votes:
     _native.vote(
         isa or instruction_set(),
         torch.get_num_threads(),
-        (features.data_ptr(), _FEATURE_TYPES[features.dtype], 0 if packed else features.stride(0), *features.stride()[-2:]),
+        (
+            features.data_ptr(),
+            _FEATURE_TYPES[features.dtype],
+            0 if packed else features.stride(0),
+            *features.stride()[-2:],
+        ),
         (problem.sentences, votes.labels.numel(), problem.hidden, problem.classes, problem.n_samples),
         _addresses(problem.mu, sigma, problem.bias_mu, bias_sigma, problem.student_labels, lengths, problem.mask),
         (problem.seed, problem.sure_count, problem.screen_width, problem.sample_logits),

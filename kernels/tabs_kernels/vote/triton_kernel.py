@@ -19,7 +19,9 @@ _UNSPECIALISED = [
 ]  # fmt: skip
 
 
-@triton.jit(do_not_specialize=_UNSPECIALISED, do_not_specialize_on_alignment=["ends", "student", "mask", "bias_mu", "bias_rho"])
+@triton.jit(
+    do_not_specialize=_UNSPECIALISED, do_not_specialize_on_alignment=["ends", "student", "mask", "bias_mu", "bias_rho"]
+)
 def vote_kernel(
     features, mu, rho, bias_mu, bias_rho, student, ends, mask,
     labels, token_frequency, token_disagrees, frequency, disagrees, selected,
@@ -28,7 +30,8 @@ def vote_kernel(
     sentences: tl.int64, slots: tl.int64, row_length: tl.int64, per_program: tl.int64, seed: tl.int64,
     bank_blocks, classes, draws, sure_count, screen_width,
     has_bias_mu, has_bias_rho, has_student, has_mask, is_packed, is_bfloat16,
-    DESIGN: tl.constexpr, BT: tl.constexpr, BC: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, PRECISION: tl.constexpr,
+    DESIGN: tl.constexpr, BT: tl.constexpr, BC: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
+    PRECISION: tl.constexpr,
 ):  # fmt: skip
     teacher = (mu, rho, bias_mu, bias_rho, has_bias_mu, has_bias_rho, classes, hidden)
     program = tl.program_id(0)
@@ -72,7 +75,9 @@ def vote_kernel(
                     while tl.atomic_add(counters + BLOCKS_WRITTEN, 0, sem="acquire") < bank_blocks:
                         pass
                     tl.debug_barrier()
-                tags, broken_draw = draw_weights(tile, teacher, seed, draws, bank, DESIGN == "bank", BT, BC, BN, BK, PRECISION)
+                tags, broken_draw = draw_weights(
+                    tile, teacher, seed, draws, bank, DESIGN == "bank", BT, BC, BN, BK, PRECISION
+                )
             broken |= broken_draw
             changed = (tags != label[:, None]) & (voting & ~broken)[:, None] & is_draw[None, :]
             token_count = _mode_count(tl.where(changed, tags, label[:, None]), is_draw[None, :], 512)
@@ -106,7 +111,8 @@ def vote_kernel(
         start += BT
 
     if DESIGN == "bank":
-        if tl.atomic_add(counters + PROGRAMS_ENDED, 1) == tl.num_programs(0) - 1:
+        ended_before = tl.atomic_add(counters + PROGRAMS_ENDED, 1)
+        if ended_before == tl.num_programs(0) - 1:
             tl.store(counters + tl.arange(0, 4), 0)
 
 

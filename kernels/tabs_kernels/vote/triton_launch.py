@@ -82,7 +82,9 @@ def obstacle(problem: Problem) -> str | None:
 @functools.cache
 def self_check(config: Config, device: torch.device, dtype: torch.dtype, hidden: int) -> str | None:
     """Why this configuration must not be used, if it does not compile or does not match the reference."""
-    case = cases.Case("first use", hidden=hidden, n_samples=config.tile.draws - 1, sample_logits=config.design == "logits")
+    case = cases.Case(
+        "first use", hidden=hidden, n_samples=config.tile.draws - 1, sample_logits=config.design == "logits"
+    )
     problem = case.problem(dtype)
     try:
         votes = run(problem.to(device), config)

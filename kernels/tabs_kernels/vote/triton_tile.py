@@ -152,14 +152,18 @@ def draw_weights(
             logits = tl.dot(h, tl.trans(weights), logits, input_precision=PRECISION)
         real = ((first + column // BN < classes) & (column % BN < draws))[None, :]
         broken |= _any(_is_not_finite(logits) & real, 1)
-        top, top_class = tl.max(tl.reshape(tl.where(real & (logits == logits), logits, -INF), [BT, BC, BN]), 1, return_indices=True)
+        top, top_class = tl.max(
+            tl.reshape(tl.where(real & (logits == logits), logits, -INF), [BT, BC, BN]), 1, return_indices=True
+        )
         tags = tl.where(top > best, first + top_class, tags)
         best = tl.maximum(best, top)
     return tags, broken
 
 
 @triton.jit
-def draw_logits(tile, teacher, seed, voter, BT: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, PRECISION: tl.constexpr):
+def draw_logits(
+    tile, teacher, seed, voter, BT: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr, PRECISION: tl.constexpr
+):
     """As draw_weights, from each logit's own mean and variance. `voter` numbers the tokens among those that vote."""
     classes, hidden = teacher[6], teacher[7]
     best, tags, broken = tl.full([BT, BN], -INF, tl.float32), tl.zeros([BT, BN], tl.int32), tl.zeros([BT], tl.int1)
@@ -184,7 +188,10 @@ def draw_logits(tile, teacher, seed, voter, BT: tl.constexpr, BN: tl.constexpr, 
             epsilon = four_normals(seed, LOGIT_STREAM, voter[:, None], draw * 0 + four // 4, draw)
             for i in tl.static_range(4):
                 this = (class_ == four + i)[None, :]
-                logits = tl.sum(tl.where(this, mean, 0), 1)[:, None] + tl.sum(tl.where(this, spread, 0), 1)[:, None] * epsilon[i]
+                logits = (
+                    tl.sum(tl.where(this, mean, 0), 1)[:, None]
+                    + tl.sum(tl.where(this, spread, 0), 1)[:, None] * epsilon[i]
+                )
                 wins = (logits > best) & (draw * 0 + four + i < classes)
                 tags = tl.where(wins, four + i, tags)
                 best = tl.where(wins, logits, best)

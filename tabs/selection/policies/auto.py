@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from tabs.errors import InputError
 from tabs.selection.policies.base import DISAGREEING, SETTLED, UNSURE, Batch, Choice, Context, Policy, verdicts
 
 _VOTING, _REVISITING = 1, 2  # purposes of random streams
@@ -25,7 +26,8 @@ class Auto(Policy):
 
     def observe(self, batch: Batch, step: int) -> Tensor | None:
         head, mask = self.context.head, batch.mask
-        assert head is not None
+        if head is None:
+            raise InputError('select="auto" centres the teacher on the model\'s last layer: pass head= to Selector')
         bias = head.weight.new_zeros(head.out_features) if head.bias is None else head.bias
         mu = torch.column_stack([head.weight, bias]).float()
         squared_norms = torch.linalg.vector_norm(batch.features, dim=-1, dtype=torch.float32).square()

@@ -1,0 +1,124 @@
+"""Turns pytest-benchmark's JSON into tables and a plot. Usage: python -m bench.report RESULTS.json FOLDER"""
+
+import json
+import sys
+from collections import defaultdict
+from pathlib import Path
+
+SAME_RESULT = ["product per draw", "bayesian-torch", "stacked", "stacked, compiled", "stacked, screened", "tabs torch"]
+
+
+def markdown_table(header: list[str], rows: list[list[str]]) -> str:
+    lines = [header, ["---"] + ["---:"] * (len(header) - 1), *rows]
+    return "\n".join("| " + " | ".join(line) + " |" for line in lines)
+
+
+def figure(value: float | None) -> str:
+    return "–" if value is None else f"{value:,.0f}" if value >= 100 else f"{value:#.3g}".rstrip(".")
+
+
+class Results:
+    def __init__(self, path: Path) -> None:
+        content = json.loads(path.read_text())
+        self.machine = content["machine_info"]["tabs"]
+        self.rows = [{**row["extra_info"], "ms": 1000 * row["stats"]["median"]} for row in content["benchmarks"]]
+        self.votes: dict[str, dict[str, dict]] = defaultdict(dict)
+        for row in self.rows:
+            if "workload" in row:
+                self.votes[row["workload"]][row["contender"]] = row
+        self.contenders = list(dict.fromkeys(name for timed in self.votes.values() for name in timed))
+        self.kernel = self.contenders[0]
+
+    def ms(self, workload: str, contender: str) -> float | None:
+        return self.votes[workload].get(contender, {}).get("ms")
+
+    def ratio(self, workload: str, slower: str, faster: str) -> float | None:
+        times = self.ms(workload, slower), self.ms(workload, faster)
+        return None if None in times else times[0] / times[1]
+
+    def best_rival(self, workload: str) -> str:
+        return min(
+            (name for name in SAME_RESULT if name in self.votes[workload]), key=lambda name: self.ms(workload, name)
+        )
+
+    def markdown(self) -> str:
+        sections = {
+            f"How many times as fast `{self.kernel}` is": self._ratios(),
+            "Beside the student's forward pass": self._students(),
+            "Median milliseconds": self._grid(lambda row: row["ms"]),
+            "Peak memory that a call adds, in MiB, results included": self._grid(
+                lambda row: None if row["peak_bytes"] is None else round(row["peak_bytes"] / 2**20, 1)
+            ),
+        }
+        body = "\n\n".join(f"## {title}\n\n{table}" for title, table in sections.items())
+        return f"# Kernel timings\n\nWritten by `bench/report.py`. {self.machine}.\n\n{body}\n"
+
+    def _ratios(self) -> str:
+        header = ["Workload", "Tokens", "Product per draw", "Stacked", "Best rival", "which is"]
+        header += ["Sampled logits, both sides", "Time ÷ one read"]
+        rows = [
+            [
+                name,
+                f"{timed[self.kernel]['tokens']:,}",
+                *(
+                    figure(self.ratio(name, rival, self.kernel))
+                    for rival in ("product per draw", "stacked", self.best_rival(name))
+                ),
+                self.best_rival(name),
+                figure(self.ratio(name, "sampled logits", f"{self.kernel}, logits")),
+                figure(self.ratio(name, self.kernel, "read")),
+            ]
+            for name, timed in self.votes.items()
+        ]
+        return markdown_table(header, rows)
+
+    def _students(self) -> str:
+        rows = [
+            [
+                row["student"],
+                f"{row['tokens']:,}",
+                figure(1000 * row["forward_seconds"]),
+                figure(row["ms"]),
+                f"{row['ms'] / 1000 / row['forward_seconds']:.3%}",
+            ]
+            for row in self.rows
+            if "student" in row
+        ]
+        return markdown_table(["Student", "Words", "Forward pass, ms", "Vote, ms", "Share"], rows)
+
+    def _grid(self, value) -> str:
+        rows = [
+            [name, *(figure(value(timed[contender]) if contender in timed else None) for contender in self.contenders)]
+            for name, timed in self.votes.items()
+        ]
+        return markdown_table(["Workload", *self.contenders], rows)
+
+    def plot(self, path: Path) -> None:
+        from matplotlib.figure import Figure
+
+        names = list(self.votes)
+        canvas = Figure(figsize=(8, 1.6 + 0.28 * len(names)), layout="constrained")
+        axes = canvas.subplots()
+        series = {
+            "a product per draw": ("o", lambda name: "product per draw"),
+            "one stacked product": ("s", lambda name: "stacked"),
+            "the best rival": ("D", self.best_rival),
+        }
+        for label, (marker, rival) in series.items():
+            axes.plot([self.ratio(name, rival(name), self.kernel) for name in names], names, marker, label=label)
+        axes.axvline(1, color="black", linewidth=1)
+        axes.set(xscale="log", xlabel=f"times as fast as the rival; left of 1, {self.kernel} loses")
+        axes.set_xticks([1, 2, 5, 10, 20, 50, 100], ["1", "2", "5", "10", "20", "50", "100"])
+        axes.set_title(self.machine, fontsize=9)
+        axes.invert_yaxis()
+        axes.grid(alpha=0.3)
+        canvas.legend(loc="outside upper center", ncols=3, frameon=False)
+        canvas.savefig(path, dpi=110)
+
+
+if __name__ == "__main__":
+    results, folder = Results(Path(sys.argv[1])), Path(sys.argv[2])
+    (folder / "timings.md").write_text(results.markdown())
+    results.plot(folder / "timings.png")
+    print(results.markdown())
+    print(f"wrote timings.md and timings.png in {folder}")

@@ -1,0 +1,53 @@
+from typing import NamedTuple
+
+import pytest
+
+from tabs.cli import main
+from tests import samples
+
+
+class Outcome(NamedTuple):
+    status: int
+    out: str
+    err: str
+
+
+@pytest.fixture
+def tabs_command(capsys):
+    def run(*arguments):
+        capsys.readouterr()
+        try:
+            status = main([str(argument) for argument in arguments])
+        except SystemExit as stop:
+            status = stop.code
+        return Outcome(status, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture
+def data(tmp_path):
+    """The flags that name a training and a dev file."""
+    train, dev = (
+        samples.write_conll(tmp_path / name, samples.sentences(count, count))
+        for name, count in (("train", 200), ("dev", 40))
+    )
+    return ["--train", train, "--dev", dev]
+
+
+@pytest.fixture
+def bilstm():
+    return [
+        "--model",
+        "bilstm",
+        "--embedding-size",
+        16,
+        "--hidden-size",
+        16,
+        "--layers",
+        1,
+        "--batch-size",
+        16,
+        "--lr",
+        0.03,
+    ]

@@ -1,0 +1,92 @@
+import json
+import re
+
+import pytest
+import transformers
+
+from tabs_kernels.vote import dispatch
+from tests import samples
+
+
+def metrics(folder):
+    return json.loads((folder / "metrics.json").read_text())
+
+
+def test_a_transformer_learns_on_fewer_sentences_and_opens_in_transformers(tabs_command, data, tmp_path):
+    model, out = samples.save_transformer(tmp_path / "base", labels=["a", "b"]), tmp_path / "run"
+    teacher = ["--select", "paper", "--teacher-lr", 0.003]
+    done = tabs_command(
+        "train", *data, "--test", data[-1], "--model", model, "--out", out, "--lr", 0.01, "--batch-size", 8, *teacher
+    )
+    assert done.status == 0, done.err
+    found = metrics(out)
+    assert found["dev"]["f1"] == found["test"]["f1"] > 0.95
+    assert found["backend"] == ("torch" if isinstance(dispatch.load("cpu"), str) else "cpu")
+    assert found["epochs"][0]["sentences"] == 200 > found["epochs"][-1]["sentences"]
+    assert found["steps"] == sum(-(-epoch["sentences"] // 8) for epoch in found["epochs"])
+    assert found["seconds"]["total"] > found["seconds"]["select"] > found["seconds"]["vote"] > 0
+    assert re.search(r"epoch 2: \d+ of 200 sentences \(\d+ unsure, \d+ disagreeing\)", done.err)
+    assert done.out.startswith("dev F1 ")
+    opened = transformers.AutoModelForTokenClassification.from_pretrained(out / "model")
+    assert list(opened.config.id2label.values()) == samples.LABELS
+
+
+@pytest.mark.parametrize("select", ["auto", "paper", "none"])
+def test_the_same_seed_gives_the_same_run(tabs_command, data, bilstm, tmp_path, select):
+    weights = []
+    for name, seed in (("a", 1), ("b", 1), ("c", 2)):
+        flags = ["--select", select, "--epochs", 3, "--seed", seed, "--char-features", 8]
+        assert tabs_command("train", *data, *bilstm, "--out", tmp_path / name, *flags).status == 0
+        weights.append((tmp_path / name / "model" / "model.safetensors").read_bytes())
+    assert weights[0] == weights[1] != weights[2]
+    assert metrics(tmp_path / "a")["dev"]["f1"] > 0.95
+
+
+def test_an_empty_selection_still_writes_the_run(tabs_command, data, bilstm, tmp_path):
+    flags = ["--select", "paper", "--epochs", 30, "--schedule", "constant", "--initial-rho", -30, "--teacher-lr", 0.05]
+    done = tabs_command("train", *data, *bilstm, "--out", tmp_path / "run", *flags)
+    assert done.status == 0
+    assert len(metrics(tmp_path / "run")["epochs"]) < 30
+    assert "no sentence was selected" in done.out
+
+
+def test_a_finished_run_is_replaced_only_on_request(tabs_command, data, bilstm, tmp_path):
+    command = ["train", *data, *bilstm, "--out", tmp_path / "run", "--epochs", 1]
+    assert [tabs_command(*command, *more).status for more in ([], [], ["--overwrite"])] == [0, 2, 0]
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--dev", "missing.txt"], "missing.txt: No such file or directory"),
+        (["--dev", "ragged.txt"], "ragged.txt:2: 1 columns where other lines have 2"),
+        (["--dev", "pos.txt"], "pos.txt: its tags are plain"),
+        (["--model", "./no/such/model"], "cannot load the model './no/such/model'"),
+        (["--model", "."], "cannot load the model '.'"),
+        (["--model", "some/model", "--layers", 3], "the BiLSTM's sizes do not apply"),
+        (["--select", "best"], "select must be one of"),
+        (["--epochs", 0], "epochs must be"),
+        (["--batch-size", 0], "batch_size must be at least 1"),
+        (["--lr", "nan"], "lr must be positive"),
+        (["--n-samples", 300], "n_samples must be from 1 to 256"),
+        (["--device", "abacus"], "cannot use the device 'abacus'"),
+        (["--out", "pos.txt", "--layers", 1], "pos.txt: File exists"),
+    ],
+)
+def test_bad_input_gets_one_message_before_training(tabs_command, data, tmp_path, monkeypatch, flags, message):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ragged.txt").write_text("a O\nb\nc O\n")
+    (tmp_path / "pos.txt").write_text("a DT\ncat NN\n")
+    done = tabs_command("train", *data, "--model", "bilstm", "--out", "run", *flags)
+    assert (done.status, done.out) == (2, "")
+    assert message in done.err
+    assert len(done.err.splitlines()) == 1
+    assert not (tmp_path / "run").exists()
+
+
+def test_the_demo_compares_policies_on_a_real_corpus(tabs_command):
+    pytest.importorskip("turkish_treebanks", reason="install the demo extra")
+    header, *rows = (line.split() for line in tabs_command("demo", "--epochs", 1).out.splitlines())
+    assert header[1:3] == ["steps", "seconds"]
+    assert [row[0] for row in rows] == ["none", "paper", "auto"]
+    assert all(float(row[3].rstrip("%")) > 70 for row in rows)
