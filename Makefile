@@ -33,7 +33,7 @@ $(VENV)/.demo: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN
 	touch $@
 
 $(VENV)/.dev: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN)/python
-	$(PIP) --editable ".[demo,dev]"
+	$(PIP) --editable ".[demo,dev,accelerate,lightning]"
 	touch $@
 
 # Only its linear layer is timed; its dependencies (torchvision, tensorboard) would replace torch.

@@ -4,15 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tabs.integrations.lightning import SelectionCallback as SelectionCallback
+    from tabs.integrations.trainer import SelectiveTrainer as SelectiveTrainer
     from tabs.selection.selector import Selector
     from tabs.selection.settings import TeacherSettings
     from tabs_kernels.noise import noise
     from tabs_kernels.vote import Votes, vote
 
+# The integrations are left out, so that `import *` needs no extra.
 __all__ = ["Selector", "TeacherSettings", "Votes", "noise", "vote"]
 
 # Loaded on first use, so that `tabs --help` does not wait for torch.
 _HOMES = {
+    "SelectionCallback": "tabs.integrations.lightning",
+    "SelectiveTrainer": "tabs.integrations.trainer",
     "Selector": "tabs.selection.selector",
     "TeacherSettings": "tabs.selection.settings",
     "Votes": "tabs_kernels.vote",
@@ -29,4 +34,4 @@ def __getattr__(name: str) -> Any:
 
 
 def __dir__() -> list[str]:
-    return __all__
+    return list(_HOMES)

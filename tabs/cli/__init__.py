@@ -11,6 +11,7 @@ from tabs.errors import InputError
 COMMANDS = {
     "demo": "train on a small real corpus, with and without selection",
     "train": "train a tagger",
+    "compare": "find out whether selection helps on your data",
     "verify": "check every back end that this machine can run against the reference",
 }
 BAD_INPUT = 2

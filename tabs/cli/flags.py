@@ -1,6 +1,7 @@
 """Flags that several commands share, and the settings that they fill."""
 
 import argparse
+import os
 import re
 import sys
 from dataclasses import fields
@@ -23,8 +24,14 @@ def settings(kind: type[Settings], arguments: argparse.Namespace, **others: Any)
     return kind(**{name: value for name, value in given.items() if value is not None} | others)
 
 
+def is_first_process() -> bool:
+    """Under torchrun, only one process speaks and writes."""
+    return os.environ.get("RANK", "0") == "0"
+
+
 def note(message: str) -> None:
-    print(message, file=sys.stderr)
+    if is_first_process():
+        print(message, file=sys.stderr)
 
 
 def announce(corpus: Corpus) -> None:

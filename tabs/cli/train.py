@@ -25,15 +25,19 @@ def run(arguments: argparse.Namespace) -> None:
     splits = flags.splits(arguments, settings.seed)
 
     from tabs.training.folder import RunFolder
+    from tabs.training.hardware import torchrun_group
     from tabs.training.loop import Training
 
-    folder = RunFolder(Path(arguments.out))
-    folder.check_free(arguments.overwrite)
-    training = Training(splits, model, selection, settings)
-    folder.create()
-    total = len(splits.train.sentences)
-    flags.note(f"training on {total} sentences with {len(splits.labels())} tags; the vote runs on {training.backend}")
-    metrics = training.run(lambda epoch: flags.note(text.epoch_line(epoch, total, splits.has_entities)))
-    folder.finish(training.tagger, metrics)
-    print(text.summary(metrics))
-    print(f"wrote {folder.model} and {folder.metrics}")
+    with torchrun_group(settings.device):
+        folder = RunFolder(Path(arguments.out))
+        folder.check_free(arguments.overwrite)
+        training = Training(splits, model, selection, settings)
+        if flags.is_first_process():
+            folder.create()
+        total, tags = len(splits.train.sentences), len(splits.labels())
+        flags.note(f"training on {total} sentences with {tags} tags; the vote runs on {training.backend}")
+        metrics = training.run(lambda epoch: flags.note(text.epoch_line(epoch, total, splits.has_entities)))
+    if flags.is_first_process():
+        folder.finish(training.tagger, metrics)
+        print(text.summary(metrics))
+        print(f"wrote {folder.model}, {folder.metrics} and {folder.page}")

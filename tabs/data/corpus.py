@@ -1,5 +1,6 @@
 """Sentences, and the settings that steer their reading."""
 
+import hashlib
 from collections import Counter
 from dataclasses import dataclass, field
 
@@ -72,3 +73,9 @@ class Corpus:
         for sentence in self.sentences:
             counts.update(sentence.tags)
         return counts
+
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256()
+        for sentence in self.sentences:
+            digest.update("\0".join([*sentence.tokens, *sentence.tags, "\n"]).encode(errors="surrogatepass"))
+        return f"{len(self.sentences)} sentences, {digest.hexdigest()[:12]}"

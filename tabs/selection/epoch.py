@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils.data import BatchSampler
 
 from tabs.errors import InputError
 from tabs.selection.world import World
@@ -24,6 +25,19 @@ class EpochRecord:
     revisited: int = 0  # settled, but looked at again in case they are forgotten
     steps: int = 0  # batches, in each process
     seconds: float = 0.0
+
+
+def thinning(batch_sampler: Iterable[Sequence[int]]) -> Batcher:
+    """Takes the dropped sentences out of a batch sampler's batches. Only torch's own are known to be safe to refill."""
+
+    def batches(chosen: list[int]) -> Iterable[Sequence[int]]:
+        kept = set(chosen)
+        if type(batch_sampler) is BatchSampler:
+            indices = [index for index in batch_sampler.sampler if index in kept]
+            return BatchSampler(indices, batch_sampler.batch_size, batch_sampler.drop_last)
+        return filter(None, ([int(index) for index in batch if int(index) in kept] for batch in batch_sampler))
+
+    return batches
 
 
 class Order:

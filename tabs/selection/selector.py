@@ -4,7 +4,7 @@ import math
 import sys
 import time
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import asdict
 from typing import Any, Generic, TypeVar
 
@@ -16,7 +16,7 @@ from torch.utils.data import IterableDataset, Sampler
 from tabs import storage
 from tabs.errors import InputError
 from tabs.selection import scan
-from tabs.selection.epoch import Batcher, EpochRecord, Order
+from tabs.selection.epoch import Batcher, EpochRecord, Order, thinning
 from tabs.selection.policies import POLICIES
 from tabs.selection.policies.base import Batch, Context, Stopwatch
 from tabs.selection.settings import TeacherSettings
@@ -44,6 +44,7 @@ class Selector:
         head: the model's last nn.Linear, or its name. A transformers model's is found.
         collate_fn, forward, lengths: how "paper" runs the model over the data set. `forward(model, batch)` returns
             the labels, and by default is `model(**batch)`; `lengths` lets it batch by length.
+        order: rearranges each epoch's shuffled indices before `sampler` gives them out, to group by length, say.
         teacher: how the teacher learns and votes.
         seed: fixes the order and the draws.
         shard: whether the sampler splits the sentences among processes. By default it does, unless Accelerate will.
@@ -56,20 +57,21 @@ class Selector:
         dataset: Any,
         *,
         select: str = "auto",
-        epochs: int | None = None,
+        epochs: float | None = None,
         budget: float | None = None,
         keep: float | None = None,
         head: nn.Linear | str | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
         forward: scan.Forward = scan.call_with_keywords,
         lengths: Sequence[int] | np.ndarray | None = None,
+        order: Callable[[list[int]], Sequence[int]] | None = None,
         teacher: TeacherSettings | None = None,
         seed: int = 0,
         shard: bool | None = None,
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         check_settings(select, epochs, budget, keep)
-        sentences = _count_sentences(dataset, lengths)
+        sentences = _dataset_size(dataset, lengths)
         self._model, self._select, self._budget, self._clock = model, select, budget, clock
         self._epochs = epochs or (math.inf if budget else DEFAULT_EPOCHS)
         self._world = World.current()
@@ -89,7 +91,8 @@ class Selector:
         self._hook = layer.register_forward_hook(self._tap) if layer and self._policy.reads_batches else None
 
         self.history: list[EpochRecord] = []
-        self.sampler: Sampler[int] = _Feed(self._sentences, lambda: len(self._current_order().indices))
+        self.sampler: Sampler[int] = _Feed(self._sentences, self._count_sentences)
+        self._arrange = order
         self._batcher: Batcher | None = None
         self._order: Order | None = None
         self._started: float | None = None  # when the sampler was last opened, in an epoch under way
@@ -98,9 +101,13 @@ class Selector:
         self._seconds = 0.0
         self._plan_epoch()
 
-    def batch_sampler(self, batcher: Batcher) -> Sampler[list[int]]:
-        """In place of `sampler`: `batcher` gets each epoch's chosen indices, shuffled, and returns their batches."""
-        self._batcher, self._order = batcher, None
+    def batch_sampler(self, batches: Batcher | Iterable[Sequence[int]]) -> Sampler[list[int]]:
+        """In place of `sampler`, for a DataLoader's `batch_sampler`.
+
+        `batches` is your batch sampler over the whole data set, whose batches then lose the dropped sentences, or a
+        function from an epoch's shuffled indices to their batches, which keeps the batches full.
+        """
+        self._batcher, self._order = batches if callable(batches) else thinning(batches), None
         return _Feed(self._batches, self._count_batches)
 
     @torch.compiler.disable
@@ -141,6 +148,12 @@ class Selector:
     def end_epoch(self) -> None:
         """Chooses the next epoch's sentences. Optional: the sampler does so when it is opened again."""
         if self._record.steps == 0:
+            if self._ran_dry and not self._epochs_done:
+                raise InputError("an epoch ended without a batch: call selector.observe(labels) after each forward pass")
+            if self._ran_dry and self._record.sentences:  # too few for one batch, and the loader drops such a batch
+                self.history.pop()
+                self._record.sentences, self._order = 0, None
+                self._chosen.fill_(False)
             return
         self._started = self._clock() if self._started is None else self._started
         record = self._record
@@ -203,7 +216,7 @@ class Selector:
         self._chosen = state["chosen"].cpu().clone()
         self._policy.load({name: value.cpu() for name, value in state["policy"].items()})
         self._order = self._started = None
-        self._ran_dry = False
+        self._ran_dry, self._resumed_at = False, (self._record.steps, self._rows)
         self._build_order()
 
     def close(self) -> None:
@@ -222,6 +235,7 @@ class Selector:
 
     def _plan_epoch(self) -> None:
         self._order, self._rows, self._ran_dry = None, 0, False
+        self._resumed_at = (0, 0)  # the steps and rows of this epoch that an earlier process trained
         self._record = EpochRecord(self._epochs_done + 1, 0)
         self._chosen = torch.zeros(self._context.sentences, dtype=torch.bool)
         if self._epochs_done:
@@ -234,7 +248,10 @@ class Selector:
         if self._order is None:
             indices = self._chosen.nonzero().squeeze(1)
             shuffle = torch.randperm(len(indices), generator=self._context.generator(_SHUFFLING, self._epochs_done))
-            self._order = Order(indices[shuffle], self._batcher, self._world, self._shards)
+            indices = indices[shuffle]
+            if self._arrange is not None and len(indices):
+                indices = torch.as_tensor(self._arrange(indices.tolist()))
+            self._order = Order(indices, self._batcher, self._world, self._shards)
         return self._order
 
     def _current_order(self) -> Order:
@@ -243,9 +260,9 @@ class Selector:
         return self._build_order()
 
     def _open(self) -> Order:
-        if self._ran_dry and self._record.steps == 0 and self._record.sentences:
+        if self._ran_dry and not self._steps:
             warnings.warn("tabs: an epoch passed without selector.observe(labels), so it is repeated", stacklevel=4)
-        if self._ran_dry or self._build_order().share_done(self._record.steps, self._rows) >= 1:
+        if (self._ran_dry and self._record.steps) or self._build_order().share_done(self._record.steps, self._rows) >= 1:
             self.end_epoch()
         self._started, self._ran_dry = self._clock(), False
         if self._record.sentences and not (self.history and self.history[-1] is self._record):
@@ -254,7 +271,7 @@ class Selector:
 
     def _until_done(self, items: Iterator[Item]) -> Iterator[Item]:
         for item in items:
-            if self._budget and self._seconds >= self._budget and self._world.size == 1:
+            if self.progress >= 1:
                 break
             yield item
         self._ran_dry = True
@@ -266,9 +283,13 @@ class Selector:
     def _batches(self) -> Iterator[list[int]]:
         yield from self._until_done(self._open().batches_from(self._record.steps))
 
+    def _count_sentences(self) -> int:
+        order = self._current_order()
+        return max(0, len(order.indices) - order.position(*self._resumed_at))
+
     def _count_batches(self) -> int:
         ends = self._current_order().batch_ends
-        return 0 if ends is None else len(ends)
+        return 0 if ends is None else max(0, len(ends) - self._resumed_at[0])
 
     def _read_clock(self, record: EpochRecord | None = None) -> None:
         assert self._started is not None
@@ -314,11 +335,11 @@ class _Feed(Sampler[Item], Generic[Item]):
         return self._count()
 
 
-def check_settings(select: str, epochs: int | None, budget: float | None, keep: float | None) -> None:
+def check_settings(select: str, epochs: float | None, budget: float | None, keep: float | None) -> None:
     if select not in POLICIES:
         raise InputError(f"select must be one of {', '.join(POLICIES)}; got {select!r}")
-    if epochs is not None and (not isinstance(epochs, int) or epochs < 1):
-        raise InputError(f"epochs must be a whole number of at least 1, got {epochs!r}")
+    if epochs is not None and not 0 < epochs < math.inf:
+        raise InputError(f"epochs must be positive, got {epochs!r}")
     if budget is not None and not 0 < budget < math.inf:
         raise InputError(f"budget must be a positive number of seconds, got {budget}")
     if keep is not None and POLICIES[select].default_keep is None:
@@ -328,7 +349,7 @@ def check_settings(select: str, epochs: int | None, budget: float | None, keep: 
         raise InputError(f"keep must be above 0 and at most 1, got {keep}")
 
 
-def _count_sentences(dataset: Any, lengths: Sequence[int] | np.ndarray | None) -> int:
+def _dataset_size(dataset: Any, lengths: Sequence[int] | np.ndarray | None) -> int:
     if isinstance(dataset, IterableDataset) or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
         raise InputError(
             f"dataset must have a length and take an index, but {type(dataset).__name__} can only be iterated; "

@@ -1,4 +1,4 @@
-"""A run's folder: model/ and metrics.json. The latter is written last, and marks the run as finished."""
+"""A run's folder: model/, report.html and metrics.json, which is written last, and marks the run as finished."""
 
 import os
 import shutil
@@ -8,6 +8,7 @@ from typing import Any
 from tabs import storage
 from tabs.errors import InputError
 from tabs.models.tagger import Tagger
+from tabs.reports import pages
 
 METRICS_VERSION = 1
 
@@ -15,6 +16,7 @@ METRICS_VERSION = 1
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.model, self.metrics = path, path / "model", path / "metrics.json"
+        self.page = path / "report.html"
 
     def check_free(self, overwrite: bool) -> None:
         if not overwrite and (self.metrics.exists() or self.model.exists()):
@@ -33,4 +35,5 @@ class RunFolder:
         self.metrics.unlink(missing_ok=True)
         shutil.rmtree(self.model, ignore_errors=True)
         unfinished.rename(self.model)
+        storage.write_text(self.page, pages.run_page(metrics))
         storage.write_json(self.metrics, METRICS_VERSION, metrics)

@@ -1,10 +1,30 @@
 """The device and the precision to train in."""
 
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import torch
 
 from tabs.errors import InputError
 
 _NARROWEST_FOR_BF16 = 256  # on a CPU, casting costs a narrower model more than its products gain
+
+
+@contextmanager
+def torchrun_group(device_name: str) -> Iterator[None]:
+    """Joins the other processes, if torchrun started this one."""
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+        yield
+        return
+    on_gpu = choose_device(device_name).type == "cuda"
+    if on_gpu:
+        torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    torch.distributed.init_process_group("nccl" if on_gpu else "gloo")
+    try:
+        yield
+    finally:
+        torch.distributed.destroy_process_group()
 
 
 def choose_device(name: str) -> torch.device:

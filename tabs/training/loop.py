@@ -7,6 +7,7 @@ from dataclasses import asdict
 from typing import Any
 
 import torch
+from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 from tqdm import tqdm
 
@@ -18,8 +19,9 @@ from tabs.models.settings import ModelSettings
 from tabs.models.tagger import Example, Tagger, positions
 from tabs.reports.scores import score
 from tabs.selection.selector import Selector, check_settings
+from tabs.selection.world import World
 from tabs.training import hardware
-from tabs.training.settings import SelectionSettings, TrainingSettings
+from tabs.training.settings import SelectionSettings, TrainingSettings, describe
 from tabs_kernels.vote.dispatch import backend_for
 from tabs_kernels.vote.problem import MAX_CLASSES
 
@@ -36,6 +38,7 @@ class Training:
     ) -> None:
         check_settings(selection.select, selection.epochs, selection.budget, selection.keep)
         self.splits, self.settings = splits, settings
+        self.description = describe(splits, model, selection, settings)
         device = hardware.choose_device(settings.device)
         try:
             self.backend = backend_for(selection.teacher.backend, device)
@@ -53,6 +56,11 @@ class Training:
         self.dev_examples = tagger.examples(splits.dev.sentences)
         tagger.student.freeze_unused_words([example.encoded for example in self.examples])
         tagger.to(device)
+        self.world = World.current()
+        self.wrapped: torch.nn.Module = tagger
+        if self.world.size > 1:
+            self.wrapped = DistributedDataParallel(tagger, broadcast_buffers=False)
+            torch.manual_seed(settings.seed + self.world.rank)  # the same weights, but dropout of its own
         self.bf16 = hardware.uses_bf16(settings.precision, device, tagger.student.classifier.in_features)
 
         lengths = positions(self.examples)
@@ -76,7 +84,7 @@ class Training:
         )
         self.parameters = [parameter for parameter in tagger.parameters() if parameter.requires_grad]
         self.optimizer = torch.optim.Adam(self.parameters, lr=settings.lr or tagger.student.learning_rate, fused=True)
-        warmup = int(_WARMUP_SHARE * len(self.examples) / settings.batch_size)
+        warmup = int(_WARMUP_SHARE * len(self.examples) / settings.batch_size / self.world.size)
         self.schedule = selector.lr_schedule(self.optimizer, warmup) if settings.schedule == "linear" else None
         # One divisor for all batches: a batch's own count would weigh the words of short sentences far more.
         self.words_per_batch = settings.batch_size * sum(len(e.labels) for e in self.examples) / len(self.examples)
@@ -104,6 +112,7 @@ class Training:
             "training_sentences": len(self.examples),
             "ended_early": self.selector.progress < 1,
             "entities": self.splits.has_entities,
+            "settings": self.description,
         }
 
     def evaluate(self, corpus: Corpus, examples: list[Example]) -> dict[str, Any]:
@@ -115,10 +124,10 @@ class Training:
         """Returns the loss per word. Nothing in a step waits for the device."""
         self.tagger.train()
         totals = torch.zeros(2, device=self.tagger.device)  # loss, words
-        for batch in tqdm(self.loader, desc=f"epoch {len(self.epochs) + 1}", leave=False, disable=None):
+        for batch in tqdm(self.loader, desc=f"epoch {len(self.epochs) + 1}", leave=False, disable=True if self.world.rank else None):
             labels = batch["labels"]
             with self._autocast():
-                scores = self.tagger(**batch)
+                scores = self.wrapped(**batch)
             losses = self.tagger.losses(scores, labels)
             weights = self.selector.observe(labels)
             (losses @ weights / self.words_per_batch).backward()
@@ -128,6 +137,7 @@ class Training:
             if self.schedule is not None:
                 self.schedule.step()
             totals += torch.stack([losses.detach().sum(), (labels >= 0).sum()])
+        totals = self.world.sum(totals)
         loss = float(totals[0] / totals[1])
         if not math.isfinite(loss):
             raise InputError(

@@ -1,8 +1,10 @@
 """How to train. Free of torch, so that the command line can show the defaults at once."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, is_dataclass
+from typing import Any
 
+from tabs.data.splits import Splits
 from tabs.errors import InputError
 from tabs.selection.settings import TeacherSettings
 
@@ -33,3 +35,26 @@ class TrainingSettings:
             raise InputError(f"lr must be positive, got {self.lr}")
         if not 0 <= self.seed < 2**63:
             raise InputError(f"seed must be from 0 to 2**63 - 1, got {self.seed}")
+
+
+def describe(splits: Splits, *settings: Any) -> dict[str, Any]:
+    """Everything that decides a run, flat and fit for JSON."""
+    described: dict[str, Any] = {"train": splits.train.name}
+    for name in ("train", "dev", "test"):
+        corpus = getattr(splits, name)
+        described[f"{name}_data"] = corpus and corpus.fingerprint()
+    pending = list(settings)
+    while pending:
+        for name, value in vars(pending.pop(0)).items():
+            if is_dataclass(value):
+                pending.append(value)
+            else:
+                described[name] = value
+    return described
+
+
+def check_unchanged(before: dict[str, Any], now: dict[str, Any], place: str) -> None:
+    """The data may move: only its content counts."""
+    changed = [f"{name} was {was!r} and is {now[name]!r}" for name, was in before.items() if name != "train" and now.get(name, was) != was]
+    if changed:
+        raise InputError(f"{place} was begun with other data or settings: {'; '.join(changed)}")

@@ -29,7 +29,7 @@ def test_none_trains_on_everything_in_a_new_order_each_epoch():
 
 
 def test_paper_selects_exactly_what_algorithm_1_does():
-    loop = Loop("paper", teacher=tabs.TeacherSettings(teacher_lr=0.01, initial_rho=-2)).run(steps=13)
+    loop = Loop("paper", teacher=tabs.TeacherSettings(teacher_lr=0.01, initial_rho=-3.3)).run(steps=13)
     loop.selector.end_epoch()
     state, batch = loop.selector.state_dict(), next(iter(DataLoader(loop.data, 101)))
     features, (mu, rho) = loop.model.eval().body(batch["ids"]), (state["policy"][name] for name in ("mu", "rho"))
@@ -174,7 +174,7 @@ class Stream(IterableDataset):
     [
         (lambda: Loop(data=Stream()), "can only be iterated; pass the data set itself"),
         (lambda: Loop("best"), "select must be one of auto, paper"),
-        (lambda: Loop(epochs=0), "epochs must be a whole number"),
+        (lambda: Loop(epochs=0), "epochs must be positive"),
         (lambda: Loop(keep=0.5), "keep applies to random, topk, infobatch, not to auto"),
         (lambda: Loop(head="body"), r"head must be an nn.Linear or the name of one.*\['out'\]"),
         (lambda: Loop(head=None).run(), "head was not found.*pass head="),

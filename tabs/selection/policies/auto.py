@@ -14,8 +14,8 @@ class Auto(Policy):
     """The teacher is the student's own head plus noise, and it is held to the gold labels."""
 
     reads_batches = True
-    LOGIT_NOISE = 0.7
-    REVISIT_EVERY = 10
+    LOGIT_NOISE = 0.9  # the standard deviation that the draws give a typical token's logits
+    REVISIT_EVERY = 10  # epochs
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)

@@ -82,6 +82,7 @@ class Policy:
     """`select="none"`, and the base of the others. What a policy remembers lives in `state`, and is saved."""
 
     reads_batches: ClassVar[bool] = False
+    weighs_losses: ClassVar[bool] = False
     default_keep: ClassVar[float | None] = None  # None: `keep` does not apply
 
     def __init__(self, context: Context) -> None:

@@ -23,7 +23,7 @@ class Random(Policy):
 class TopK(Policy):
     """The paper's mini-batch Top-k loss. Every sentence is still read, so it saves no time."""
 
-    reads_batches = True
+    reads_batches = weighs_losses = True
     default_keep = 0.5
 
     def observe(self, batch: Batch, step: int) -> Tensor:
@@ -35,7 +35,7 @@ class TopK(Policy):
 class InfoBatch(Policy):
     """Keeps a share of the sentences whose last loss is below the mean, and weights them up to make good the rest."""
 
-    reads_batches = True
+    reads_batches = weighs_losses = True
     default_keep = 0.5
     ALL_DATA_FROM = 7 / 8
 

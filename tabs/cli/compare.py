@@ -1,0 +1,47 @@
+"""tabs compare"""
+
+import argparse
+from pathlib import Path
+
+from tabs import storage
+from tabs.cli import flags
+from tabs.errors import InputError
+from tabs.reports import comparison, text
+from tabs.selection.settings import TeacherSettings
+from tabs.training.settings import SelectionSettings, TrainingSettings
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    flags.add_data_and_model(parser)
+    parser.add_argument("--select", nargs="+", default=["auto"], metavar="POLICY", help="default: auto; none always runs")
+    parser.add_argument("--keep", type=float, metavar="SHARE", help="for random, topk and infobatch (default: 0.5)")
+    parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many seeds (default: 3)")
+    parser.add_argument(
+        "--budgets", nargs="+", type=flags.duration, default=[], metavar="TIME", help="default: the time that the first policy takes"
+    )
+
+
+def run(arguments: argparse.Namespace) -> None:
+    from tabs.reports import pages
+    from tabs.selection.policies import POLICIES
+    from tabs.selection.selector import check_settings
+    from tabs.training.study import Study
+
+    names = [name for name in dict.fromkeys(arguments.select) if name != comparison.ALL_DATA]
+    if not names or arguments.seeds < 1:
+        raise InputError("nothing to compare: give at least one seed, and a policy other than none")
+    teacher, policies = flags.settings(TeacherSettings, arguments), []
+    for name in names:
+        keep = arguments.keep if name in POLICIES and POLICIES[name].default_keep else None
+        for budget in arguments.budgets or [None]:
+            check_settings(name, arguments.epochs, budget, keep)
+        policies.append(SelectionSettings(name, arguments.epochs, None, keep, teacher))
+
+    out, model, settings = Path(arguments.out), flags.model_settings(arguments), flags.settings(TrainingSettings, arguments)
+    study = Study(out, flags.splits(arguments, seed=0), model, settings, flags.note)
+    runs = study.compare(policies, arguments.budgets, range(arguments.seeds))
+    storage.write_text(out / "results.csv", comparison.as_csv(runs))
+    storage.write_text(out / "report.html", pages.comparison_page(runs))
+    found = comparison.groups(runs)
+    print(text.table(comparison.summary_rows(found), left=2), "", *comparison.verdicts(found), sep="\n")
+    print(f"wrote {out / 'results.csv'} and {out / 'report.html'}")

@@ -1,0 +1,1 @@
+"""Selection inside other libraries' training loops."""

@@ -1,0 +1,30 @@
+"""What the integrations share."""
+
+from typing import Any
+
+from torch.optim.lr_scheduler import ReduceLROnPlateau
+
+from tabs.errors import InputError
+from tabs.selection.policies import POLICIES
+from tabs.selection.selector import Selector, check_settings
+
+
+def check_policy(select: str) -> None:
+    check_settings(select, None, None, None)
+    if POLICIES[select].weighs_losses:
+        raise InputError(f"select={select!r} weighs each sentence's loss, which needs your own loop or `tabs train`")
+
+
+def catch_up(scheduler: Any, progress: float, planned_steps: float) -> None:
+    """Steps a schedule that was planned for all the data until it stands where the run does."""
+    if isinstance(scheduler, ReduceLROnPlateau) or not hasattr(scheduler, "last_epoch"):
+        return
+    for _ in range(round(progress * planned_steps) - scheduler.last_epoch):
+        scheduler.step()
+
+
+def figures(selector: Selector) -> dict[str, float]:
+    """The latest epoch's selection, for a logger."""
+    record = selector.history[-1]
+    names = ("sentences", "unsure", "disagreeing", "revisited")
+    return {f"selection/{name}": float(getattr(record, name)) for name in names}

@@ -1,0 +1,151 @@
+"""Selection as a Lightning callback."""
+
+import copy
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler, SequentialSampler
+
+from tabs.errors import InputError
+from tabs.integrations.common import catch_up, check_policy, figures
+from tabs.selection.selector import Selector
+
+try:
+    from lightning.pytorch import Callback
+except ImportError as error:
+    raise ImportError("tabs.SelectionCallback needs Lightning: install tabs with its lightning extra") from error
+
+_LOADER_SETTINGS = (
+    "num_workers",
+    "collate_fn",
+    "pin_memory",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "generator",
+    "prefetch_factor",
+    "persistent_workers",
+)
+
+
+def _labels_by_key(batch: Any) -> Tensor:
+    if not isinstance(batch, Mapping) or "labels" not in batch:
+        raise InputError('a batch has no "labels": pass labels=, a function from a batch to its labels')
+    return batch["labels"]
+
+
+class SelectionCallback(Callback):
+    """Add it to the Trainer's callbacks; it puts its sampler into the training DataLoader itself.
+
+    `labels` finds a batch's labels. Other keywords go to `tabs.Selector`. `max_epochs` is a ceiling.
+    """
+
+    def __init__(self, select: str = "auto", labels: Callable[[Any], Tensor] = _labels_by_key, **options: Any) -> None:
+        check_policy(select)
+        self._options, self._labels = {"select": select, **options}, labels
+        self.selector: Selector | None = None
+        self._saved: dict[str, Any] | None = None
+        self._unobserved: Any = None
+
+    def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if stage != "fit":
+            return
+        if trainer.max_steps > 0 or trainer.max_epochs is None or trainer.max_epochs < 1:
+            raise InputError("SelectionCallback follows the run by epochs: give the Trainer max_epochs, and no max_steps")
+        # Without reloading, Lightning keeps the first epoch's length and silently skips validation.
+        self._reloading = trainer.reload_dataloaders_every_n_epochs
+        trainer.reload_dataloaders_every_n_epochs = 1
+        self._trainer, self.selector = trainer, None
+        self._source = trainer.fit_loop._data_source
+        trainer.fit_loop._data_source = copy.copy(self._source)
+        trainer.fit_loop._data_source.dataloader = self._training_loader
+
+    def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
+        if stage == "fit":
+            trainer.fit_loop._data_source, trainer.reload_dataloaders_every_n_epochs = self._source, self._reloading
+            if self.selector is not None:
+                self.selector.close()
+
+    def on_train_start(self, trainer: Any, pl_module: Any) -> None:
+        trainer.should_stop |= self._selector.finished
+
+    def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
+        self._unobserved = batch
+
+    def on_before_backward(self, trainer: Any, pl_module: Any, loss: Tensor) -> None:
+        self._observe()
+
+    def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
+        self._observe()  # a skipped step has no backward pass
+        planned_steps = trainer.max_epochs * -(-self._full_epoch // trainer.accumulate_grad_batches)
+        for config in trainer.lr_scheduler_configs:
+            if config.interval == "step" and trainer.global_step:
+                catch_up(config.scheduler, self._selector.progress, planned_steps / config.frequency)
+        # Here, not at the epoch's end, so that a checkpoint made after validation holds the next epoch's choice.
+        if trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches:
+            pl_module.log_dict(figures(self._selector), on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
+            self._selector.end_epoch()
+            trainer.should_stop |= self._selector.finished
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.selector.state_dict() if self.selector else {}
+
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        self._saved = state_dict
+
+    @property
+    def _selector(self) -> Selector:
+        assert self.selector is not None
+        return self.selector
+
+    def _observe(self) -> None:
+        batch, self._unobserved = self._unobserved, None
+        if batch is not None:
+            self._selector.observe(self._labels(batch))
+
+    def _training_loader(self) -> DataLoader[Any]:
+        if self.selector is None:
+            self._loader = self._selecting(self._source.dataloader())
+        return self._loader
+
+    def _selecting(self, given: Any) -> DataLoader[Any]:
+        if type(given) is not DataLoader:
+            raise InputError(f"SelectionCallback needs one plain training DataLoader, got {type(given).__name__}")
+        trainer = self._trainer
+        usual = type(given.batch_sampler) is BatchSampler and type(given.batch_sampler.sampler) in (RandomSampler, SequentialSampler, DistributedSampler)
+        options = {"epochs": trainer.max_epochs, "collate_fn": given.collate_fn, "seed": torch.initial_seed() if trainer.world_size == 1 else 0, "shard": True}
+        if usual and isinstance(given.batch_sampler.sampler, SequentialSampler) and trainer.world_size == 1:  # type: ignore[union-attr]
+            options["order"] = sorted
+        if self._saved:
+            options["seed"] = self._saved["identity"]["seed"]
+        self.selector = selector = Selector(trainer.lightning_module, given.dataset, **options | self._options)
+
+        settings = {name: getattr(given, name) for name in _LOADER_SETTINGS}
+        if usual:
+            size, drop_last = given.batch_sampler.batch_size, given.batch_sampler.drop_last  # type: ignore[union-attr]
+            batches = selector.batch_sampler(lambda chosen: BatchSampler(chosen, size, drop_last and len(chosen) >= size))
+        else:
+            batches = selector.batch_sampler(given.batch_sampler)  # type: ignore[arg-type]
+        self._full_epoch = len(batches)  # type: ignore[arg-type]
+        if self._saved:
+            selector.load_state_dict(self._saved)
+            self._saved = None
+        loader = DataLoader(given.dataset, batch_sampler=_WholeEpochs(batches, selector), **settings)
+        # Lightning shards any loader whose `sampler` is not a DistributedSampler; these batches are sharded already.
+        object.__setattr__(loader, "sampler", DistributedSampler(given.dataset, trainer.world_size, trainer.global_rank))
+        return loader
+
+
+class _WholeEpochs:
+    """After a resume within an epoch, Lightning counts the batches done before it, so they belong in the length."""
+
+    def __init__(self, batches: Any, selector: Selector) -> None:
+        self._batches, self._selector = batches, selector
+
+    def __iter__(self) -> Iterator[list[int]]:
+        return iter(self._batches)
+
+    def __len__(self) -> int:
+        return len(self._batches) + self._selector._resumed_at[0]

@@ -1,0 +1,89 @@
+"""The pages of one run and of a comparison."""
+
+import io
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import Any
+
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from tabs.reports import comparison, html, text
+from tabs.reports.comparison import Group, Run
+
+
+def run_page(metrics: dict[str, Any]) -> str:
+    name, settings = text.measure(metrics["entities"]), metrics["settings"]
+    counts = ["epoch", "sentences", "unsure", "disagreeing", "revisited", "steps"]
+    epochs = [
+        [*(epoch[key] for key in counts), f"{epoch['seconds']:.1f}", f"{100 * epoch['dev_f1']:.2f}"] for epoch in metrics["epochs"]
+    ]
+    per_type = [
+        [kind, *(f"{100 * rates[key]:.2f}" for key in ("precision", "recall", "f1")), rates["support"]]
+        for kind, rates in metrics["dev"]["per_type"].items()
+    ]
+    return html.page(
+        "Training run",
+        html.element("p", f"{settings['model']} on {settings['train']}, with --select {settings['select']}"),
+        *(html.element("p", line) for line in text.summary(metrics).splitlines()),
+        _curves(comparison.groups([Run(settings["select"], "", settings["seed"], metrics)])),
+        html.element("h2", "Epochs"),
+        html.table([[*counts, "seconds", f"dev {name}"], *epochs]),
+        html.element("h2", "Dev scores by type"),
+        html.table([["type", "precision", "recall", "F1", "support"], *per_type]),
+    )
+
+
+def comparison_page(runs: Sequence[Run]) -> str:
+    found, settings = comparison.groups(runs), runs[0].metrics["settings"]
+    return html.page(
+        "Does selection help?",
+        html.element("p", f"{settings['model']} on {settings['train']}. The policy none trains on all data."),
+        "<ul>" + "".join(html.element("li", line) for line in comparison.verdicts(found)) + "</ul>",
+        html.table(comparison.summary_rows(found)),
+        html.element("p", "± and the bars are one standard deviation over seeds. δ is 100 × the score in percent ÷ steps."),
+        html.element("h2", "Score against cost"),
+        _costs(found),
+        html.element("h2", "Epoch by epoch, a line for each seed"),
+        _curves(found),
+    )
+
+
+def _costs(found: Sequence[Group]) -> str:
+    figure = Figure(figsize=(10, 4), layout="constrained")
+    label = f"dev {text.measure(found[0].runs[0].metrics['entities'])}"
+    for axes, cost in zip(figure.subplots(1, 2, sharey=True), ("seconds", "steps"), strict=True):
+        for at, group in enumerate(found):
+            x, marker = getattr(group, cost), "osD^v"[at % 5]
+            axes.errorbar(x.mean, group.f1.mean, group.f1.deviation, x.deviation, marker, color=f"C{at}", capsize=3, label=group.name)
+        axes.set(xlabel=cost, ylabel=label)
+        axes.set_xlim(left=0)
+    return _as_svg(figure)
+
+
+def _curves(found: Sequence[Group]) -> str:
+    figure = Figure(figsize=(10, 3.6), layout="constrained")
+    training, held_out, sizes = figure.subplots(1, 3)
+    for at, group in enumerate(found):
+        for run in group.runs:
+            epochs = run.metrics["epochs"]
+            steps = list(accumulate(epoch["steps"] for epoch in epochs))
+            style = {"color": f"C{at}", "marker": ".", "linewidth": 1, "label": group.name if run is group.runs[0] else None}
+            training.plot(steps, [epoch["train_loss"] for epoch in epochs], **style)
+            held_out.plot(steps, [epoch["dev_loss"] for epoch in epochs], **style)
+            sizes.plot([epoch["epoch"] for epoch in epochs], [epoch["sentences"] for epoch in epochs], **style)
+    training.set(title="Training loss per word", xlabel="steps")
+    held_out.set(title="Held-out loss per word", xlabel="steps")
+    sizes.set(title="Sentences chosen", xlabel="epoch")
+    sizes.set_ylim(bottom=0)
+    sizes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return _as_svg(figure)
+
+
+def _as_svg(figure: Figure) -> str:
+    for axes in figure.axes:
+        axes.grid(alpha=0.3)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
+    drawing = io.StringIO()
+    figure.savefig(drawing, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
+    return drawing.getvalue()[drawing.getvalue().index("<svg") :]

@@ -1,0 +1,55 @@
+"""Many runs on one corpus. Each is saved as it ends, so an interrupted study goes on where it stopped."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from tabs import storage
+from tabs.data.splits import Splits
+from tabs.models.settings import ModelSettings
+from tabs.reports.comparison import ALL_DATA, FULL, Run
+from tabs.training.folder import METRICS_VERSION
+from tabs.training.loop import Training
+from tabs.training.settings import SelectionSettings, TrainingSettings, check_unchanged, describe
+
+
+class Study:
+    def __init__(
+        self, folder: Path, splits: Splits, model: ModelSettings, settings: TrainingSettings, announce: Callable[[str], None]
+    ) -> None:
+        self.folder, self.splits, self.model, self.settings, self.announce = folder, splits, model, settings, announce
+
+    def run(self, selection: SelectionSettings, budget_name: str, seed: int) -> Run:
+        settings = replace(self.settings, seed=seed)
+        path = self.folder / "runs" / f"{selection.select}-{budget_name.replace(' ', '-')}-seed{seed}.json"
+        name = f"{selection.select}, {budget_name}, seed {seed}"
+        metrics: dict[str, Any]
+        if path.exists():
+            metrics = storage.read_json(path, METRICS_VERSION)
+            check_unchanged(metrics["settings"], describe(self.splits, self.model, selection, settings), str(path))
+        else:
+            training = Training(self.splits, self.model, selection, settings)
+            path.parent.mkdir(parents=True, exist_ok=True)
+            metrics = training.run()
+            storage.write_json(path, METRICS_VERSION, metrics)
+        self.announce(f"{name}: dev {100 * metrics['dev']['f1']:.2f} after {metrics['seconds']['total']:.1f} s")
+        return Run(selection.select, budget_name, seed, metrics)
+
+    def compare(self, policies: Sequence[SelectionSettings], budgets: Sequence[float], seeds: Sequence[int]) -> list[Run]:
+        """All data to the end, then every policy and all data again at each budget.
+
+        Without budgets, the first policy runs to its own end, and the others get the time that it took.
+        """
+        all_data = replace(policies[0], select=ALL_DATA, keep=None)
+        runs = []
+        for seed in seeds:
+            runs.append(self.run(all_data, FULL, seed))
+            limits, limited = {f"{budget:g} s": budget for budget in budgets}, [*policies, all_data]
+            if not budgets:
+                name = f"time of {policies[0].select}"
+                runs.append(self.run(limited.pop(0), name, seed))
+                limits = {name: runs[-1].metrics["seconds"]["total"]}
+            for name, seconds in limits.items():
+                runs += [self.run(replace(policy, budget=seconds, epochs=None), name, seed) for policy in limited]
+        return runs

@@ -1,0 +1,78 @@
+"""Two real processes on gloo, and the examples."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests import samples
+
+pytest.importorskip("accelerate")
+ROOT = Path(__file__).parents[2]
+TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+
+
+def python(*arguments):
+    environment = os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true"}
+    done = subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=300)
+    assert done.returncode == 0, done.stderr[-4000:]
+    return done
+
+
+@pytest.fixture(scope="module")
+def ranks(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("ranks")
+    python(*TORCHRUN, Path(__file__).with_name("two_processes.py"), folder)
+    return [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
+
+
+def test_ranks_agree_on_the_subset_the_teacher_and_the_weights(ranks):
+    for name, first in ranks[0].items():
+        assert {**first, "seen": None} == {**ranks[1][name], "seen": None}, name
+    assert len(ranks[0]["paper"]["teacher"]) == 3
+
+
+@pytest.mark.parametrize("name", ["auto", "paper", "batches", "accelerate", "one sentence", "accelerate, one sentence"])
+def test_ranks_share_each_epoch_between_them(ranks, name):
+    first, second = ranks[0][name], ranks[1][name]
+    assert [len({*a, *b}) for a, b in zip(first["seen"], second["seen"], strict=True)] == first["sizes"]
+    assert len(first["seen"][0]) <= 56
+    assert min(first["sizes"]) < 101
+    if name in ("auto", "batches", "accelerate"):
+        assert set(range(0, 101, 10)) <= {*first["seen"][-1], *second["seen"][-1]}
+
+
+def test_a_subset_too_small_for_a_batch_ends_the_run(ranks):
+    assert len(ranks[0]["accelerate, drop_last"]["sizes"]) < 12
+
+
+@pytest.fixture
+def flags(tmp_path):
+    corpus = samples.write_conll(tmp_path / "corpus", samples.sentences(160))
+    model = samples.save_transformer(tmp_path / "model")
+    return ["--train", corpus, "--dev", corpus, "--model", model, "--out", tmp_path / "run", "--epochs", 6, "--batch-size", 8, "--lr", 0.02]
+
+
+def test_tabs_train_under_torchrun(flags, tmp_path):
+    done = python(*TORCHRUN, "-m", "tabs", "train", *flags)
+    metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
+    assert done.stdout.count("dev F1") == 1
+    assert metrics["epochs"][0]["steps"] == 10
+    assert metrics["dev"]["f1"] > 0.9
+
+
+@pytest.mark.parametrize(
+    ("example", "launcher"),
+    [("plain_pytorch", []), ("distributed", TORCHRUN), ("with_accelerate", []), ("with_trainer", TORCHRUN), ("with_lightning", [])],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_examples(example, launcher, flags):
+    if example == "with_lightning":
+        pytest.importorskip("lightning")
+    lines = python(*launcher, ROOT / "examples" / f"{example}.py", *flags).stdout.splitlines()
+    (report,) = (json.loads(line[line.index('{"f1"') :]) for line in lines if '{"f1"' in line)
+    assert report["f1"] > 0.9
+    assert report["sentences"][0] == 160 > report["sentences"][-1]

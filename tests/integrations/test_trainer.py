@@ -1,0 +1,137 @@
+import dataclasses
+
+import pytest
+import torch
+from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
+
+import tabs
+from tests import samples
+
+pytest.importorskip("accelerate")
+FIELDS = {field.name for field in dataclasses.fields(TrainingArguments)}
+BY_LENGTH = {"group_by_length": True} if "group_by_length" in FIELDS else {"train_sampling_strategy": "group_by_length"}
+
+
+@pytest.fixture
+def make(dataset, collate, tmp_path):
+    def make(kind=tabs.SelectiveTrainer, *, arguments=(), out="out", model=None, **options):
+        defaults = {"num_train_epochs": 6, "per_device_train_batch_size": 8, "learning_rate": 0.02, "save_strategy": "no"}
+        defaults |= {"report_to": [], "use_cpu": True, "logging_steps": 1, "disable_tqdm": True}
+        settings = TrainingArguments(str(tmp_path / out), **defaults | dict(arguments))
+        options = {"train_dataset": dataset, "eval_dataset": dataset, "data_collator": collate} | options
+        return kind(model or samples.small_transformer(), settings, **options)
+
+    return make
+
+
+def sizes(trainer):
+    return [record.sentences for record in trainer.selector.history]
+
+
+def same_weights(first, second):
+    torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
+
+
+def test_none_gives_trainers_own_result(make):
+    theirs, ours = make(Trainer, arguments={"num_train_epochs": 2}), make(select="none", arguments={"num_train_epochs": 2})
+    theirs.train()
+    ours.train()
+    same_weights(ours, theirs)
+    assert sizes(ours) == [100, 100]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [{}, {"gradient_accumulation_steps": 3}, {"lr_scheduler_type": "cosine", "warmup_steps": 3}, {"dataloader_num_workers": 2}, BY_LENGTH],
+    ids=lambda arguments: "-".join(arguments),
+)
+def test_epochs_shrink_and_the_schedule_bar_and_logs_follow(make, arguments, capsys):
+    trainer = make(arguments=arguments | {"disable_tqdm": False})
+    trainer.train()
+    steps = sum(-(-size // (8 * trainer.args.gradient_accumulation_steps)) for size in sizes(trainer))
+    assert len(sizes(trainer)) == 6
+    assert sizes(trainer)[0] == 100 > sizes(trainer)[-1] >= 8
+    assert [record.steps for record in trainer.selector.history] == [-(-size // 8) for size in sizes(trainer)]
+    assert (trainer.state.global_step, trainer.state.max_steps, trainer.state.epoch) == (steps, steps, 6)
+    assert trainer.lr_scheduler.get_last_lr()[0] == pytest.approx(0, abs=1e-9)
+    assert f" {steps}/{steps} " in capsys.readouterr().err
+    assert {log["selection/sentences"] for log in trainer.state.log_history} == set(sizes(trainer))
+
+
+@pytest.mark.parametrize("arguments", [{"num_train_epochs": 2.5}, {"max_steps": 33}])
+def test_a_ceiling_inside_an_epoch(make, arguments):
+    trainer = make(arguments=arguments, select="random")
+    trainer.train()
+    assert [record.steps for record in trainer.selector.history] == [7, 7, 4]
+
+
+def test_an_empty_selection_ends_with_a_checkpoint(make, tmp_path):
+    teacher = tabs.TeacherSettings(teacher_lr=0.02, initial_rho=-20)
+    clean = make().train_dataset.filter(lambda row: row["id"] % 10)
+    arguments = {"num_train_epochs": 40, "save_strategy": "steps"}
+    trainer = make(select="paper", selector_options={"teacher": teacher}, train_dataset=clean, arguments=arguments)
+    trainer.train()
+    assert len(sizes(trainer)) < 40
+    assert (tmp_path / "out" / f"checkpoint-{trainer.state.global_step}" / "selector.safetensors").is_file()
+
+
+def test_evaluation_early_stopping_and_the_best_model(make):
+    scores, weights = iter([1, 3, 2, 2, 9, 9]), []
+
+    def metrics(_):
+        weights.append(trainer.model.classifier.weight.clone())
+        return {"score": next(scores)}
+
+    arguments = {"eval_strategy": "epoch", "save_strategy": "epoch", "load_best_model_at_end": True, "metric_for_best_model": "score"}
+    trainer = make(arguments=arguments, compute_metrics=metrics, callbacks=[EarlyStoppingCallback(2)])
+    trainer.train()
+    assert len(weights) == len(sizes(trainer)) == 4
+    assert torch.equal(trainer.model.classifier.weight, weights[1])
+
+
+@pytest.mark.parametrize("select", ["auto", "paper"])
+@pytest.mark.parametrize(("accumulation", "step"), [(1, 13), (1, 29), (2, 16)])
+def test_a_resumed_run_equals_one_never_stopped(make, select, accumulation, step):
+    class Stop(TrainerCallback):
+        def on_step_end(self, args, state, control, **_):
+            if state.global_step == step:
+                control.should_save = control.should_training_stop = True
+
+    teacher = tabs.TeacherSettings(teacher_lr=0.002)
+    options = {"select": select, "selector_options": {"teacher": teacher}, "arguments": {"gradient_accumulation_steps": accumulation}}
+    whole = make(**options)
+    whole.train()
+    make(**options, callbacks=[Stop()]).train()
+    resumed = make(**options)
+    resumed.train(resume_from_checkpoint=True)
+    assert sizes(resumed) == sizes(whole)
+    assert min(sizes(whole)) < 100
+    same_weights(resumed, whole)
+
+
+@pytest.mark.parametrize("architecture", samples.ARCHITECTURES)
+def test_the_teacher_reads_the_input_of_each_architectures_head(make, architecture, monkeypatch):
+    from tabs.selection.policies import base
+
+    trainer, gaps = make(model=samples.small_transformer(architecture), arguments={"num_train_epochs": 1}), []
+    logits, vote = [], base.vote
+    trainer.model.register_forward_hook(lambda model, given, output: logits.append(output.logits))
+
+    def checked_vote(features, mu, *arguments, **options):
+        gaps.append(float((features @ mu.T + options["bias_mu"] - logits[-1].detach()).abs().max()))
+        return vote(features, mu, *arguments, **options)
+
+    monkeypatch.setattr(base, "vote", checked_vote)
+    trainer.train()
+    assert len(gaps) == 13
+    assert max(gaps) < 1e-4
+
+
+def test_misuse_says_what_to_do(make, dataset):
+    with pytest.raises(ValueError, match="can only be iterated"):
+        make(train_dataset=dataset.to_iterable_dataset(), arguments={"max_steps": 5})
+    with pytest.raises(ValueError, match="weighs each sentence's loss"):
+        make(select="topk")
+    make(arguments={"num_train_epochs": 1, "save_strategy": "epoch"}).train()
+    with pytest.raises(ValueError, match="sentences = 100, but this run has 50"):
+        make(train_dataset=dataset.select(range(50))).train(resume_from_checkpoint=True)

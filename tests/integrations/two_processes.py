@@ -1,0 +1,50 @@
+"""Run by torchrun from test_distributed.py. Writes what each rank saw to FOLDER/RANK.json."""
+
+import json
+import sys
+from pathlib import Path
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+from torch.utils.data import BatchSampler, DataLoader
+
+import tabs
+from tests.selection import toy
+
+TEACHER = tabs.TeacherSettings(teacher_lr=0.02)
+
+
+def found(loop):
+    teacher = loop.selector.state_dict()["policy"].get("mu", torch.zeros(1))
+    sizes = [record.sentences for record in loop.selector.history]
+    return {"seen": loop.seen, "sizes": sizes, "teacher": teacher.tolist(), "weights": loop.model.out.weight.tolist()}
+
+
+def with_ddp(select, batches=False, **options):
+    loop = toy.Loop(select, teacher=TEACHER, **options)
+    if batches:
+        loop.loader = DataLoader(loop.data, batch_sampler=loop.selector.batch_sampler(lambda chosen: BatchSampler(chosen, 8, False)))
+    return found(loop.run(forward=DistributedDataParallel(loop.model)))
+
+
+def with_accelerate(**options):
+    from accelerate import Accelerator
+
+    accelerator, loop = Accelerator(cpu=True), toy.Loop(**options)
+    model, loop.loader = accelerator.prepare(loop.model, loop.loader)
+    return found(loop.run(forward=model))
+
+
+torch.distributed.init_process_group("gloo")
+results = {
+    "auto": with_ddp("auto"),
+    "paper": with_ddp("paper"),
+    "batches": with_ddp("auto", batches=True),
+    "one sentence": with_ddp("random", keep=0.001),
+    "budget": with_ddp("auto", epochs=None, budget=0.3),
+    "accelerate": with_accelerate(),
+    "accelerate, one sentence": with_accelerate(select="random", keep=0.001),
+    "accelerate, drop_last": with_accelerate(select="auto", epochs=12, loader={"drop_last": True, "batch_size": 25}),
+}
+Path(sys.argv[1], f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
+torch.distributed.destroy_process_group()
