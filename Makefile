@@ -36,7 +36,7 @@ $(VENV)/.dev: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN)
 	$(PIP) --editable ".[demo,dev,accelerate,lightning]"
 	touch $@
 
-# Only its linear layer is timed; its dependencies (torchvision, tensorboard) would replace torch.
+# Without dependencies: bayesian-torch's (torchvision, tensorboard) would replace torch.
 $(VENV)/.bench: $(VENV)/.dev
-	$(PIP) --no-deps bayesian-torch
+	$(PIP) --no-deps bayesian-torch torch-struct
 	touch $@

@@ -1,4 +1,4 @@
-"""Builds the CPU kernel. Everything else about the package is in pyproject.toml."""
+"""Builds the CPU kernels. Everything else about the package is in pyproject.toml."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import CCompilerError
 
-SOURCES = Path("kernels/tabs_kernels/vote/csrc")
+SOURCES = Path("kernels/tabs_kernels")
 
 
 class BuildWithOpenMP(build_ext):
@@ -25,9 +25,9 @@ class BuildWithOpenMP(build_ext):
 setup(
     ext_modules=[
         Extension(
-            "tabs_kernels.vote._native",
-            sources=sorted(path.as_posix() for path in SOURCES.glob("*.c")),
-            depends=sorted(path.as_posix() for path in SOURCES.glob("*.h")),
+            "tabs_kernels._native",
+            sources=sorted(path.as_posix() for path in SOURCES.rglob("*.c")),
+            depends=sorted(path.as_posix() for path in SOURCES.rglob("*.h")),
             # No -march: the instruction set is chosen at run time. No -ffast-math: NaN must be seen.
             extra_compile_args=["-O3", "-std=gnu11", "-ffp-contract=fast", "-fno-math-errno", "-fvisibility=hidden"],
             libraries=["m"],

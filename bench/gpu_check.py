@@ -13,7 +13,12 @@ from bench.report import Results
 
 ROOT = Path(__file__).parents[1]
 TOTAL_SECONDS = 465
-TESTS = ["tests/kernels/test_vote_triton.py", "tests/kernels/test_vote.py", "tests/kernels/test_vote_arguments.py"]
+TESTS = [
+    "tests/kernels/test_chain.py",
+    "tests/kernels/test_vote_triton.py",
+    "tests/kernels/test_vote.py",
+    "tests/kernels/test_vote_arguments.py",
+]
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 
 

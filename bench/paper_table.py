@@ -48,7 +48,9 @@ def main() -> None:
         f1 = comparison.Spread.of([100 * run.metrics["test"]["f1"] for run in group.runs])
         keep = mean(run.metrics["settings"]["keep"] or 1 for run in group.runs)
         steps, delta = group.steps.mean, comparison.delta(f1.mean, group.steps.mean)
-        rows.append([group.policy, f"{keep:.2f}", f"{steps:.0f}", f"{f1.mean:.2f} ± {f1.deviation:.2f}", f"{delta:.2f}"])
+        rows.append(
+            [group.policy, f"{keep:.2f}", f"{steps:.0f}", f"{f1.mean:.2f} ± {f1.deviation:.2f}", f"{delta:.2f}"]
+        )
     print(markdown_table(["Method", "k*", "Iterations", "Test F1", "δ"], rows))
 
 

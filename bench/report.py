@@ -45,7 +45,8 @@ class Results:
         sections = {
             f"How many times as fast `{self.kernel}` is": self._ratios(),
             "Beside the student's forward pass": self._students(),
-            "Median milliseconds": self._grid(lambda row: row["ms"]),
+            "The CRF: median milliseconds for a batch of 32 sentences": self._chains(),
+            "The vote: median milliseconds": self._grid(lambda row: row["ms"]),
             "Peak memory that a call adds, in MiB, results included": self._grid(
                 lambda row: None if row["peak_bytes"] is None else round(row["peak_bytes"] / 2**20, 1)
             ),
@@ -85,6 +86,27 @@ class Results:
             if "student" in row
         ]
         return markdown_table(["Student", "Words", "Forward pass, ms", "Vote, ms", "Share"], rows)
+
+    def _chains(self) -> str:
+        times: dict[str, dict[str, float]] = defaultdict(dict)
+        for row in self.rows:
+            if "chain" in row:
+                times[row["chain"]][row["contender"]] = row["ms"] / row["batches"]
+        names = list(next(iter(times.values()), []))
+        rows = [
+            [
+                task,
+                figure(timed[names[0]]),
+                *(f"{figure(timed[name])} ({figure(timed[name] / timed[names[0]])}×)" for name in names[1:]),
+            ]
+            for task, timed in times.items()
+        ]
+        shares = [
+            f"\n\nThe CRF adds {row['crf_adds']:.1%} to the tiny BERT's training steps."
+            for row in self.rows
+            if "crf_adds" in row
+        ]
+        return markdown_table(["Operation", *names], rows) + "".join(shares)
 
     def _grid(self, value) -> str:
         rows = [

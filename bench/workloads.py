@@ -110,7 +110,7 @@ def real_features(model: str) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], fl
     examples, head, seen = tagger.examples(corpus.sentences), tagger.student.classifier, []
     with head.register_forward_hook(lambda _, given, __: seen.append(given[0].cpu())):
         start = time.perf_counter()
-        batches = [indices for indices, _, _ in tagger.scored_batches(examples)]
+        batches = [batch.indices for batch in tagger.scored_batches(examples)]
         seconds = time.perf_counter() - start
     padded = {index: row for pair in zip(batches, seen, strict=True) for index, row in zip(*pair, strict=True)}
     lengths = [len(sentence.tokens) for sentence in corpus.sentences]

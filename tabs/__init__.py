@@ -6,16 +6,20 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from tabs.integrations.lightning import SelectionCallback as SelectionCallback
     from tabs.integrations.trainer import SelectiveTrainer as SelectiveTrainer
+    from tabs.models.heads import CRF, Autoregressive, Softmax
     from tabs.selection.selector import Selector
     from tabs.selection.settings import TeacherSettings
     from tabs_kernels.noise import noise
     from tabs_kernels.vote import Votes, vote
 
 # The integrations are left out, so that `import *` needs no extra.
-__all__ = ["Selector", "TeacherSettings", "Votes", "noise", "vote"]
+__all__ = ["CRF", "Autoregressive", "Selector", "Softmax", "TeacherSettings", "Votes", "noise", "vote"]
 
 # Loaded on first use, so that `tabs --help` does not wait for torch.
 _HOMES = {
+    "Autoregressive": "tabs.models.heads",
+    "CRF": "tabs.models.heads",
+    "Softmax": "tabs.models.heads",
     "SelectionCallback": "tabs.integrations.lightning",
     "SelectiveTrainer": "tabs.integrations.trainer",
     "Selector": "tabs.selection.selector",

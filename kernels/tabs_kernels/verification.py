@@ -1,18 +1,20 @@
 """Runs every back end that this machine has against the reference."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
-from tabs_kernels.vote import cases, check, dispatch, plain_torch
-from tabs_kernels.vote.problem import Problem, Votes
+from tabs_kernels.backends import Comparison
+from tabs_kernels.chain import api as chain_api
+from tabs_kernels.chain import check as chain_check
+from tabs_kernels.vote import cases, check, dispatch
 
 _COST_OF_MISSING = {
-    "cpu": "votes on the CPU use the torch back end, which is several times slower",
-    "triton": "votes on a GPU use the torch back end, which takes many launches and waits for the device",
+    "cpu": "the CPU uses the torch back end, which is several times slower",
+    "triton": "a GPU uses the torch back end, which takes many launches and waits for the device",
 }
 
 
@@ -31,52 +33,70 @@ class Result(NamedTuple):
         return "missing" if self.missing else "MISMATCH" if self.faults else "ok"
 
 
+class _Way(NamedTuple):
+    """One way to run a back end."""
+
+    variant: str
+    device: str = "cpu"
+    isa: str | None = None
+
+
 def checks() -> list[Callable[[], Result]]:
-    gpus = [torch.device("cuda")] if torch.cuda.is_available() else []
-    planned: list[Callable[[], Result]] = [
-        partial(_check_vote, "torch", str(device), device, plain_torch.run) for device in [torch.device("cpu"), *gpus]
-    ]
-    for backend, plan in (("cpu", _cpu_checks), ("triton", _triton_checks)):
-        loaded = dispatch.load(backend)
-        planned += [partial(_missing, backend, loaded)] if isinstance(loaded, str) else plan()
+    kernels = {
+        "vote": (dispatch.BACKENDS, cases.STANDARD, _compare_vote),
+        "chain": (chain_api.BACKENDS, chain_check.STANDARD, _compare_chain),
+    }
+    planned: list[Callable[[], Result]] = []
+    for kernel, (backends, all_cases, compare) in kernels.items():
+        for backend in ("torch", "cpu", "triton"):
+            module = backends.load(backend)
+            ways = module if isinstance(module, str) else _ways(backend)
+            if isinstance(ways, str):
+                planned.append(partial(Result, kernel, backend, "", missing=f"{ways}. So {_COST_OF_MISSING[backend]}."))
+            else:
+                planned += [
+                    partial(_check, kernel, backend, way.variant, all_cases, partial(compare, module, way))
+                    for way in ways
+                ]
     return planned
 
 
-def _missing(backend: str, reason: str) -> Result:
-    return Result("vote", backend, "", missing=f"{reason}. So {_COST_OF_MISSING[backend]}.")
+def _ways(backend: str) -> list[_Way] | str:
+    gpus = [_Way(torch.cuda.get_device_name(), "cuda")] if torch.cuda.is_available() else []
+    if backend == "torch":
+        return [_Way("cpu"), *gpus]
+    if backend == "cpu":
+        from tabs_kernels.native import INSTRUCTION_SETS
+
+        return [_Way(isa, isa=isa) for isa in INSTRUCTION_SETS]
+    from tabs_kernels.triton_device import INTERPRETED
+
+    return [_Way("interpreter")] if INTERPRETED else gpus or "there is no GPU, and TRITON_INTERPRET=1 was not set"
 
 
-def _cpu_checks() -> list[Callable[[], Result]]:
-    from tabs_kernels.vote import cpu
-
-    return [partial(_check_vote, "cpu", isa, "cpu", partial(cpu.run, isa=isa)) for isa in cpu.INSTRUCTION_SETS]
+def _bound(function: Any, way: _Way) -> Any:
+    return partial(function, isa=way.isa) if way.isa else function
 
 
-def _triton_checks() -> list[Callable[[], Result]]:
-    from tabs_kernels.vote import triton_launch
-
-    if triton_launch.INTERPRETED:
-        return [partial(_check_vote, "triton", "interpreter", "cpu", triton_launch.run)]
-    if torch.cuda.is_available():
-        return [partial(_check_vote, "triton", torch.cuda.get_device_name(), "cuda", triton_launch.run)]
-    return [partial(_missing, "triton", "there is no GPU, and Triton was imported without TRITON_INTERPRET=1")]
+def _compare_vote(module: Any, way: _Way, case: Any) -> Comparison:
+    problem = case.problem()
+    return check.compare(problem, _bound(module.run, way)(problem.to(way.device)))
 
 
-def _check_vote(backend: str, variant: str, device: torch.device | str, run: Callable[[Problem], Votes]) -> Result:
-    def compare(case: cases.Case) -> check.Comparison:
-        problem = case.problem()
+def _compare_chain(module: Any, way: _Way, case: Any) -> Comparison:
+    return chain_check.compare(case, _bound(module.forward_backward, way), _bound(module.viterbi, way), way.device)
+
+
+def _check(
+    kernel: str, backend: str, variant: str, all_cases: Sequence[Any], compare: Callable[[Any], Comparison]
+) -> Result:
+    found = {}
+    for case in all_cases:
         try:
-            with np.errstate(all="ignore"):  # the interpreter is NumPy, and one case is about NaN
-                votes = run(problem.to(device))
+            with np.errstate(all="ignore"):  # the interpreter is NumPy, and some cases are about NaN
+                found[case.name] = compare(case)
         except Exception as error:  # a crash is a finding, and the other back ends still need their turn
-            return check.Comparison(0, 0, [f"{type(error).__name__}: {error}"])
-        return check.compare(problem, votes)
-
-    return _result("vote", backend, variant, ((case.name, compare(case)) for case in cases.STANDARD))
-
-
-def _result(kernel: str, backend: str, variant: str, named: Iterable[tuple[str, check.Comparison]]) -> Result:
-    found = dict(named)
+            found[case.name] = Comparison(0, 0, [f"{type(error).__name__}: {error}"])
     faults = tuple(f"{name}: {fault}" for name, comparison in found.items() for fault in comparison.faults)
     tokens, ties = sum(c.tokens for c in found.values()), sum(c.near_ties for c in found.values())
     return Result(kernel, backend, variant, len(found), tokens, ties, faults)

@@ -8,16 +8,23 @@ from tabs.cli import flags
 from tabs.errors import InputError
 from tabs.reports import comparison, text
 from tabs.selection.settings import TeacherSettings
-from tabs.training.settings import SelectionSettings, TrainingSettings
+from tabs.training.settings import SelectionSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_data_and_model(parser)
-    parser.add_argument("--select", nargs="+", default=["auto"], metavar="POLICY", help="default: auto; none always runs")
+    parser.add_argument(
+        "--select", nargs="+", default=["auto"], metavar="POLICY", help="default: auto; none always runs"
+    )
     parser.add_argument("--keep", type=float, metavar="SHARE", help="for random, topk and infobatch (default: 0.5)")
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many seeds (default: 3)")
     parser.add_argument(
-        "--budgets", nargs="+", type=flags.duration, default=[], metavar="TIME", help="default: the time that the first policy takes"
+        "--budgets",
+        nargs="+",
+        type=flags.duration,
+        default=[],
+        metavar="TIME",
+        help="default: the time that the first policy takes",
     )
 
 
@@ -37,7 +44,7 @@ def run(arguments: argparse.Namespace) -> None:
             check_settings(name, arguments.epochs, budget, keep)
         policies.append(SelectionSettings(name, arguments.epochs, None, keep, teacher))
 
-    out, model, settings = Path(arguments.out), flags.model_settings(arguments), flags.settings(TrainingSettings, arguments)
+    out, model, settings = Path(arguments.out), flags.model_settings(arguments), flags.training_settings(arguments)
     study = Study(out, flags.splits(arguments, seed=0), model, settings, flags.note)
     runs = study.compare(policies, arguments.budgets, range(arguments.seeds))
     storage.write_text(out / "results.csv", comparison.as_csv(runs))

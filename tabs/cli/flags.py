@@ -13,7 +13,7 @@ from tabs.data.schemes import PLAIN, SCHEMES
 from tabs.data.splits import Splits, read_splits
 from tabs.models.settings import BiLSTMSettings, ModelSettings
 from tabs.selection.settings import TeacherSettings
-from tabs.training.settings import TrainingSettings
+from tabs.training.settings import LossSettings, TrainingSettings
 
 Settings = TypeVar("Settings")
 
@@ -82,6 +82,18 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--precision", choices=["auto", "fp32", "bf16"], help="auto: bf16 where the hardware has it")
     group.add_argument("--clock", choices=["wall", "cpu"], help="cpu lets one-thread runs share a machine")
 
+    group = parser.add_argument_group("head and loss (see docs/structured.md)")
+    group.add_argument("--head", metavar="NAME", help="softmax (default), crf or autoregressive")
+    group.add_argument("--loss", metavar="NAME", help="default: the head's likelihood")
+    group.add_argument(
+        "--cost", metavar="NAME|FILE", help="hamming (default), zero-one, edit, span-f1 or a JSON matrix"
+    )
+    group.add_argument("--n-best", type=int, metavar="N", help=f"default: {LossSettings.n_best}")
+    group.add_argument("--pretrain", type=float, metavar="SHARE", help="train this share by likelihood first")
+    group.add_argument("--beam", type=int, metavar="N", help="default: 4; 1 is greedy")
+    group.add_argument("--scheduled-sampling", type=float, metavar="RATE", help="reached at the end of the run")
+    group.add_argument("--dynamic-oracle", action="store_true")
+
     group = parser.add_argument_group("teacher")
     _add_fields(
         group,
@@ -104,6 +116,10 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
 
 def model_settings(arguments: argparse.Namespace) -> ModelSettings:
     return settings(ModelSettings, arguments, bilstm=settings(BiLSTMSettings, arguments))
+
+
+def training_settings(arguments: argparse.Namespace) -> TrainingSettings:
+    return settings(TrainingSettings, arguments, objective=settings(LossSettings, arguments))
 
 
 def splits(arguments: argparse.Namespace, seed: int) -> Splits:

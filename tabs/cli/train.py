@@ -6,7 +6,7 @@ from pathlib import Path
 from tabs.cli import flags
 from tabs.reports import text
 from tabs.selection.settings import TeacherSettings
-from tabs.training.settings import SelectionSettings, TrainingSettings
+from tabs.training.settings import SelectionSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -21,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     model = flags.model_settings(arguments)
     selection = flags.settings(SelectionSettings, arguments, teacher=flags.settings(TeacherSettings, arguments))
-    settings = flags.settings(TrainingSettings, arguments)
+    settings = flags.training_settings(arguments)
     splits = flags.splits(arguments, settings.seed)
 
     from tabs.training.folder import RunFolder

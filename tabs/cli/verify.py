@@ -20,6 +20,7 @@ def run(arguments: argparse.Namespace) -> int:
     from tqdm import tqdm
 
     from tabs_kernels import verification
+    from tabs_kernels.chain.check import ROUNDING as CHAIN_ROUNDING
     from tabs_kernels.vote.check import ROUNDING
     from tabs_kernels.vote.problem import SCREEN_ERROR
 
@@ -37,6 +38,7 @@ def run(arguments: argparse.Namespace) -> int:
         f"\nA token may differ from the reference only at a near tie: two top logits within {ROUNDING:.1e}·Σ|h|(|μ|+σ)."
     )
     print(f"The screen may add a wrong vote with probability at most {SCREEN_ERROR:.1e} a token; none is excused here.")
+    print(f"A chain's sums may be off by {CHAIN_ROUNDING:.1e} of the largest score for each token.")
     for result in results:
         for line in [result.missing] if result.missing else result.faults:
             print(f"{result.kernel}, {result.backend} {result.variant}: {line}")

@@ -4,6 +4,7 @@ import functools
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import accumulate, pairwise, product
 from typing import NamedTuple
 
 from tabs.data.corpus import Findings, Sentence
@@ -91,6 +92,37 @@ def spell(entities: Sequence[Span], length: int, scheme: str = "IOB2") -> list[s
             tags[start if spelling.between_neighbours == "B" else start - 1] = spelling.between_neighbours + suffix
         previous = entity
     return tags
+
+
+def allowed_steps(tags: Sequence[str], scheme: str) -> list[list[bool]]:
+    """`[from][to]`, with one more row and column for the sentence's edge.
+
+    A step is allowed if some run of entities is spelled with it, so a new scheme needs no rules of its own.
+    """
+    if scheme not in SCHEMES:
+        raise InputError(f"scheme must be one of {', '.join(SCHEMES)}; got {scheme!r}")
+    steps = _steps_of(scheme)
+    known = {prefix for prefix, _, _ in steps}
+    for tag in tags:
+        if not is_span_tag(tag) or tag[0] not in known:
+            raise InputError(f"the tag {tag!r} does not belong to the scheme {scheme}")
+    return [[_step(before, after) in steps for after in [*tags, "^"]] for before in [*tags, "^"]]
+
+
+@functools.cache
+def _steps_of(scheme: str) -> set[tuple[str, str, bool]]:
+    steps = {_step("O", "O")}
+    for pieces in product(product("abO", (1, 2, 4)), repeat=3):
+        ends = list(accumulate(length for _, length in pieces))
+        entities = [
+            Span(kind, end - length, end) for (kind, length), end in zip(pieces, ends, strict=True) if kind != "O"
+        ]
+        steps |= {_step(*pair) for pair in pairwise(["^", *spell(entities, ends[-1], scheme), "^"])}
+    return steps
+
+
+def _step(before: str, after: str) -> tuple[str, str, bool]:
+    return before[0], after[0], before[0] in "O^" or after[0] in "O^" or before[2:] == after[2:]
 
 
 def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str | None, findings: Findings) -> str:

@@ -53,7 +53,9 @@ class SelectionCallback(Callback):
         if stage != "fit":
             return
         if trainer.max_steps > 0 or trainer.max_epochs is None or trainer.max_epochs < 1:
-            raise InputError("SelectionCallback follows the run by epochs: give the Trainer max_epochs, and no max_steps")
+            raise InputError(
+                "SelectionCallback follows the run by epochs: give the Trainer max_epochs, and no max_steps"
+            )
         # Without reloading, Lightning keeps the first epoch's length and silently skips validation.
         self._reloading = trainer.reload_dataloaders_every_n_epochs
         trainer.reload_dataloaders_every_n_epochs = 1
@@ -114,8 +116,17 @@ class SelectionCallback(Callback):
         if type(given) is not DataLoader:
             raise InputError(f"SelectionCallback needs one plain training DataLoader, got {type(given).__name__}")
         trainer = self._trainer
-        usual = type(given.batch_sampler) is BatchSampler and type(given.batch_sampler.sampler) in (RandomSampler, SequentialSampler, DistributedSampler)
-        options = {"epochs": trainer.max_epochs, "collate_fn": given.collate_fn, "seed": torch.initial_seed() if trainer.world_size == 1 else 0, "shard": True}
+        usual = type(given.batch_sampler) is BatchSampler and type(given.batch_sampler.sampler) in (
+            RandomSampler,
+            SequentialSampler,
+            DistributedSampler,
+        )
+        options = {
+            "epochs": trainer.max_epochs,
+            "collate_fn": given.collate_fn,
+            "seed": torch.initial_seed() if trainer.world_size == 1 else 0,
+            "shard": True,
+        }
         if usual and isinstance(given.batch_sampler.sampler, SequentialSampler) and trainer.world_size == 1:  # type: ignore[union-attr]
             options["order"] = sorted
         if self._saved:
@@ -125,7 +136,9 @@ class SelectionCallback(Callback):
         settings = {name: getattr(given, name) for name in _LOADER_SETTINGS}
         if usual:
             size, drop_last = given.batch_sampler.batch_size, given.batch_sampler.drop_last  # type: ignore[union-attr]
-            batches = selector.batch_sampler(lambda chosen: BatchSampler(chosen, size, drop_last and len(chosen) >= size))
+            batches = selector.batch_sampler(
+                lambda chosen: BatchSampler(chosen, size, drop_last and len(chosen) >= size)
+            )
         else:
             batches = selector.batch_sampler(given.batch_sampler)  # type: ignore[arg-type]
         self._full_epoch = len(batches)  # type: ignore[arg-type]
@@ -134,7 +147,9 @@ class SelectionCallback(Callback):
             self._saved = None
         loader = DataLoader(given.dataset, batch_sampler=_WholeEpochs(batches, selector), **settings)
         # Lightning shards any loader whose `sampler` is not a DistributedSampler; these batches are sharded already.
-        object.__setattr__(loader, "sampler", DistributedSampler(given.dataset, trainer.world_size, trainer.global_rank))
+        object.__setattr__(
+            loader, "sampler", DistributedSampler(given.dataset, trainer.world_size, trainer.global_rank)
+        )
         return loader
 
 

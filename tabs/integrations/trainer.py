@@ -28,13 +28,17 @@ class SelectiveTrainer(Trainer):
     `num_train_epochs` is a ceiling, and `max_steps` stands for as many epochs as it would be on all the data.
     """
 
-    def __init__(self, *args: Any, select: str = "auto", selector_options: dict[str, Any] | None = None, **kwargs: Any) -> None:
+    def __init__(
+        self, *args: Any, select: str = "auto", selector_options: dict[str, Any] | None = None, **kwargs: Any
+    ) -> None:
         check_policy(select)
         super().__init__(*args, **kwargs)
         self._select, self._selector_options = select, selector_options or {}
         self._selects = select != "none"  # otherwise nothing here may change what Trainer does
         if self._selects and self.args.n_gpu > 1:
-            raise InputError("DataParallel splits each batch behind the selector's back: start several GPUs with torchrun")
+            raise InputError(
+                "DataParallel splits each batch behind the selector's back: start several GPUs with torchrun"
+            )
         self._planned_steps, self._epoch_ceiling = 0, 0.0
         self._resuming_from: Path | None = None
         self._training = False
@@ -153,10 +157,12 @@ class _Corrections(TrainerCallback):
         if not trainer._selects:
             selector.history.append(EpochRecord(int(state.epoch or 0) + 1, len(trainer.train_dataset)))
             return
-        # As if later epochs were as long as this one. In the last epoch that is exact, so Trainer ends as it always does.
+        # As if later epochs were as long as this one. That is exact in the last epoch, so Trainer ends as usual.
         updates, done = trainer._updates(len(train_dataloader)), selector.progress * trainer._epoch_ceiling
         left_of_epoch = math.floor(done + 1e-9) + 1 - done
-        state.max_steps = state.global_step + math.ceil(updates * (trainer._epoch_ceiling - done) / left_of_epoch - 1e-6)
+        state.max_steps = state.global_step + math.ceil(
+            updates * (trainer._epoch_ceiling - done) / left_of_epoch - 1e-6
+        )
         for callback in trainer.callback_handler.callbacks:
             for bar in (getattr(callback, name, None) for name in ("training_bar", "training_tracker")):
                 if bar is not None:
@@ -165,7 +171,9 @@ class _Corrections(TrainerCallback):
     def on_step_end(self, args: Any, state: Any, control: Any, lr_scheduler: Any = None, **_: Any) -> None:
         if self._trainer._selects:
             state.epoch = round(self._selector.progress * self._trainer._epoch_ceiling, 9)
-            catch_up(getattr(lr_scheduler, "scheduler", lr_scheduler), self._selector.progress, self._trainer._planned_steps)
+            catch_up(
+                getattr(lr_scheduler, "scheduler", lr_scheduler), self._selector.progress, self._trainer._planned_steps
+            )
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if not self._trainer._selects or control.should_training_stop:

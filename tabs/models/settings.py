@@ -29,7 +29,11 @@ class BiLSTMSettings:
 class ModelSettings:
     model: str  # "bilstm", a folder or a name on the hub
     bilstm: BiLSTMSettings = field(default_factory=BiLSTMSettings)
+    head: str = "softmax"
+    beam: int | None = None  # the autoregressive head's
 
     def __post_init__(self) -> None:
+        if self.beam is not None and (self.head != "autoregressive" or self.beam < 1):
+            raise InputError("--beam must be at least 1, and needs --head autoregressive")
         if self.model != BILSTM and self.bilstm != BiLSTMSettings():
             raise InputError(f"the BiLSTM's sizes do not apply to the model {self.model!r}")

@@ -102,5 +102,17 @@ def as_csv(runs: Sequence[Run]) -> str:
     writer.writerow(["policy", "budget", "seed", "dev_f1", "test_f1", "steps", "seconds", "select_seconds", "delta"])
     for policy, budget, seed, metrics in runs:
         dev, test, steps, seconds = metrics["dev"]["f1"], metrics["test"], metrics["steps"], metrics["seconds"]
-        writer.writerow([policy, budget, seed, dev, test and test["f1"], steps, seconds["total"], seconds["select"], delta(100 * dev, steps)])
+        writer.writerow(
+            [
+                policy,
+                budget,
+                seed,
+                dev,
+                test and test["f1"],
+                steps,
+                seconds["total"],
+                seconds["select"],
+                delta(100 * dev, steps),
+            ]
+        )
     return text.getvalue()

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 from html import escape
 
 _STYLE = """
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
+body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff;
+       max-width: 62rem; margin: 2rem auto; padding: 0 1rem }
 h1 { font-size: 1.5rem } h2 { font-size: 1.15rem; margin-top: 2rem }
 p, li, td { overflow-wrap: anywhere } svg { max-width: 100%; height: auto }
 .scroll { overflow-x: auto } table { border-collapse: collapse; font-variant-numeric: tabular-nums }
@@ -18,7 +19,9 @@ def page(title: str, *parts: str) -> str:
     return (
         '<!doctype html>\n<html lang="en"><meta charset="utf-8">'
         '<meta name="viewport" content="width=device-width, initial-scale=1">'
-        f"<title>{escape(title)}</title><style>{_STYLE}</style>\n{element('h1', title)}\n" + "\n".join(parts) + "\n</html>\n"
+        f"<title>{escape(title)}</title><style>{_STYLE}</style>\n{element('h1', title)}\n"
+        + "\n".join(parts)
+        + "\n</html>\n"
     )
 
 

@@ -16,7 +16,8 @@ def run_page(metrics: dict[str, Any]) -> str:
     name, settings = text.measure(metrics["entities"]), metrics["settings"]
     counts = ["epoch", "sentences", "unsure", "disagreeing", "revisited", "steps"]
     epochs = [
-        [*(epoch[key] for key in counts), f"{epoch['seconds']:.1f}", f"{100 * epoch['dev_f1']:.2f}"] for epoch in metrics["epochs"]
+        [*(epoch[key] for key in counts), f"{epoch['seconds']:.1f}", f"{100 * epoch['dev_f1']:.2f}"]
+        for epoch in metrics["epochs"]
     ]
     per_type = [
         [kind, *(f"{100 * rates[key]:.2f}" for key in ("precision", "recall", "f1")), rates["support"]]
@@ -41,7 +42,9 @@ def comparison_page(runs: Sequence[Run]) -> str:
         html.element("p", f"{settings['model']} on {settings['train']}. The policy none trains on all data."),
         "<ul>" + "".join(html.element("li", line) for line in comparison.verdicts(found)) + "</ul>",
         html.table(comparison.summary_rows(found)),
-        html.element("p", "± and the bars are one standard deviation over seeds. δ is 100 × the score in percent ÷ steps."),
+        html.element(
+            "p", "± and the bars are one standard deviation over seeds. δ is 100 × the score in percent ÷ steps."
+        ),
         html.element("h2", "Score against cost"),
         _costs(found),
         html.element("h2", "Epoch by epoch, a line for each seed"),
@@ -55,7 +58,16 @@ def _costs(found: Sequence[Group]) -> str:
     for axes, cost in zip(figure.subplots(1, 2, sharey=True), ("seconds", "steps"), strict=True):
         for at, group in enumerate(found):
             x, marker = getattr(group, cost), "osD^v"[at % 5]
-            axes.errorbar(x.mean, group.f1.mean, group.f1.deviation, x.deviation, marker, color=f"C{at}", capsize=3, label=group.name)
+            axes.errorbar(
+                x.mean,
+                group.f1.mean,
+                group.f1.deviation,
+                x.deviation,
+                marker,
+                color=f"C{at}",
+                capsize=3,
+                label=group.name,
+            )
         axes.set(xlabel=cost, ylabel=label)
         axes.set_xlim(left=0)
     return _as_svg(figure)
@@ -68,7 +80,12 @@ def _curves(found: Sequence[Group]) -> str:
         for run in group.runs:
             epochs = run.metrics["epochs"]
             steps = list(accumulate(epoch["steps"] for epoch in epochs))
-            style = {"color": f"C{at}", "marker": ".", "linewidth": 1, "label": group.name if run is group.runs[0] else None}
+            style = {
+                "color": f"C{at}",
+                "marker": ".",
+                "linewidth": 1,
+                "label": group.name if run is group.runs[0] else None,
+            }
             training.plot(steps, [epoch["train_loss"] for epoch in epochs], **style)
             held_out.plot(steps, [epoch["dev_loss"] for epoch in epochs], **style)
             sizes.plot([epoch["epoch"] for epoch in epochs], [epoch["sentences"] for epoch in epochs], **style)

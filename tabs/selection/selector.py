@@ -20,7 +20,7 @@ from tabs.selection.epoch import Batcher, EpochRecord, Order, thinning
 from tabs.selection.policies import POLICIES
 from tabs.selection.policies.base import Batch, Context, Stopwatch
 from tabs.selection.settings import TeacherSettings
-from tabs.selection.tap import NO_HEAD_ADVICE, Tap, resolve_head
+from tabs.selection.tap import NO_HEAD_ADVICE, Tap, find_decoder, resolve_head
 from tabs.selection.world import World
 from tabs_kernels.arguments import whole_number
 
@@ -85,7 +85,9 @@ class Selector:
         layer = resolve_head(model, head)
         settings = teacher or TeacherSettings()
         seed = whole_number("seed", seed, 0)
-        self._context = Context(sentences, seed, keep, settings, layer, scanned, self._vote_time, self._world)
+        self._context = Context(
+            sentences, seed, keep, settings, layer, find_decoder(model), scanned, self._vote_time, self._world
+        )
         self._policy = POLICIES[select](self._context)
         self._tap = Tap()
         self._hook = layer.register_forward_hook(self._tap) if layer and self._policy.reads_batches else None
@@ -117,12 +119,11 @@ class Selector:
         *,
         features: Tensor | None = None,
         logits: Tensor | None = None,
-        predictions: Tensor | None = None,
     ) -> Tensor:
         """Takes in one training batch. Call it after the forward pass, before the optimiser's step.
 
         `labels` is `[batch, length]`, with -100 where a token has none. `features` and `logits` default to the
-        head's last input and output; `predictions` are a structured head's decoded tags. Returns a weight for each
+        head's last input and output. Returns a weight for each
         sentence's loss, which only "topk" and "infobatch" set to anything but 1.
         """
         if self._started is None or self._order is None:
@@ -137,7 +138,7 @@ class Selector:
         weights = None
         if self._policy.reads_batches:
             with self._select_time.running(), torch.no_grad():
-                batch = self._batch(indices, labels, features, logits, predictions)
+                batch = self._batch(indices, labels, features, logits)
                 weights = self._policy.observe(batch, self._steps)
         self._rows += len(labels)
         self._record.steps += 1
@@ -149,7 +150,9 @@ class Selector:
         """Chooses the next epoch's sentences. Optional: the sampler does so when it is opened again."""
         if self._record.steps == 0:
             if self._ran_dry and not self._epochs_done:
-                raise InputError("an epoch ended without a batch: call selector.observe(labels) after each forward pass")
+                raise InputError(
+                    "an epoch ended without a batch: call selector.observe(labels) after each forward pass"
+                )
             if self._ran_dry and self._record.sentences:  # too few for one batch, and the loader drops such a batch
                 self.history.pop()
                 self._record.sentences, self._order = 0, None
@@ -262,7 +265,9 @@ class Selector:
     def _open(self) -> Order:
         if self._ran_dry and not self._steps:
             warnings.warn("tabs: an epoch passed without selector.observe(labels), so it is repeated", stacklevel=4)
-        if (self._ran_dry and self._record.steps) or self._build_order().share_done(self._record.steps, self._rows) >= 1:
+        if (self._ran_dry and self._record.steps) or self._build_order().share_done(
+            self._record.steps, self._rows
+        ) >= 1:
             self.end_epoch()
         self._started, self._ran_dry = self._clock(), False
         if self._record.sentences and not (self.history and self.history[-1] is self._record):
@@ -306,7 +311,6 @@ class Selector:
         labels: Tensor,
         features: Tensor | None = None,
         logits: Tensor | None = None,
-        predictions: Tensor | None = None,
     ) -> Batch:
         tapped = self._tap.take()
         if features is None or logits is None:
@@ -321,7 +325,7 @@ class Selector:
         for name, value in (("features", features), ("logits", logits)):
             if value.dim() != 3 or value.shape[:2] != labels.shape:
                 raise InputError(f"{name} has shape {list(value.shape)}, but labels has {list(labels.shape)}")
-        return Batch(indices, labels.to(features.device).long(), features.detach(), logits.detach(), predictions)
+        return Batch(indices, labels.to(features.device).long(), features.detach(), logits.detach())
 
 
 class _Feed(Sampler[Item], Generic[Item]):

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from tabs.errors import InputError
 from tabs.models.classifier import find_classifier
+from tabs.models.heads import Head, Softmax
 
 NO_HEAD_ADVICE = (
     "pass head= (the last nn.Linear, or its name) to Selector, or features= and logits= to selector.observe"
@@ -23,6 +24,14 @@ def resolve_head(model: nn.Module, head: nn.Linear | str | None) -> nn.Linear | 
         linear = [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]
         raise InputError(f"head must be an nn.Linear or the name of one, got {head!r}; the last are {linear[-3:]}")
     return layer
+
+
+def find_decoder(model: nn.Module) -> Head | None:
+    """The model's `tabs.CRF` or other head that ties tags together, if it has one."""
+    found = [module for module in model.modules() if isinstance(module, Head) and not isinstance(module, Softmax)]
+    if len(found) > 1:
+        raise InputError("the model has several structured heads; give Selector the part of it that holds one")
+    return found[0] if found else None
 
 
 class Tap:

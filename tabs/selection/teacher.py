@@ -21,10 +21,13 @@ class Teacher(nn.Module):
         self.mu = nn.Parameter(torch.zeros(classes, hidden + 1))
         self.rho = nn.Parameter(torch.full((classes, hidden + 1), float(settings.initial_rho)))
 
-    def loss(self, features: Tensor, labels: Tensor, epsilon: Tensor, share: float) -> Tensor:
+    def loss(
+        self, features: Tensor, labels: Tensor, epsilon: Tensor, share: float, added: Tensor | None = None
+    ) -> Tensor:
         """share · (log q(w) − log P(w)) − log P(batch | w), averaged over the draws in `epsilon`.
 
         `features` is `[tokens, hidden]`, labels of -100 are left out, and `share` is the batch's share of the data.
+        `added`, `[tokens, classes]`, is added to the logits.
         """
         draws, classes, _ = epsilon.shape
         sigma = functional.softplus(self.rho)
@@ -32,6 +35,7 @@ class Teacher(nn.Module):
         log_posterior = -(sigma.log() + epsilon.square() / 2 + _LOG_SQRT_2PI).sum()
         stacked = weights.flatten(0, 1)
         logits = torch.addmm(stacked[:, -1:], stacked[:, :-1], features.T).view(draws, classes, -1)
+        logits = logits if added is None else logits + added.T
         misfit = functional.cross_entropy(logits, labels.expand(draws, -1), reduction="sum")
         return (share * (log_posterior - self._log_prior(weights).sum()) + misfit) / draws
 

@@ -4,6 +4,7 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,6 +22,7 @@ from tabs.reports.scores import score
 from tabs.selection.selector import Selector, check_settings
 from tabs.selection.world import World
 from tabs.training import hardware
+from tabs.training.objective import Objective
 from tabs.training.settings import SelectionSettings, TrainingSettings, describe
 from tabs_kernels.vote.dispatch import backend_for
 from tabs_kernels.vote.problem import MAX_CLASSES
@@ -28,6 +30,7 @@ from tabs_kernels.vote.problem import MAX_CLASSES
 _CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 _WARMUP_SHARE = 0.1  # of a full epoch
 _LARGEST_GRADIENT = 1.0
+_LEAST_HEAD_LR = 4e-3  # a head starts from nothing, and at a pretrained encoder's rate would stay there
 
 
 class Training:
@@ -56,6 +59,7 @@ class Training:
         self.dev_examples = tagger.examples(splits.dev.sentences)
         tagger.student.freeze_unused_words([example.encoded for example in self.examples])
         tagger.to(device)
+        self.objective = Objective(tagger.head, tagger.labels, settings.objective, device)
         self.world = World.current()
         self.wrapped: torch.nn.Module = tagger
         if self.world.size > 1:
@@ -83,7 +87,11 @@ class Training:
             generator=torch.Generator(),
         )
         self.parameters = [parameter for parameter in tagger.parameters() if parameter.requires_grad]
-        self.optimizer = torch.optim.Adam(self.parameters, lr=settings.lr or tagger.student.learning_rate, fused=True)
+        lr, in_head = settings.lr or tagger.student.learning_rate, set(tagger.head.parameters())
+        groups: list[dict[str, Any]] = [{"params": [p for p in self.parameters if p not in in_head]}]
+        if in_head:
+            groups.append({"params": list(tagger.head.parameters()), "lr": max(lr, _LEAST_HEAD_LR)})
+        self.optimizer = torch.optim.Adam(groups, lr=lr, fused=True)
         warmup = int(_WARMUP_SHARE * len(self.examples) / settings.batch_size / self.world.size)
         self.schedule = selector.lr_schedule(self.optimizer, warmup) if settings.schedule == "linear" else None
         # One divisor for all batches: a batch's own count would weigh the words of short sentences far more.
@@ -94,7 +102,7 @@ class Training:
         """Trains to the end, and returns what metrics.json holds."""
         dev = None
         while not self.selector.finished:
-            loss = self._train_epoch()
+            loss = self.train_epoch()
             with self._autocast():
                 self.selector.end_epoch()
             dev = self.evaluate(self.splits.dev, self.dev_examples)
@@ -120,15 +128,16 @@ class Training:
         gold = [sentence.tags for sentence in corpus.sentences]
         return {**score(gold, tags, entities=self.splits.has_entities), "loss": loss}
 
-    def _train_epoch(self) -> float:
+    def train_epoch(self) -> float:
         """Returns the loss per word. Nothing in a step waits for the device."""
         self.tagger.train()
         totals = torch.zeros(2, device=self.tagger.device)  # loss, words
-        for batch in tqdm(self.loader, desc=f"epoch {len(self.epochs) + 1}", leave=False, disable=True if self.world.rank else None):
+        for batch in tqdm(
+            self.loader, desc=f"epoch {len(self.epochs) + 1}", leave=False, disable=True if self.world.rank else None
+        ):
             labels = batch["labels"]
             with self._autocast():
-                scores = self.wrapped(**batch)
-            losses = self.tagger.losses(scores, labels)
+                losses = self.wrapped(**batch, loss=partial(self.objective.losses, progress=self.selector.progress))
             weights = self.selector.observe(labels)
             (losses @ weights / self.words_per_batch).backward()
             torch.nn.utils.clip_grad_norm_(self.parameters, _LARGEST_GRADIENT, foreach=True)

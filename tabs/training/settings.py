@@ -19,6 +19,23 @@ class SelectionSettings:
 
 
 @dataclass(frozen=True)
+class LossSettings:
+    loss: str | None = None  # None: the head's likelihood
+    cost: str | None = None  # a name, or a JSON file
+    n_best: int = 8
+    pretrain: float | None = None  # the share of the run that is trained by likelihood first
+    scheduled_sampling: float = 0.0  # the rate reached at the end
+    dynamic_oracle: bool = False
+
+    def __post_init__(self) -> None:
+        for name in ("pretrain", "scheduled_sampling"):
+            if not 0 <= (getattr(self, name) or 0) <= 1:
+                raise InputError(f"{name} must be from 0 to 1, got {getattr(self, name)}")
+        if self.n_best < 1:
+            raise InputError(f"n_best must be at least 1, got {self.n_best}")
+
+
+@dataclass(frozen=True)
 class TrainingSettings:
     batch_size: int = 32
     lr: float | None = None  # None: the student's own default
@@ -27,6 +44,7 @@ class TrainingSettings:
     device: str = "auto"
     precision: str = "auto"
     clock: str = "wall"
+    objective: LossSettings = field(default_factory=LossSettings)
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
@@ -55,6 +73,10 @@ def describe(splits: Splits, *settings: Any) -> dict[str, Any]:
 
 def check_unchanged(before: dict[str, Any], now: dict[str, Any], place: str) -> None:
     """The data may move: only its content counts."""
-    changed = [f"{name} was {was!r} and is {now[name]!r}" for name, was in before.items() if name != "train" and now.get(name, was) != was]
+    changed = [
+        f"{name} was {was!r} and is {now[name]!r}"
+        for name, was in before.items()
+        if name != "train" and now.get(name, was) != was
+    ]
     if changed:
         raise InputError(f"{place} was begun with other data or settings: {'; '.join(changed)}")

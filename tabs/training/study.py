@@ -16,7 +16,12 @@ from tabs.training.settings import SelectionSettings, TrainingSettings, check_un
 
 class Study:
     def __init__(
-        self, folder: Path, splits: Splits, model: ModelSettings, settings: TrainingSettings, announce: Callable[[str], None]
+        self,
+        folder: Path,
+        splits: Splits,
+        model: ModelSettings,
+        settings: TrainingSettings,
+        announce: Callable[[str], None],
     ) -> None:
         self.folder, self.splits, self.model, self.settings, self.announce = folder, splits, model, settings, announce
 
@@ -36,7 +41,9 @@ class Study:
         self.announce(f"{name}: dev {100 * metrics['dev']['f1']:.2f} after {metrics['seconds']['total']:.1f} s")
         return Run(selection.select, budget_name, seed, metrics)
 
-    def compare(self, policies: Sequence[SelectionSettings], budgets: Sequence[float], seeds: Sequence[int]) -> list[Run]:
+    def compare(
+        self, policies: Sequence[SelectionSettings], budgets: Sequence[float], seeds: Sequence[int]
+    ) -> list[Run]:
         """All data to the end, then every policy and all data again at each budget.
 
         Without budgets, the first policy runs to its own end, and the others get the time that it took.

@@ -4,10 +4,27 @@ from tabs.reports import comparison
 from tabs.training.loop import Training
 
 
-def test_compare_includes_the_shorter_run_resumes_and_keeps_text_as_text(tabs_command, data, bilstm, tmp_path, monkeypatch):
+def test_compare_includes_the_shorter_run_resumes_and_keeps_text_as_text(
+    tabs_command, data, bilstm, tmp_path, monkeypatch
+):
     train = (tmp_path / "train").rename(tmp_path / "<script>")
     out = tmp_path / "study"
-    command = ["compare", *data, "--train", train, *bilstm, "--out", out, "--epochs", 2, "--seeds", 2, "--select", "auto", "random"]
+    command = [
+        "compare",
+        *data,
+        "--train",
+        train,
+        *bilstm,
+        "--out",
+        out,
+        "--epochs",
+        2,
+        "--seeds",
+        2,
+        "--select",
+        "auto",
+        "random",
+    ]
     first = tabs_command(*command)
     assert first.status == 0, first.err
     rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))

@@ -4,6 +4,8 @@ import re
 import pytest
 import transformers
 
+from tabs.data.reading import read_corpus
+from tabs.models.tagger import Tagger
 from tabs_kernels.vote import dispatch
 from tests import samples
 
@@ -21,7 +23,7 @@ def test_a_transformer_learns_on_fewer_sentences_and_opens_in_transformers(tabs_
     assert done.status == 0, done.err
     found = metrics(out)
     assert found["dev"]["f1"] == found["test"]["f1"] > 0.95
-    assert found["backend"] == ("torch" if isinstance(dispatch.load("cpu"), str) else "cpu")
+    assert found["backend"] == ("torch" if isinstance(dispatch.BACKENDS.load("cpu"), str) else "cpu")
     assert found["epochs"][0]["sentences"] == 200 > found["epochs"][-1]["sentences"]
     assert found["steps"] == sum(-(-epoch["sentences"] // 8) for epoch in found["epochs"])
     assert found["seconds"]["total"] > found["seconds"]["select"] > found["seconds"]["vote"] > 0
@@ -65,6 +67,11 @@ def test_a_finished_run_is_replaced_only_on_request(tabs_command, data, bilstm, 
         (["--model", "."], "cannot load the model '.'"),
         (["--model", "some/model", "--layers", 3], "the BiLSTM's sizes do not apply"),
         (["--select", "best"], "select must be one of"),
+        (["--head", "tree"], "head must be one of softmax, crf, autoregressive"),
+        (["--loss", "risk"], "the loss 'risk' does not fit the Softmax head"),
+        (["--loss", "cost-hinge", "--cost", "pos.txt"], "pos.txt:1: not JSON"),
+        (["--head", "crf", "--cost", "edit"], "--cost applies to the losses"),
+        (["--scheduled-sampling", 0.5], "needs --head autoregressive"),
         (["--epochs", 0], "epochs must be"),
         (["--batch-size", 0], "batch_size must be at least 1"),
         (["--lr", "nan"], "lr must be positive"),
@@ -90,3 +97,24 @@ def test_the_demo_compares_policies_on_a_real_corpus(tabs_command):
     assert header[1:3] == ["steps", "seconds"]
     assert [row[0] for row in rows] == ["none", "paper", "auto"]
     assert all(float(row[3].rstrip("%")) > 70 for row in rows)
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--head crf",
+        "--head crf --loss hinge --cost costs.json --select paper",
+        "--head crf --loss risk --cost span-f1 --n-best 3",
+        "--head autoregressive --scheduled-sampling 0.5 --dynamic-oracle --beam 1",
+        "--head autoregressive --loss cost-hinge --cost costs.json --scheduled-sampling 0.5",
+        "--loss token-hinge --pretrain 0.3",
+    ],
+)
+def test_heads_and_losses_train_and_are_saved(tabs_command, data, bilstm, tmp_path, monkeypatch, flags):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "costs.json").write_text('{"B-PER": {"O": 3}}')
+    done = tabs_command("train", *data, *bilstm, "--out", "run", "--epochs", 3, *flags.split())
+    assert done.status == 0, done.err
+    found, tagger = metrics(tmp_path / "run")["dev"], Tagger.load("run")
+    assert found["f1"] > 0.9
+    assert tagger.tag_examples(tagger.examples(read_corpus("dev").sentences))[1] == pytest.approx(found["loss"])

@@ -2,12 +2,14 @@ import json
 
 import pytest
 
+from tabs_kernels.chain import check
 from tabs_kernels.vote import cases, dispatch, plain_torch
 
 
 @pytest.fixture(autouse=True)
 def one_case(monkeypatch):
     monkeypatch.setattr(cases, "STANDARD", cases.STANDARD[1:2])  # the kernels' own tests run them all
+    monkeypatch.setattr(check, "STANDARD", check.STANDARD[:1])
 
 
 def test_every_back_end_is_listed_and_passes(tabs_command):
@@ -28,7 +30,7 @@ def test_a_back_end_with_other_draws_fails(tabs_command, monkeypatch):
 
 
 def test_what_is_missing_is_named_with_its_cost(tabs_command, monkeypatch):
-    monkeypatch.setattr(dispatch, "load", lambda name: "not installed")
+    monkeypatch.setattr(dispatch.BACKENDS, "load", lambda name: "not installed")
     done = tabs_command("verify")
     assert done.status == 0
-    assert "not installed. So votes on the CPU use the torch back end" in done.out
+    assert "not installed. So the CPU uses the torch back end" in done.out

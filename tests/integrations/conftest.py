@@ -17,7 +17,9 @@ def dataset(tmp_path_factory):
     for at, (words, tags) in enumerate(samples.sentences(100)):
         encoded = tokenizer(words, is_split_into_words=True)
         ids, labels = encoded.word_ids(), [samples.LABELS.index(tag) for tag in tags]
-        labels = [-100 if word in (None, before) else labels[word] for word, before in zip(ids, [None, *ids], strict=False)]
+        labels = [
+            -100 if word in (None, before) else labels[word] for word, before in zip(ids, [None, *ids], strict=False)
+        ]
         if at % 10 == 0:
             encoded, labels = tokenizer(["met"], is_split_into_words=True), [-100, at // 10 % 5, -100]
         rows.append({**encoded, "labels": labels, "id": at})

@@ -12,12 +12,21 @@ from tests import samples
 
 pytest.importorskip("accelerate")
 ROOT = Path(__file__).parents[2]
-TORCHRUN = ["-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+TORCHRUN = [
+    "-m",
+    "torch.distributed.run",
+    "--nproc-per-node=2",
+    "--rdzv-backend=c10d",
+    "--rdzv-endpoint=127.0.0.1:0",
+    "--local-addr=127.0.0.1",
+]
 
 
 def python(*arguments):
     environment = os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true"}
-    done = subprocess.run([sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=300)
+    done = subprocess.run(
+        [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=300
+    )
     assert done.returncode == 0, done.stderr[-4000:]
     return done
 
@@ -53,7 +62,22 @@ def test_a_subset_too_small_for_a_batch_ends_the_run(ranks):
 def flags(tmp_path):
     corpus = samples.write_conll(tmp_path / "corpus", samples.sentences(160))
     model = samples.save_transformer(tmp_path / "model")
-    return ["--train", corpus, "--dev", corpus, "--model", model, "--out", tmp_path / "run", "--epochs", 6, "--batch-size", 8, "--lr", 0.02]
+    return [
+        "--train",
+        corpus,
+        "--dev",
+        corpus,
+        "--model",
+        model,
+        "--out",
+        tmp_path / "run",
+        "--epochs",
+        6,
+        "--batch-size",
+        8,
+        "--lr",
+        0.02,
+    ]
 
 
 def test_tabs_train_under_torchrun(flags, tmp_path):
@@ -66,7 +90,13 @@ def test_tabs_train_under_torchrun(flags, tmp_path):
 
 @pytest.mark.parametrize(
     ("example", "launcher"),
-    [("plain_pytorch", []), ("distributed", TORCHRUN), ("with_accelerate", []), ("with_trainer", TORCHRUN), ("with_lightning", [])],
+    [
+        ("plain_pytorch", []),
+        ("distributed", TORCHRUN),
+        ("with_accelerate", []),
+        ("with_trainer", TORCHRUN),
+        ("with_lightning", []),
+    ],
     ids=lambda value: value if isinstance(value, str) else "",
 )
 def test_examples(example, launcher, flags):

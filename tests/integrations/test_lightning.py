@@ -32,8 +32,16 @@ class Module(lightning.LightningModule):
 
 
 def fit(folder, select="auto", callbacks=(), loader=(), resume=None, **options):
-    selection, module = tabs.SelectionCallback(select, head="model.out", teacher=tabs.TeacherSettings(teacher_lr=0.005)), Module()
-    options = {"max_epochs": 6, "accelerator": "cpu", "num_sanity_val_steps": 0, "enable_model_summary": False} | options
+    selection, module = (
+        tabs.SelectionCallback(select, head="model.out", teacher=tabs.TeacherSettings(teacher_lr=0.005)),
+        Module(),
+    )
+    options = {
+        "max_epochs": 6,
+        "accelerator": "cpu",
+        "num_sanity_val_steps": 0,
+        "enable_model_summary": False,
+    } | options
     trainer = lightning.Trainer(default_root_dir=folder, callbacks=[selection, *callbacks], **options)
     training = DataLoader(toy.dataset(), **(loader or {"batch_size": 8, "shuffle": True}))
     trainer.fit(module, training, DataLoader(toy.dataset(), 101), ckpt_path=resume)
@@ -58,7 +66,9 @@ def test_a_users_batch_sampler_keeps_its_batches(tmp_path):
     assert len(module.seen[5]) == sizes[5] < 101
 
 
-@pytest.mark.parametrize("saving", [{"monitor": "loss"}, {"save_on_train_epoch_end": True}, {"every_n_train_steps": 10}])
+@pytest.mark.parametrize(
+    "saving", [{"monitor": "loss"}, {"save_on_train_epoch_end": True}, {"every_n_train_steps": 10}]
+)
 def test_a_checkpoint_resumes_the_selection(tmp_path, saving):
     checkpoints = lightning.pytorch.callbacks.ModelCheckpoint(tmp_path, "{step:03}", save_top_k=-1, **saving)
     _, whole, sizes = fit(tmp_path, callbacks=[checkpoints])

@@ -15,7 +15,12 @@ BY_LENGTH = {"group_by_length": True} if "group_by_length" in FIELDS else {"trai
 @pytest.fixture
 def make(dataset, collate, tmp_path):
     def make(kind=tabs.SelectiveTrainer, *, arguments=(), out="out", model=None, **options):
-        defaults = {"num_train_epochs": 6, "per_device_train_batch_size": 8, "learning_rate": 0.02, "save_strategy": "no"}
+        defaults = {
+            "num_train_epochs": 6,
+            "per_device_train_batch_size": 8,
+            "learning_rate": 0.02,
+            "save_strategy": "no",
+        }
         defaults |= {"report_to": [], "use_cpu": True, "logging_steps": 1, "disable_tqdm": True}
         settings = TrainingArguments(str(tmp_path / out), **defaults | dict(arguments))
         options = {"train_dataset": dataset, "eval_dataset": dataset, "data_collator": collate} | options
@@ -33,8 +38,9 @@ def same_weights(first, second):
 
 
 def test_none_gives_trainers_own_result(make):
-    theirs, ours = make(Trainer, arguments={"num_train_epochs": 2}), make(select="none", arguments={"num_train_epochs": 2})
+    theirs = make(Trainer, arguments={"num_train_epochs": 2})
     theirs.train()
+    ours = make(select="none", arguments={"num_train_epochs": 2})
     ours.train()
     same_weights(ours, theirs)
     assert sizes(ours) == [100, 100]
@@ -42,7 +48,13 @@ def test_none_gives_trainers_own_result(make):
 
 @pytest.mark.parametrize(
     "arguments",
-    [{}, {"gradient_accumulation_steps": 3}, {"lr_scheduler_type": "cosine", "warmup_steps": 3}, {"dataloader_num_workers": 2}, BY_LENGTH],
+    [
+        {},
+        {"gradient_accumulation_steps": 3},
+        {"lr_scheduler_type": "cosine", "warmup_steps": 3},
+        {"dataloader_num_workers": 2},
+        BY_LENGTH,
+    ],
     ids=lambda arguments: "-".join(arguments),
 )
 def test_epochs_shrink_and_the_schedule_bar_and_logs_follow(make, arguments, capsys):
@@ -82,7 +94,12 @@ def test_evaluation_early_stopping_and_the_best_model(make):
         weights.append(trainer.model.classifier.weight.clone())
         return {"score": next(scores)}
 
-    arguments = {"eval_strategy": "epoch", "save_strategy": "epoch", "load_best_model_at_end": True, "metric_for_best_model": "score"}
+    arguments = {
+        "eval_strategy": "epoch",
+        "save_strategy": "epoch",
+        "load_best_model_at_end": True,
+        "metric_for_best_model": "score",
+    }
     trainer = make(arguments=arguments, compute_metrics=metrics, callbacks=[EarlyStoppingCallback(2)])
     trainer.train()
     assert len(weights) == len(sizes(trainer)) == 4
@@ -98,7 +115,11 @@ def test_a_resumed_run_equals_one_never_stopped(make, select, accumulation, step
                 control.should_save = control.should_training_stop = True
 
     teacher = tabs.TeacherSettings(teacher_lr=0.002)
-    options = {"select": select, "selector_options": {"teacher": teacher}, "arguments": {"gradient_accumulation_steps": accumulation}}
+    options = {
+        "select": select,
+        "selector_options": {"teacher": teacher},
+        "arguments": {"gradient_accumulation_steps": accumulation},
+    }
     whole = make(**options)
     whole.train()
     make(**options, callbacks=[Stop()]).train()

@@ -23,7 +23,9 @@ def found(loop):
 def with_ddp(select, batches=False, **options):
     loop = toy.Loop(select, teacher=TEACHER, **options)
     if batches:
-        loop.loader = DataLoader(loop.data, batch_sampler=loop.selector.batch_sampler(lambda chosen: BatchSampler(chosen, 8, False)))
+        loop.loader = DataLoader(
+            loop.data, batch_sampler=loop.selector.batch_sampler(lambda chosen: BatchSampler(chosen, 8, False))
+        )
     return found(loop.run(forward=DistributedDataParallel(loop.model)))
 
 

@@ -15,6 +15,8 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
+from tabs_kernels.chain import triton_launch as chain_launch
+from tabs_kernels.chain.check import Case as ChainCase
 from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.cases import Case
 
@@ -48,6 +50,14 @@ def shipped(target):
                     f"vote {design} {tile.draws} {dtype}",
                     *vote_source(Case("", hidden=768, dtype=dtype), config, target),
                 )
+    for tags in chain_launch.WARPS:
+        chain, path, costs = ChainCase("", tags=tags).build()
+        sums, paths = (
+            chain_launch.sum_arguments(chain, path, chain.empty_sums(True)),
+            chain_launch.viterbi_arguments(chain, path, costs, path),
+        )
+        yield f"chain sums {tags}", *specialise(chain_launch.sum_kernel, target, sums)
+        yield f"chain viterbi {tags}", *specialise(chain_launch.viterbi_kernel, target, paths)
 
 
 def describe(compiled):

@@ -10,8 +10,8 @@ import tabs
 from tabs_kernels.vote import dispatch, plain_torch
 
 GPU = torch.cuda.is_available()
-HAS_CPU_KERNEL = not isinstance(dispatch.load("cpu"), str)
-HAS_TRITON = not isinstance(dispatch.load("triton"), str)
+HAS_CPU_KERNEL = not isinstance(dispatch.BACKENDS.load("cpu"), str)
+HAS_TRITON = not isinstance(dispatch.BACKENDS.load("triton"), str)
 needs_cpu_kernel = pytest.mark.skipif(not HAS_CPU_KERNEL, reason="the C extension is not built")
 needs_triton = pytest.mark.skipif(not HAS_TRITON, reason="Triton is not installed")
 needs_gpu = pytest.mark.skipif(not GPU, reason="there is no GPU")
@@ -45,9 +45,10 @@ def run_triton(problem, design=None, config=None):
 def host_runners():
     runners = [pytest.param(plain_torch.run, id="torch")]
     if HAS_CPU_KERNEL:
+        from tabs_kernels import native
         from tabs_kernels.vote import cpu
 
-        runners += [pytest.param(partial(cpu.run, isa=isa), id=isa) for isa in cpu.INSTRUCTION_SETS]
+        runners += [pytest.param(partial(cpu.run, isa=isa), id=isa) for isa in native.INSTRUCTION_SETS]
     return runners
 
 

@@ -4,6 +4,7 @@ import pytest
 import torch
 
 import tabs
+from tabs_kernels import backends
 from tabs_kernels.vote import dispatch
 from tabs_kernels.vote.cases import Case
 from tabs_kernels.vote.op import vote_op
@@ -51,9 +52,9 @@ def test_bad_arguments_are_named(changes, message):
 
 
 def test_only_auto_falls_back_and_says_so_once(monkeypatch):
-    load = dispatch.load
-    monkeypatch.setattr(dispatch, "load", lambda name: "no compiler" if name == "cpu" else load(name))
-    dispatch._warn_once.cache_clear()
+    load = dispatch.BACKENDS.load
+    monkeypatch.setattr(dispatch.BACKENDS, "load", lambda name: "no compiler" if name == "cpu" else load(name))
+    backends.warn_once.cache_clear()
     with pytest.raises(RuntimeError, match="the cpu back end cannot run: no compiler"):
         tabs.vote(**arguments(backend="cpu"))
     with warnings.catch_warnings(record=True) as caught:

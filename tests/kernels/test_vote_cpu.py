@@ -17,19 +17,20 @@ from tabs_kernels.vote import cases, check
 from tests.kernels.test_vote_properties import random_cases
 
 cpu = pytest.importorskip("tabs_kernels.vote.cpu")
-SOURCES = Path(__file__).parents[2] / "kernels" / "tabs_kernels" / "vote" / "csrc"
+native = pytest.importorskip("tabs_kernels.native")
+SOURCES = Path(__file__).parents[2] / "kernels" / "tabs_kernels" / "csrc"
 BUSY = cases.Case("busy", lengths=(9, 30, 2, 17) * 30, hidden=128)
 
 
 def test_each_instruction_set_can_be_forced(monkeypatch):
-    used, native_vote = [], cpu._native.vote
-    monkeypatch.setattr(cpu._native, "vote", lambda isa, *rest: used.append(isa) or native_vote(isa, *rest))
+    used, native_vote = [], native.module.vote
+    monkeypatch.setattr(native.module, "vote", lambda isa, *rest: used.append(isa) or native_vote(isa, *rest))
     problem = BUSY.problem()
-    for isa in cpu.INSTRUCTION_SETS:
+    for isa in native.INSTRUCTION_SETS:
         monkeypatch.setenv("TABS_CPU_ISA", isa)
         votes = tabs.vote(*problem[:5], bias_mu=problem.bias_mu, bias_rho=problem.bias_rho, backend="cpu")
         assert check.compare(problem, votes).faults == []
-    assert tuple(used) == cpu.INSTRUCTION_SETS
+    assert tuple(used) == native.INSTRUCTION_SETS
     monkeypatch.setenv("TABS_CPU_ISA", "mmx")
     with pytest.raises(RuntimeError, match="TABS_CPU_ISA is 'mmx', but this processor runs"):
         tabs.vote(*problem[:5], backend="cpu")
@@ -55,12 +56,12 @@ def emulated(tmp_path_factory):
 def test_emulated_avx512_matches_the_reference(emulated, isa, case):
     problem = case.problem()
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cpu, "_native", emulated)
+        patch.setattr(native, "module", emulated)
         assert check.compare(problem, cpu.run(problem, isa)).faults == []
 
 
 def test_the_bf16_screen_leaves_near_ties_to_fp32(emulated, monkeypatch):
-    monkeypatch.setattr(cpu, "_native", emulated)
+    monkeypatch.setattr(native, "module", emulated)
     problem = cases.Case("", lengths=(500,), hidden=64, noise=1e-6, dtype=torch.bfloat16, bias=False).problem()
     close_rows = problem.mu[0] + 1e-3 * problem.mu
     problem = problem._replace(mu=close_rows)
@@ -91,7 +92,7 @@ def test_calls_from_several_threads_do_not_mix():
 
 def test_the_gil_is_released(monkeypatch):
     problem = cases.Case("", lengths=(50,) * 200, hidden=256, n_samples=256, screen=False).problem()
-    native_vote, inside, seen_inside = cpu._native.vote, [False], threading.Event()
+    native_vote, inside, seen_inside = native.module.vote, [False], threading.Event()
 
     def marked(*arguments):
         inside[0] = True
@@ -103,7 +104,7 @@ def test_the_gil_is_released(monkeypatch):
             if inside[0]:
                 seen_inside.set()
 
-    monkeypatch.setattr(cpu._native, "vote", marked)
+    monkeypatch.setattr(native.module, "vote", marked)
     done, interval = threading.Event(), sys.getswitchinterval()
     watcher = threading.Thread(target=watch)
     sys.setswitchinterval(100)  # so the watcher runs only when the GIL is given up

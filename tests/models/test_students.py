@@ -81,7 +81,7 @@ def test_training_only_the_used_rows_gives_the_same_model(tmp_path):
             tagger.student.freeze_unused_words([example.encoded for example in examples])
         optimizer, batch = torch.optim.Adam(tagger.train().parameters(), 1e-2), tagger.collate(examples)
         for _ in range(3):
-            tagger.losses(tagger(**batch), batch["labels"]).sum().backward()
+            tagger(**batch, loss=tagger.head.loss).backward()
             optimizer.step()
         tagger.save(tmp_path / "out")
         model = transformers.AutoModelForTokenClassification.from_pretrained(tmp_path / "out")

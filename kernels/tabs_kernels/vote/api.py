@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from tabs_kernels.arguments import check_fits, check_tensor, signed_seed, whole_number
+from tabs_kernels.backends import check_name
 from tabs_kernels.vote import dispatch
 from tabs_kernels.vote.op import vote_op
 from tabs_kernels.vote.problem import MAX_CLASSES, MAX_SAMPLES, Problem, Votes
@@ -60,7 +61,7 @@ def vote(
         raise ValueError(f"threshold must be from 0 to 1, got {threshold}")
     if sampling not in ("weights", "logits"):
         raise ValueError(f"sampling must be 'weights' or 'logits', got {sampling!r}")
-    dispatch.check_name(backend)
+    check_name(backend)
     n_samples = whole_number("n_samples", n_samples, 1, MAX_SAMPLES)
 
     tensors = (features, mu, rho, student_labels, lengths, offsets, mask, bias_mu, bias_rho)

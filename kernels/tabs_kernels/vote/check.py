@@ -1,21 +1,14 @@
 """Holds votes to the reference. Only what rounding could have changed may differ."""
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
+from tabs_kernels.backends import Comparison
 from tabs_kernels.vote import reference
 from tabs_kernels.vote.problem import NO_LABEL, Problem, Votes
 
 # Two logits are a near tie if they differ by at most this times Σ|h|·(|μ| + σ), taken over the largest class.
 ROUNDING = 2.0**-18
-
-
-class Comparison(NamedTuple):
-    tokens: int
-    near_ties: int  # tokens whose votes were allowed to differ
-    faults: list[str]
 
 
 def compare(problem: Problem, votes: Votes) -> Comparison:

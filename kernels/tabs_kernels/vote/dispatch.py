@@ -1,60 +1,11 @@
-"""Chooses a back end, and says why one cannot run."""
-
-import functools
-import importlib
-import warnings
-from typing import Protocol, cast
+"""Hands a checked problem to its back end."""
 
 import torch
 
+from tabs_kernels.backends import Backends, check_name
 from tabs_kernels.vote.problem import Problem, Votes
 
-# Imported on first use, so that Triton is loaded only by those who need it.
-BACKENDS = {
-    "reference": "tabs_kernels.vote.reference",
-    "torch": "tabs_kernels.vote.plain_torch",
-    "cpu": "tabs_kernels.vote.cpu",
-    "triton": "tabs_kernels.vote.triton_launch",
-}
-_FASTEST = {"cpu": "cpu", "cuda": "triton"}
-
-
-class Backend(Protocol):
-    def obstacle(self, problem: Problem) -> str | None:
-        """Why this back end cannot take the problem, if it cannot."""
-
-    def run(self, problem: Problem) -> Votes: ...
-
-
-def check_name(name: str) -> None:
-    if name != "auto" and name not in BACKENDS:
-        raise ValueError(f"backend must be one of auto, {', '.join(BACKENDS)}; got {name!r}")
-
-
-@functools.cache
-def load(name: str) -> Backend | str:
-    """The back end, or why it is missing."""
-    try:
-        return cast(Backend, importlib.import_module(BACKENDS[name]))
-    except ImportError as error:
-        return str(error)
-
-
-def obstacle(name: str, problem: Problem) -> str | None:
-    backend = load(name)
-    return backend if isinstance(backend, str) else backend.obstacle(problem)
-
-
-def resolve(name: str, problem: Problem) -> str:
-    """The name of the back end that will run."""
-    wanted = _FASTEST.get(problem.features.device.type, "torch") if name == "auto" else name
-    reason = obstacle(wanted, problem)
-    if reason is None:
-        return wanted
-    if name != "auto":
-        raise RuntimeError(f"the {name} back end cannot run: {reason}")
-    _warn_once(f"tabs: using the slower torch back end, since the {wanted} back end cannot run: {reason}")
-    return "torch"
+BACKENDS = Backends("tabs_kernels.vote")
 
 
 def backend_for(name: str, device: torch.device) -> str:
@@ -62,17 +13,12 @@ def backend_for(name: str, device: torch.device) -> str:
     check_name(name)
     weights = torch.zeros(2, 16, device=device)
     probe = Problem(weights[None], weights, weights, None, None, None, None, None, None, 32, 1.0, 0, False, True)
-    return resolve(name, probe)
+    return BACKENDS.resolve(name, device, probe)
 
 
 def run(problem: Problem, name: str, validate: bool) -> Votes:
     problem = _with_checked_boundaries(problem, validate)
-    return cast(Backend, load(resolve(name, problem))).run(problem)
-
-
-@functools.cache
-def _warn_once(message: str) -> None:
-    warnings.warn(message, RuntimeWarning, stacklevel=5)
+    return BACKENDS.load(BACKENDS.resolve(name, problem.features.device, problem)).run(problem)
 
 
 def _with_checked_boundaries(problem: Problem, validate: bool) -> Problem:

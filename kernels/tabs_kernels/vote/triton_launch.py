@@ -1,6 +1,5 @@
 """The Triton back end: picks a configuration by shape, checks it on first use, and launches it."""
 
-import contextlib
 import functools
 import os
 from typing import Any, NamedTuple
@@ -9,11 +8,12 @@ import torch
 import triton
 from torch import Tensor
 
+from tabs_kernels import triton_device
+from tabs_kernels.triton_device import INTERPRETED
 from tabs_kernels.vote import cases, check
 from tabs_kernels.vote.problem import Problem, Votes
 from tabs_kernels.vote.triton_kernel import vote_kernel
 
-INTERPRETED = not isinstance(vote_kernel, triton.JITFunction)
 _MOST_PROGRAMS = 2048  # enough to fill any card several times; more would only repeat each program's set-up
 _TILE_FILL = 0.8  # sentences rarely fill a tile exactly, and one token too many costs a second tile
 
@@ -70,36 +70,25 @@ def choose_config(problem: Problem, design: str | None = None) -> Config:
 
 def obstacle(problem: Problem) -> str | None:
     features = problem.features
-    if INTERPRETED:
-        return None if features.is_cpu else "TRITON_INTERPRET is set, which is for CPU tensors"
-    if not features.is_cuda:
-        return f"features is on device {features.device}; it needs a GPU, or TRITON_INTERPRET=1 set before any import"
-    if torch.cuda.is_current_stream_capturing():
-        return None  # the check waits for the device, which a capture forbids
-    return self_check(choose_config(problem), features.device, features.dtype, problem.hidden)
+    return triton_device.obstacle(
+        features, lambda: self_check(choose_config(problem), features.device, features.dtype, problem.hidden)
+    )
 
 
 @functools.cache
 def self_check(config: Config, device: torch.device, dtype: torch.dtype, hidden: int) -> str | None:
-    """Why this configuration must not be used, if it does not compile or does not match the reference."""
     case = cases.Case(
         "first use", hidden=hidden, n_samples=config.tile.draws - 1, sample_logits=config.design == "logits"
     )
     problem = case.problem(dtype)
-    try:
-        votes = run(problem.to(device), config)
-        faults = check.compare(problem, votes).faults
-    except Exception as error:  # Triton's compiler, its launcher and the driver each raise their own kinds
-        return f"its kernel did not compile or run ({type(error).__name__}: {error})"
-    return f"its kernel does not match the reference ({faults[0]})" if faults else None
+    return triton_device.first_fault(lambda: check.compare(problem, run(problem.to(device), config)).faults)
 
 
 def run(problem: Problem, config: Config | None = None) -> Votes:
     config, votes, device = config or choose_config(problem), problem.empty_votes(), problem.features.device
     if problem.sentences:
-        with torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext():
-            programs, arguments = launch_arguments(problem, votes, config)
-            vote_kernel[(programs,)](**arguments, **config.options(*_target(device)))
+        programs, arguments = launch_arguments(problem, votes, config)
+        triton_device.launch(vote_kernel, programs, device, arguments | config.options(*_target(device)))
     return votes
 
 
@@ -167,5 +156,6 @@ def _counters(device: torch.device, stream: int) -> Tensor:
 def _target(device: torch.device) -> tuple[str, int | str]:
     if INTERPRETED:
         return "interpreter", 0
-    target = triton.runtime.driver.active.get_current_target()
+    with triton_device.current(device):
+        target = triton.runtime.driver.active.get_current_target()
     return target.backend, target.arch

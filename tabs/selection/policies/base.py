@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tabs.models.heads import Head
 from tabs.models.student import IGNORED
 from tabs.selection.settings import TeacherSettings
 from tabs.selection.world import World
@@ -26,7 +27,6 @@ class Batch(NamedTuple):
     labels: Tensor  # [batch, length], -100 where no token votes
     features: Tensor  # [batch, length, hidden]
     logits: Tensor  # [batch, length, classes]
-    predictions: Tensor | None = None  # a structured head's decoded tags
 
     @property
     def mask(self) -> Tensor:
@@ -66,6 +66,7 @@ class Context:
     keep: float | None
     settings: TeacherSettings
     head: nn.Linear | None
+    decoder: Head | None
     scan: Callable[[], Iterator[Batch]]  # this process's part of a pass over every sentence
     vote_time: Stopwatch
     world: World
@@ -104,12 +105,30 @@ class Policy:
     def load(self, state: dict[str, Tensor]) -> None:
         self.state = {name: value.clone() for name, value in state.items()}
 
-    def _vote(self, batch: Batch, mu: Tensor, rho: Tensor, against: Tensor | None, seed: int) -> Votes:
+    def _student_tags(self, batch: Batch) -> Tensor:
+        decoder = self.context.decoder
+        return batch.logits.argmax(dim=-1) if decoder is None else decoder.decode(batch.logits, batch.mask)
+
+    def _neighbours_say(self, batch: Batch) -> Tensor | None:
+        """What a structured head adds to each logit, given the other tokens.
+
+        The teacher is told this too. Alone it could never learn what the head corrects, and would object for ever.
+        """
+        if self.context.decoder is None:
+            return None
+        added = self.context.decoder.marginals(batch.logits, batch.mask).clamp(min=1e-12).log() - batch.logits.float()
+        return (added - added.mean(dim=-1, keepdim=True)).where(batch.mask[..., None], 0)
+
+    def _vote(self, batch: Batch, mu: Tensor, rho: Tensor, against: Tensor, seed: int) -> Votes:
         """`mu` and `rho` are `[classes, hidden + 1]`."""
-        settings, mask = self.context.settings, batch.mask
+        settings, mask, features = self.context.settings, batch.mask, batch.features
+        if (added := self._neighbours_say(batch)) is not None:  # as further features, whose weights are known
+            identity = torch.eye(len(mu), device=mu.device)
+            features = torch.cat([added, features.float()], dim=-1)
+            mu, rho = torch.column_stack([identity, mu]), torch.column_stack([identity - torch.inf, rho])
         with self.context.vote_time.running():
             return vote(
-                batch.features,
+                features,
                 mu[:, :-1],
                 rho[:, :-1],
                 against,

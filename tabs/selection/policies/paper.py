@@ -24,8 +24,12 @@ class Paper(Policy):
         # An overflow in half precision must not ruin the teacher for the rest of the run.
         features = batch.features.flatten(0, 1).float().nan_to_num(0, 0, 0)
         share = len(batch.indices) / context.sentences
+        added = self._neighbours_say(batch)
+        added = None if added is None else added.flatten(0, 1).nan_to_num(0, 0, 0)
         with torch.enable_grad(), torch.autocast(features.device.type, enabled=False):
-            loss = teacher.loss(features, batch.labels.flatten(), epsilon.to(features.device, non_blocking=True), share)
+            loss = teacher.loss(
+                features, batch.labels.flatten(), epsilon.to(features.device, non_blocking=True), share, added
+            )
             gradients = torch.autograd.grad(loss, [teacher.mu, teacher.rho])
         teacher.mu.grad, teacher.rho.grad = context.world.sum(torch.stack(gradients))
         optimizer.step()
@@ -37,8 +41,7 @@ class Paper(Policy):
         indices, found = [], []
         for batch in self.context.scan():
             teacher, _ = self._learner_for(batch)
-            student = batch.logits.argmax(dim=-1)
-            votes = self._vote(batch, teacher.mu, teacher.rho, student, seed)
+            votes = self._vote(batch, teacher.mu, teacher.rho, self._student_tags(batch), seed)
             indices.append(batch.indices)
             found.append(verdicts(votes.selected, votes.disagrees))
         table = torch.zeros(self.context.sentences, dtype=torch.int8)

@@ -52,7 +52,7 @@ INLINE void byte_tile(struct worker *w, enum pass pass, int class, int vector, c
     shorts sums[BYTE_ROWS][2] = {0};
     UNROLL for (int v = 0; v < vectors; v++) panels[v] = byte_panel(t, class, vector + v);
     UNROLL for (int r = 0; r < BYTE_ROWS; r++) h[r] = w->bytes + entries[r < count ? r : 0] * t->width;
-    for (int64_t four = 0; four < fours; four++) {
+    _Pragma("GCC unroll 4") for (int64_t four = 0; four < fours; four++) {
         words deviations[2];
         UNROLL for (int v = 0; v < vectors; v++) deviations[v] = (words)load(panels[v] + four * LANES);
         UNROLL for (int r = 0; r < BYTE_ROWS; r++) {

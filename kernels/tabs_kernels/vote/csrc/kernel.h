@@ -1,7 +1,5 @@
-/* The whole kernel for one instruction set. The including file defines KERNEL, KERNEL_NAME, LANES, DRAW_ROWS,
-   BYTE_SCREEN and BF16_SCREEN. A token flows from `work` through the screen, the queue, the draws and the tally. */
+/* The vote. A token flows from `work` through the screen, the queue, the draws and the tally. */
 
-#include "simd.h"
 #include "noise.h"
 #include "teacher.h"
 #include "products.h"
@@ -66,5 +64,3 @@ static bool work(const struct problem *p, struct teacher *t, struct schedule *sc
     free(scratch);
     return true;
 }
-
-const struct kernel KERNEL = {KERNEL_NAME, prepare, work};

@@ -2,19 +2,8 @@
 
 enum { WEIGHT_STREAM, LOGIT_STREAM };
 
-/* log(x * 2^-24) for whole x from 1 to 2^24. */
-INLINE floats log_of_fraction(ints x) {
-    /* x = m * 2^exponent with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)). */
-    ints bits = (ints)__builtin_convertvector(x, floats);
-    ints exponent = (bits - 0x3F3504F3) >> 23;
-    floats m = (floats)(bits - (exponent << 23));
-    floats s = (m - 1) / (m + 1), s2 = s * s;
-    floats series = s * (2 + s2 * (2.f / 3 + s2 * (2.f / 5 + s2 * (2.f / 7 + s2 * (2.f / 9)))));
-    return __builtin_convertvector(exponent - 24, floats) * (float)M_LN2 + series;
-}
-
 INLINE void box_muller(words radius_bits, words angle_bits, floats pair[2]) {
-    floats radius = square_root(-2 * log_of_fraction((ints)(radius_bits >> 8) + 1));
+    floats radius = square_root(-2 * scaled_log(__builtin_convertvector((ints)(radius_bits >> 8) + 1, floats), 24));
 
     /* The nearest quarter turn comes from the integer, so short Taylor series do the rest. */
     ints turn = (ints)(angle_bits >> 8), quarter = (turn + (1 << 21)) >> 22;

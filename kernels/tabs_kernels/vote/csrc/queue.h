@@ -67,10 +67,11 @@ static bool round_to_bytes(struct worker *w, int entry) {
     const floats limit = (floats){0} + 127;
     if (!(step > 0x1p-40f && step < 0x1p40f)) return false;
     floats error = {0}, length = {0}, total = {0};
-    for (int64_t unit = 0; unit < t->width; unit += LANES) {
+    int8_t *bytes = w->bytes + entry * t->width;
+    for (int64_t unit = 0, width = t->width; unit < width; unit += LANES) {
         floats exact = load(h + unit) * per_step, rounded = round_to_whole(exact);
-        rounded = CHOOSE(rounded > limit, limit, CHOOSE(rounded < -limit, -limit, rounded));
-        store_bytes(w->bytes + entry * t->width + unit, __builtin_convertvector(rounded, ints));
+        rounded = smaller(larger(rounded, -limit), limit);
+        store_bytes(bytes + unit, __builtin_convertvector(rounded, ints));
         error += (exact - rounded) * (exact - rounded);
         length += rounded * rounded;
         total += rounded;

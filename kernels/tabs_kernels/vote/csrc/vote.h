@@ -1,20 +1,6 @@
-/* What the Python module and the per-instruction-set kernels share. */
-#pragma once
+/* What the module and the vote kernels share. */
 
-#include <math.h>
-#include <pthread.h>
-#include <sched.h>
-#include <stdatomic.h>
-#include <stdbool.h>
-#include <stdint.h>
-#include <stdlib.h>
-#include <string.h>
-
-#if defined(__x86_64__)
-#include <immintrin.h>
-#endif
-
-enum { NO_LABEL = -100, MAX_DRAWS = 256, MAX_CLASSES = 512 };
+enum { MAX_DRAWS = 256, MAX_CLASSES = 512 };
 enum feature_type { FLOAT32, FLOAT16, BFLOAT16 };
 
 /* One call. Optional inputs are NULL. Without lengths, sentences are rows of tokens / sentences slots. */
@@ -71,37 +57,3 @@ struct teacher {
     float byte_step;         /* what 1 stands for there */
     atomic_int *bank_states; /* [classes] */
 };
-
-struct kernel {
-    const char *name;
-    /* Reuses or frees the teacher of an earlier call. NULL when out of memory. */
-    struct teacher *(*prepare)(const struct kernel *, const struct problem *, struct teacher *earlier);
-    /* One thread's share. False when out of memory. */
-    bool (*work)(const struct problem *, struct teacher *, struct schedule *);
-};
-
-extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512, kernel_avx512_bf16;
-
-static inline int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
-
-/* Carves cache-aligned arrays out of one block. With a NULL base it only adds up their sizes. */
-struct arena {
-    char *base;
-    size_t used;
-};
-
-static inline void *carve(struct arena *arena, size_t bytes) {
-    void *start = arena->base ? arena->base + arena->used : NULL;
-    arena->used += round_up(bytes, 64);
-    return start;
-}
-
-/* Lets the functions between the two use further instructions, whatever the compiler's flags. */
-#define PRAGMA(text) _Pragma(#text)
-#if defined(__clang__)
-#define BEGIN_TARGET(features) PRAGMA(clang attribute push(__attribute__((target(features))), apply_to = function))
-#define END_TARGET PRAGMA(clang attribute pop)
-#else
-#define BEGIN_TARGET(features) PRAGMA(GCC push_options) PRAGMA(GCC target(features))
-#define END_TARGET PRAGMA(GCC pop_options)
-#endif

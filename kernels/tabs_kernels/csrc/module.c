@@ -1,9 +1,9 @@
-/* The Python module: picks a kernel, keeps the teacher between calls and starts the threads. cpu.py is its only
-   caller, and has checked every shape. */
+/* The Python module: picks a kernel, keeps the teacher between calls and starts the threads. The cpu.py files
+   are its only callers, and have checked every shape. */
 #define Py_LIMITED_API 0x030B0000
 #include <Python.h>
 
-#include "vote.h"
+#include "common.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -39,7 +39,7 @@ static void find_kernels(void) {
     kernels[kernel_count++] = &kernel_portable;
 }
 
-static bool run(const struct kernel *kernel, const struct problem *p, int threads) {
+static bool run_vote(const struct kernel *kernel, const struct problem *p, int threads) {
     struct teacher *teacher = kernel->prepare(kernel, p, atomic_exchange(&kept_teacher, NULL));
     if (!teacher) return false;
     /* All of torch's threads or one: a team of another size would make OpenMP rebuild its pool. */
@@ -54,6 +54,23 @@ static bool run(const struct kernel *kernel, const struct problem *p, int thread
     }
     free(teacher->bytes <= LARGEST_KEPT_TEACHER ? atomic_exchange(&kept_teacher, teacher) : teacher);
     return succeeded;
+}
+
+static bool run_chain(const struct kernel *kernel, const struct chain *c, int threads) {
+    atomic_llong next_sentence = 0;
+    if (forked || threads == 1 || c->batch < 2 || c->batch * c->length * c->tags * c->tags < PRODUCTS_PER_THREAD / 2)
+        return kernel->chain_work(c, &next_sentence);
+    atomic_bool succeeded = true;
+#pragma omp parallel num_threads(threads)
+    if (!kernel->chain_work(c, &next_sentence)) succeeded = false;
+    return succeeded;
+}
+
+static const struct kernel *kernel_named(const char *name) {
+    for (int i = 0; i < kernel_count; i++)
+        if (!strcmp(kernels[i]->name, name)) return kernels[i];
+    PyErr_Format(PyExc_ValueError, "this processor cannot run %s", name);
+    return NULL;
 }
 
 static int address(PyObject *number, void *pointer) {
@@ -76,15 +93,32 @@ static PyObject *vote(PyObject *module, PyObject *arguments) {
                           address, &p.labels, address, &p.token_frequency, address, &p.token_disagrees,
                           address, &p.frequency, address, &p.disagrees, address, &p.selected))
         return NULL;
-    for (int i = 0; i < kernel_count; i++) {
-        if (strcmp(kernels[i]->name, name)) continue;
-        bool succeeded;
-        Py_BEGIN_ALLOW_THREADS
-        succeeded = run(kernels[i], &p, threads);
-        Py_END_ALLOW_THREADS
-        return succeeded ? Py_NewRef(Py_None) : PyErr_NoMemory();
-    }
-    return PyErr_Format(PyExc_ValueError, "this processor cannot run %s", name);
+    const struct kernel *kernel = kernel_named(name);
+    if (!kernel) return NULL;
+    bool succeeded;
+    Py_BEGIN_ALLOW_THREADS
+    succeeded = run_vote(kernel, &p, threads);
+    Py_END_ALLOW_THREADS
+    return succeeded ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
+static PyObject *chain(PyObject *module, PyObject *arguments) {
+    (void)module;
+    struct chain c;
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "si(LLi)(O&O&O&O&O&O&O&O&O&O&O&)", &name, &threads, &c.batch, &c.length, &c.tags,
+                          address, &c.emissions, address, &c.transitions, address, &c.start, address, &c.end,
+                          address, &c.mask, address, &c.given, address, &c.costs,
+                          address, &c.value, address, &c.per_position, address, &c.per_transition, address, &c.paths))
+        return NULL;
+    const struct kernel *kernel = kernel_named(name);
+    if (!kernel) return NULL;
+    bool succeeded = true;
+    Py_BEGIN_ALLOW_THREADS
+    if (c.value || c.paths) succeeded = run_chain(kernel, &c, threads); /* an empty tensor has no address */
+    Py_END_ALLOW_THREADS
+    return succeeded ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
@@ -99,6 +133,7 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     {"vote", vote, METH_VARARGS, "Votes on tensors given by address."},
+    {"chain", chain, METH_VARARGS, "Sums over, or decodes, chains given by address."},
     {"instruction_sets", instruction_sets, METH_NOARGS, "The kernels that this processor runs, best first."},
     {NULL, NULL, 0, NULL},
 };

@@ -1,4 +1,4 @@
-#include "vote.h"
+#include "common.h"
 
 #define KERNEL kernel_avx512_bf16
 #define KERNEL_NAME "avx512_bf16"
@@ -8,11 +8,11 @@
 #define BF16_SCREEN 1
 
 #if defined(TABS_EMULATE_AVX512) /* the same 16 lanes from plain C, so that any processor can test them */
-#include "kernel.h"
+#include "kernels.h"
 #elif defined(__x86_64__)
 #define USE_AVX512
 #define USE_BF16
 BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx512vl,fma,avx512bf16")
-#include "kernel.h"
+#include "kernels.h"
 END_TARGET
 #endif

@@ -37,6 +37,27 @@ INLINE words lane_numbers(void) {
     return numbers;
 }
 
+/* b where either is NaN. */
+INLINE floats larger(floats a, floats b) {
+#if defined(USE_AVX512)
+    return _mm512_max_ps(a, b);
+#elif defined(USE_AVX2)
+    return _mm256_max_ps(a, b);
+#else
+    return CHOOSE(a > b, a, b);
+#endif
+}
+
+INLINE floats smaller(floats a, floats b) {
+#if defined(USE_AVX512)
+    return _mm512_min_ps(a, b);
+#elif defined(USE_AVX2)
+    return _mm256_min_ps(a, b);
+#else
+    return CHOOSE(a < b, a, b);
+#endif
+}
+
 INLINE floats square_root(floats x) {
 #if defined(USE_AVX512)
     return _mm512_sqrt_ps(x);
@@ -154,4 +175,15 @@ INLINE shorts add_byte_products(shorts sum, words a, words b) {
 INLINE float lane_sum(floats x) {
     floats4 four = fold_to_four(x);
     return (four[0] + four[1]) + (four[2] + four[3]);
+}
+
+/* log(x * 2^-power) for positive, normal x. */
+INLINE floats scaled_log(floats x, int power) {
+    /* x = m * 2^exponent with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)). */
+    ints bits = (ints)x;
+    ints exponent = (bits - 0x3F3504F3) >> 23;
+    floats m = (floats)(bits - exponent * (1 << 23));
+    floats s = (m - 1) / (m + 1), s2 = s * s;
+    floats series = s * (2 + s2 * (2.f / 3 + s2 * (2.f / 5 + s2 * (2.f / 7 + s2 * (2.f / 9)))));
+    return __builtin_convertvector(exponent - power, floats) * (float)M_LN2 + series;
 }

@@ -1,4 +1,4 @@
-#include "vote.h"
+#include "common.h"
 
 #define KERNEL kernel_avx512
 #define KERNEL_NAME "avx512"
@@ -8,10 +8,10 @@
 #define BF16_SCREEN 0
 
 #if defined(TABS_EMULATE_AVX512) /* the same 16 lanes from plain C, so that any processor can test them */
-#include "kernel.h"
+#include "kernels.h"
 #elif defined(__x86_64__)
 #define USE_AVX512
 BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx512vl,fma")
-#include "kernel.h"
+#include "kernels.h"
 END_TARGET
 #endif

@@ -1,5 +1,5 @@
 /* Four lanes of plain C, which compilers turn into SSE2 or NEON. */
-#include "vote.h"
+#include "common.h"
 
 #define KERNEL kernel_portable
 #define KERNEL_NAME "portable"
@@ -7,4 +7,4 @@
 #define DRAW_ROWS 5
 #define BYTE_SCREEN 0
 #define BF16_SCREEN 0
-#include "kernel.h"
+#include "kernels.h"

@@ -1,4 +1,4 @@
-#include "vote.h"
+#include "common.h"
 
 #if defined(__x86_64__)
 #define KERNEL kernel_avx2
@@ -9,6 +9,6 @@
 #define BF16_SCREEN 0
 #define USE_AVX2
 BEGIN_TARGET("avx2,fma,f16c")
-#include "kernel.h"
+#include "kernels.h"
 END_TARGET
 #endif

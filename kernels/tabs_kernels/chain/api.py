@@ -1,0 +1,65 @@
+"""The chain operations. `tabs.CRF` checks their arguments."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from tabs_kernels.backends import Backends
+from tabs_kernels.chain.problem import Chain
+
+BACKENDS = Backends("tabs_kernels.chain")
+
+
+def log_partition(chain: Chain, path: Tensor | None = None, backend: str = "auto") -> Tensor:
+    """`[batch]`, differentiable. With `path`, less that path's score: its negative log-likelihood."""
+    if torch.is_grad_enabled() and any(scores.requires_grad for scores in chain[:4]):
+        return _LogPartition.apply(*chain, path, backend)
+    module, ready = _prepared(chain, backend)
+    return module.forward_backward(ready, path, False).value.to(_result_dtype(chain))
+
+
+@torch.no_grad()
+def marginals(chain: Chain, backend: str = "auto") -> Tensor:
+    """`[batch, length, tags]`, zero where masked."""
+    module, ready = _prepared(chain, backend)
+    return module.forward_backward(ready, None, True).per_position.to(_result_dtype(chain))
+
+
+@torch.no_grad()
+def best_paths(chain: Chain, gold: Tensor | None = None, costs: Tensor | None = None, backend: str = "auto") -> Tensor:
+    """`[batch, length]`, -100 where masked. With `costs[gold tag, tag]`, the best by score plus cost."""
+    module, ready = _prepared(chain, backend)
+    return module.viterbi(ready, gold, None if costs is None else costs.to(ready.emissions).contiguous())
+
+
+def _result_dtype(chain: Chain) -> torch.dtype:
+    return torch.float64 if chain.emissions.dtype == torch.float64 else torch.float32
+
+
+def _prepared(chain: Chain, backend: str) -> tuple[Any, Chain]:
+    """The kernels work in float32, so float64 input gets the reference unless another is named."""
+    if backend == "auto" and chain.emissions.dtype == torch.float64:
+        backend = "reference"
+    name = BACKENDS.resolve(backend, chain.emissions.device, chain)
+    return BACKENDS.load(name), chain.cast(torch.float64 if name == "reference" else torch.float32)
+
+
+class _LogPartition(torch.autograd.Function):
+    """Both sweeps run in the forward pass, while their data is in the cache. The backward pass only scales."""
+
+    @staticmethod
+    def forward(ctx: Any, *arguments: Any) -> Tensor:
+        chain, (path, backend) = Chain._make(arguments[:5]), arguments[5:]
+        module, ready = _prepared(chain, backend)
+        sums = module.forward_backward(ready, path, True)
+        ctx.save_for_backward(sums.per_position, sums.per_transition)
+        return sums.value.to(_result_dtype(chain))
+
+    @staticmethod
+    @torch.autograd.function.once_differentiable
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        per_position, per_transition = ctx.saved_tensors
+        gradient = gradient[:, None, None]
+        summed = (gradient * per_transition).sum(dim=0)
+        return gradient * per_position, summed[:-2], summed[-2], summed[-1], None, None, None

@@ -1,0 +1,28 @@
+"""The C kernels' back end. The kernels themselves are in csrc/."""
+
+import torch
+from torch import Tensor
+
+from tabs_kernels import native
+from tabs_kernels.chain.problem import Chain, Sums
+
+
+def obstacle(chain: Chain) -> str | None:
+    return native.obstacle(chain.emissions)
+
+
+def forward_backward(chain: Chain, path: Tensor | None, gradients: bool, isa: str | None = None) -> Sums:
+    sums = chain.empty_sums(gradients)
+    _call(isa, chain, path, None, sums.value, *(sums[1:] if gradients else (None, None)), None)
+    return sums
+
+
+def viterbi(chain: Chain, gold: Tensor | None, costs: Tensor | None, isa: str | None = None) -> Tensor:
+    paths = torch.empty_like(chain.mask, dtype=torch.int64)
+    _call(isa, chain, gold, costs, None, None, None, paths)
+    return paths
+
+
+def _call(isa: str | None, chain: Chain, *others: Tensor | None) -> None:
+    shape, addresses = tuple(chain.emissions.shape), native.addresses(*chain, *others)
+    native.module.chain(isa or native.instruction_set(), torch.get_num_threads(), shape, addresses)

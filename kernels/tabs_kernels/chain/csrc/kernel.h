@@ -1,0 +1,17 @@
+/* The chain kernels for one instruction set. Lanes run along the tags, and threads take sentences in turn. */
+
+#include "tables.h"
+#include "sums.h"
+#include "viterbi.h"
+
+static bool chain_work(const struct chain *chain, atomic_llong *next_sentence) {
+    struct tables t = {.chain = chain, .tags = chain->tags, .width = round_up(chain->tags, LANES)};
+    char *scratch = aligned_alloc(64, lay_out_tables(&t, NULL));
+    if (!scratch) return false;
+    lay_out_tables(&t, scratch);
+    fill_tables(&t);
+    for (int64_t sentence; (sentence = atomic_fetch_add(next_sentence, 1)) < chain->batch;)
+        chain->paths ? decode_sentence(&t, sentence) : sum_sentence(&t, sentence);
+    free(scratch);
+    return true;
+}

@@ -1,0 +1,70 @@
+"""The linear-chain conditional random field."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+
+from tabs.models.heads.base import Head
+from tabs.models.heads.costs import Costs
+from tabs.models.heads.losses import SEQUENCE_LOSSES, sequence_losses
+from tabs_kernels import chain as kernels
+from tabs_kernels.arguments import whole_number
+from tabs_kernels.backends import check_name
+from tabs_kernels.chain import Chain
+from tabs_kernels.chain.paths import n_best_paths, path_scores
+
+
+class CRF(Head):
+    """A globally normalised head. Its parameters have pytorch-crf's names, so that library's state dict loads.
+
+    `backend` is "auto", "reference", "torch", "cpu" or "triton", as for `tabs.vote`.
+    """
+
+    losses = ("nll", *SEQUENCE_LOSSES)
+
+    def __init__(
+        self, num_tags: int, labels: Sequence[str] | None = None, scheme: str = "IOB2", *, backend: str = "auto"
+    ) -> None:
+        super().__init__(num_tags, labels, scheme)
+        check_name(backend)
+        self.backend = backend
+        self.start_transitions = nn.Parameter(torch.zeros(num_tags))
+        self.end_transitions = nn.Parameter(torch.zeros(num_tags))
+        self.transitions = nn.Parameter(torch.zeros(num_tags, num_tags))  # [from, to]
+
+    @torch.no_grad()
+    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        return kernels.best_paths(self._chain(emissions, self._checked_mask(emissions, mask)), backend=self.backend)
+
+    def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        return kernels.marginals(self._chain(emissions, self._checked_mask(emissions, mask)), self.backend)
+
+    def log_partition(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        """`[batch]`"""
+        return kernels.log_partition(self._chain(emissions, self._checked_mask(emissions, mask)), None, self.backend)
+
+    def n_best(self, emissions: Tensor, n: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
+        """The paths `[batch, n, length]` and their scores, best first. Where there are too few: -100 and -inf."""
+        return n_best_paths(self._chain(emissions, self._checked_mask(emissions, mask)), whole_number("n", n, 1))
+
+    def _losses(self, emissions: Tensor, tags: Tensor, mask: Tensor, kind: str, costs: Costs, n_best: int) -> Tensor:
+        chain = self._chain(emissions, mask)
+        if kind == "nll":
+            return self._refuse_forbidden(kernels.log_partition(chain, tags, self.backend), tags, mask)
+        if kind == "perceptron":
+            rivals = kernels.best_paths(chain, backend=self.backend)[:, None]
+        elif kind == "hinge" and costs.decomposes:
+            rivals = kernels.best_paths(chain, tags, costs.matrix(self.transitions), self.backend)[:, None]
+        else:  # under zero-one, the best path other than the gold one is among the best two
+            rivals, _ = n_best_paths(chain, 2 if (kind, costs.name) == ("hinge", "zero-one") else n_best)
+        losses = sequence_losses(kind, lambda paths: path_scores(chain, paths), rivals, tags, mask, costs)
+        return self._refuse_forbidden(losses, tags, mask)
+
+    def _chain(self, emissions: Tensor, mask: Tensor) -> Chain:
+        if self.penalties is None:
+            return Chain(emissions, self.transitions, self.start_transitions, self.end_transitions, mask)
+        steps, first, last = self.penalties[:-1, :-1], self.penalties[-1, :-1], self.penalties[:-1, -1]
+        return Chain(
+            emissions, self.transitions + steps, self.start_transitions + first, self.end_transitions + last, mask
+        )

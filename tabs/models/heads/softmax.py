@@ -1,0 +1,27 @@
+"""Each token on its own."""
+
+import torch
+from torch import Tensor
+
+from tabs.models.heads.base import Head
+from tabs.models.heads.costs import Costs
+from tabs.models.heads.losses import TOKEN_LOSSES, token_losses
+from tabs.models.student import IGNORED
+
+
+class Softmax(Head):
+    """It knows no neighbours, so it cannot keep to a scheme."""
+
+    losses = (*TOKEN_LOSSES,)
+
+    def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        mask = self._checked_mask(emissions, mask)
+        return emissions.argmax(dim=2).where(mask, IGNORED)
+
+    @torch.no_grad()
+    def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
+        mask = self._checked_mask(emissions, mask)
+        return emissions.float().softmax(dim=2).where(mask[..., None], 0)
+
+    def _losses(self, emissions: Tensor, tags: Tensor, mask: Tensor, kind: str, costs: Costs, n_best: int) -> Tensor:
+        return token_losses(kind, emissions, tags, mask, costs)

@@ -1,0 +1,44 @@
+"""The loss at each point of a run: likelihood first if asked, and scheduled sampling that anneals in."""
+
+import torch
+from torch import Tensor
+
+from tabs.data.cost_file import read_costs
+from tabs.errors import InputError
+from tabs.models.heads.autoregressive import Autoregressive
+from tabs.models.heads.base import Head
+from tabs.models.heads.costs import NAMED_COSTS, Cost, Costs
+from tabs.models.heads.losses import COST_LOSSES, SEQUENCE_LOSSES, TOKEN_LOSSES
+from tabs.training.settings import LossSettings
+
+_PRETRAIN_SHARE = 0.5  # a loss that sees a few paths learns slowly from a random start
+
+
+class Objective:
+    def __init__(self, head: Head, labels: list[str], settings: LossSettings, device: torch.device) -> None:
+        self._head, self._settings, self._kind = head, settings, settings.loss or head.losses[0]
+        head.check_loss(self._kind)
+        self._cost: Cost = settings.cost or "hamming"
+        if settings.cost is not None and self._kind not in COST_LOSSES:
+            raise InputError(f"--cost applies to the losses {', '.join(COST_LOSSES)}, not to {self._kind}")
+        if self._cost not in NAMED_COSTS:
+            self._cost = torch.tensor(read_costs(str(settings.cost), labels), device=device)
+        costs = Costs(self._cost, head.num_tags, head.labels)
+        if self._kind in TOKEN_LOSSES:
+            costs.matrix(torch.empty(0))
+        self._pretrain = (
+            _PRETRAIN_SHARE * (self._kind in SEQUENCE_LOSSES) if settings.pretrain is None else settings.pretrain
+        )
+        if settings.scheduled_sampling and not (isinstance(head, Autoregressive) and self._kind in TOKEN_LOSSES):
+            raise InputError(f"--scheduled-sampling needs --head autoregressive and one of {', '.join(TOKEN_LOSSES)}")
+        if settings.dynamic_oracle and not settings.scheduled_sampling:
+            raise InputError("--dynamic-oracle needs --scheduled-sampling: without it, training meets no mistakes")
+        if settings.dynamic_oracle and isinstance(head, Autoregressive):
+            head.use_dynamic_oracle()
+
+    def losses(self, scores: Tensor, labels: Tensor, progress: float) -> Tensor:
+        """Each sentence's loss."""
+        if isinstance(self._head, Autoregressive):
+            self._head.sampling_rate = self._settings.scheduled_sampling * progress
+        kind = self._kind if progress >= self._pretrain else None
+        return self._head.loss(scores, labels, None, kind, "none", cost=self._cost, n_best=self._settings.n_best)

@@ -1,0 +1,79 @@
+"""The chain kernels against the reference. `make gpu-check` runs this file too."""
+
+from functools import partial
+
+import numpy as np
+import pytest
+import torch
+
+import tabs
+from tabs_kernels.chain import api, check
+from tests.kernels.backends import GPU, HAS_CPU_KERNEL, TRITON_DEVICE, needs_triton
+
+
+def ways():
+    listed = [pytest.param("torch", {}, id="torch"), pytest.param("triton", {}, id="triton", marks=needs_triton)]
+    if HAS_CPU_KERNEL:
+        from tabs_kernels.native import INSTRUCTION_SETS
+
+        listed += [pytest.param("cpu", {"isa": isa}, id=isa) for isa in INSTRUCTION_SETS]
+    return listed
+
+
+def faults(backend, options, case):
+    module = api.BACKENDS.load(backend)
+    functions = (partial(function, **options) for function in (module.forward_backward, module.viterbi))
+    with np.errstate(all="ignore"):
+        return check.compare(case, *functions, TRITON_DEVICE if backend == "triton" else "cpu").faults
+
+
+@pytest.mark.parametrize(("backend", "options"), ways())
+@pytest.mark.parametrize(
+    "case", [*check.STANDARD, check.Case("no sentence", ()), check.Case("no token", (0, 0))], ids=lambda case: case.name
+)
+def test_matches_the_reference(backend, options, case):
+    assert faults(backend, options, case) == []
+
+
+@pytest.mark.parametrize(("backend", "options"), ways())
+def test_10000_tokens(backend, options):
+    if backend == "triton" and not GPU:
+        pytest.skip("the interpreter would take minutes")
+    assert faults(backend, options, check.Case("", lengths=(10_000,), tags=5, scale=8, holes=False)) == []
+
+
+def test_the_comparison_sees_wrong_transitions():
+    reference = api.BACKENDS.load("reference")
+
+    def transposed(function):
+        return lambda chain, *rest: function(chain._replace(transitions=chain.transitions.T), *rest)
+
+    found = check.compare(
+        check.Case("", forbidden=0), transposed(reference.forward_backward), transposed(reference.viterbi)
+    )
+    assert {fault.split()[0] for fault in found.faults} == {"value", "per_position", "per_transition", "a"}
+
+
+@needs_triton
+def test_triton_is_one_launch_for_each_pass(monkeypatch):
+    module, launches = api.BACKENDS.load("triton"), []
+    chain, path, _ = check.Case("").build()
+    crf, emissions = tabs.CRF(9, backend="triton").to(TRITON_DEVICE), chain.emissions.to(TRITON_DEVICE).requires_grad_()
+    monkeypatch.setattr(module, "self_check", lambda *_: None)
+    monkeypatch.setattr(type(module.sum_kernel), "run", lambda kernel, *_, **__: launches.append(kernel))
+    crf.loss(emissions, path.to(TRITON_DEVICE)).backward()
+    crf.decode(emissions, chain.mask.to(TRITON_DEVICE))
+    assert launches == [module.sum_kernel, module.viterbi_kernel]
+
+
+@needs_triton
+def test_repeated_triton_runs_agree():
+    module = api.BACKENDS.load("triton")
+    chain, path, _ = check.Case("", lengths=(30, 7) * 500 if GPU else (3, 2), tags=45).build()
+    chain, path = chain.to(TRITON_DEVICE), path.to(TRITON_DEVICE)
+    with np.errstate(all="ignore"):
+        runs = [
+            (*module.forward_backward(chain, path, True), module.viterbi(chain, None, None))
+            for _ in range(50 if GPU else 2)
+        ]
+    assert all(all(map(torch.equal, run, runs[0])) for run in runs)
