@@ -33,7 +33,7 @@ $(VENV)/.demo: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN
 	touch $@
 
 $(VENV)/.dev: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN)/python
-	$(PIP) --editable ".[demo,dev,accelerate,lightning]"
+	$(PIP) --editable ".[demo,dev,accelerate,lightning,onnx]"
 	touch $@
 
 # Without dependencies: bayesian-torch's (torchvision, tensorboard) would replace torch.

@@ -107,12 +107,11 @@ def real_features(model: str) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], fl
 
     corpus = read_corpus(CORPUS)
     tagger = Tagger.load(model).to(DEVICE) if model == TRAINED_MODEL else _trained_on(corpus, model)
-    examples, head, seen = tagger.examples(corpus.sentences), tagger.student.classifier, []
-    with head.register_forward_hook(lambda _, given, __: seen.append(given[0].cpu())):
-        start = time.perf_counter()
-        batches = [batch.indices for batch in tagger.scored_batches(examples)]
-        seconds = time.perf_counter() - start
-    padded = {index: row for pair in zip(batches, seen, strict=True) for index, row in zip(*pair, strict=True)}
+    examples, head = tagger.examples(corpus.sentences), tagger.student.classifier
+    start = time.perf_counter()
+    batches = [(batch.indices, batch.features.cpu()) for batch in tagger.scored_batches(examples)]
+    seconds = time.perf_counter() - start
+    padded = {index: row for batch in batches for index, row in zip(*batch, strict=True)}
     lengths = [len(sentence.tokens) for sentence in corpus.sentences]
     features = torch.cat([padded[index][:length] for index, length in enumerate(lengths)])
     return (features, torch.tensor(lengths), head.weight.detach().cpu(), head.bias.detach().cpu()), seconds

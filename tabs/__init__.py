@@ -4,6 +4,7 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tabs.inference.predictor import load
     from tabs.integrations.lightning import SelectionCallback as SelectionCallback
     from tabs.integrations.trainer import SelectiveTrainer as SelectiveTrainer
     from tabs.models.heads import CRF, Autoregressive, Softmax
@@ -13,7 +14,7 @@ if TYPE_CHECKING:
     from tabs_kernels.vote import Votes, vote
 
 # The integrations are left out, so that `import *` needs no extra.
-__all__ = ["CRF", "Autoregressive", "Selector", "Softmax", "TeacherSettings", "Votes", "noise", "vote"]
+__all__ = ["CRF", "Autoregressive", "Selector", "Softmax", "TeacherSettings", "Votes", "load", "noise", "vote"]
 
 # Loaded on first use, so that `tabs --help` does not wait for torch.
 _HOMES = {
@@ -25,6 +26,7 @@ _HOMES = {
     "Selector": "tabs.selection.selector",
     "TeacherSettings": "tabs.selection.settings",
     "Votes": "tabs_kernels.vote",
+    "load": "tabs.inference.predictor",
     "noise": "tabs_kernels.noise",
     "vote": "tabs_kernels.vote",
 }

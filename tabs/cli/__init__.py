@@ -2,6 +2,7 @@
 
 import argparse
 import importlib
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -12,6 +13,13 @@ COMMANDS = {
     "demo": "train on a small real corpus, with and without selection",
     "train": "train a tagger",
     "compare": "find out whether selection helps on your data",
+    "inspect": "show what is in a corpus",
+    "convert": "rewrite a corpus as JSON Lines or CoNLL columns",
+    "predict": "tag a file or raw text",
+    "evaluate": "score predictions or a model",
+    "audit": "list the sentences whose labels are most likely wrong",
+    "rank": "order unlabelled text by what is most worth labelling",
+    "export": "write a model for another runtime",
     "verify": "check every back end that this machine can run against the reference",
 }
 BAD_INPUT = 2
@@ -32,6 +40,8 @@ def build_parser() -> argparse.ArgumentParser:
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale; JSON may also bring lone surrogates
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = arguments.run(arguments) or 0
         sys.stdout.flush()

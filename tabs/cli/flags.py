@@ -4,16 +4,22 @@ import argparse
 import os
 import re
 import sys
+from collections.abc import Iterator
 from dataclasses import fields
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-from tabs.data.corpus import Corpus, ReadOptions
+from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
 from tabs.data.formats import FORMATS
+from tabs.data.reading import read_corpus
 from tabs.data.schemes import PLAIN, SCHEMES
 from tabs.data.splits import Splits, read_splits
+from tabs.data.streaming import stream_sentences
 from tabs.models.settings import BiLSTMSettings, ModelSettings
 from tabs.selection.settings import TeacherSettings
 from tabs.training.settings import LossSettings, TrainingSettings
+
+if TYPE_CHECKING:
+    from tabs.models.tagger import Tagger
 
 Settings = TypeVar("Settings")
 
@@ -46,6 +52,12 @@ def duration(text: str) -> float:
     return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
 
 
+def positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
+    return int(text)
+
+
 def _delimiter(text: str) -> str:
     character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
     if len(character) != 1 or character in '\r\n"':
@@ -57,6 +69,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading files (by default, told from their content)")
     group.add_argument("--tag-column", metavar="NAME|N", help="counted from 0 (default: the last with tags; UPOS)")
     group.add_argument("--word-column", metavar="NAME|N")
+    group.add_argument("--sentence-column", metavar="NAME|N", help="in a spreadsheet")
     group.add_argument("--format", choices=list(FORMATS))
     group.add_argument("--encoding", help="such as utf-8, utf-16, latin-1 or windows-1252")
     group.add_argument("--scheme", choices=[*SCHEMES, PLAIN], help="plain takes tags as they are, as for POS")
@@ -122,8 +135,36 @@ def training_settings(arguments: argparse.Namespace) -> TrainingSettings:
     return settings(TrainingSettings, arguments, objective=settings(LossSettings, arguments))
 
 
+def corpus(name: str, arguments: argparse.Namespace) -> Corpus:
+    read = read_corpus(name, settings(ReadOptions, arguments))
+    announce(read)
+    return read
+
+
+def streamed(name: str, arguments: argparse.Namespace) -> Iterator[list[Sentence]]:
+    findings = Findings()
+    yield from stream_sentences(name, settings(ReadOptions, arguments), findings)
+    for line in findings.lines():
+        note(f"{name}: {line}")
+
+
+def add_model_and_file(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a run's folder, a saved model's folder or a name on the hub")
+    parser.add_argument("file", metavar="FILE", help="- for standard input")
+    parser.add_argument("--device", default="auto", help="default: cuda if there is one, else cpu")
+    add_reading(parser)
+
+
+def tagger(arguments: argparse.Namespace) -> "Tagger":
+    from tabs.models.hardware import choose_device
+    from tabs.models.tagger import Tagger
+
+    device = choose_device(arguments.device)
+    return Tagger.load(arguments.model).to(device)
+
+
 def splits(arguments: argparse.Namespace, seed: int) -> Splits:
     read = read_splits(arguments.train, arguments.dev, arguments.test, settings(ReadOptions, arguments), seed)
-    for corpus in read.corpora:
-        announce(corpus)
+    for part in read.corpora:
+        announce(part)
     return read

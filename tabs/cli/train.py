@@ -24,8 +24,8 @@ def run(arguments: argparse.Namespace) -> None:
     settings = flags.training_settings(arguments)
     splits = flags.splits(arguments, settings.seed)
 
+    from tabs.models.hardware import torchrun_group
     from tabs.training.folder import RunFolder
-    from tabs.training.hardware import torchrun_group
     from tabs.training.loop import Training
 
     with torchrun_group(settings.device):
@@ -37,7 +37,8 @@ def run(arguments: argparse.Namespace) -> None:
         total, tags = len(splits.train.sentences), len(splits.labels())
         flags.note(f"training on {total} sentences with {tags} tags; the vote runs on {training.backend}")
         metrics = training.run(lambda epoch: flags.note(text.epoch_line(epoch, total, splits.has_entities)))
+        teacher = training.selector.state_dict()["policy"]
     if flags.is_first_process():
-        folder.finish(training.tagger, metrics)
+        folder.finish(training, metrics, teacher)
         print(text.summary(metrics))
         print(f"wrote {folder.model}, {folder.metrics} and {folder.page}")

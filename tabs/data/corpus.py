@@ -18,6 +18,9 @@ class Sentence:
     tags: list[str]  # empty if the file has none
     line: int = 0  # where it starts, from 1; in a table without lines, its row
     file: str = ""
+    text: str | None = None  # where the words were cut from raw text
+    offsets: list[tuple[int, int]] | None = None  # of the words in `text`
+    written_tags: list[str] | None = None  # as the file had them, where that differs
 
 
 @dataclass(frozen=True)

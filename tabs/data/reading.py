@@ -7,8 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tabs.data import schemes
-from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions
-from tabs.data.formats import FORMATS, arrow
+from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions, Sentence
+from tabs.data.formats import FORMATS, arrow, detect
 from tabs.data.source import Source
 from tabs.errors import InputError
 
@@ -26,24 +26,38 @@ def read_corpus(name: str, options: ReadOptions | None = None) -> Corpus:
             _read_files(corpus, options)
         if not corpus.sentences:
             raise InputError(f"{name}: no sentences")
-        longest = max(corpus.sentences, key=lambda sentence: len(sentence.tokens))
-        if len(longest.tokens) > MAX_SENTENCE_WORDS:
-            raise InputError(
-                f"{longest.file}:{longest.line}: a sentence of more than {MAX_SENTENCE_WORDS:,} words starts here; "
-                "are the blank lines between sentences missing?"
-            )
+        check_lengths(corpus.sentences)
         counts = corpus.tag_counts()
         if len(counts) > MAX_TAGS:
             raise InputError(f"{name}: more than {MAX_TAGS:,} different tags; is --tag-column right?")
         corpus.scheme = schemes.normalise(corpus.sentences, counts, options.scheme, corpus.findings)
+        if (
+            corpus.scheme == schemes.PLAIN
+            and options.scheme is None
+            and (spaced := [tag for tag in counts if " " in tag])
+        ):
+            first = next(sentence for sentence in corpus.sentences if spaced[0] in sentence.tags)
+            raise InputError(
+                f"{first.file}:{first.line}: the tag {spaced[0]!r} holds a space; is there a row for each word? "
+                "If so, pass --scheme plain"
+            )
     return corpus
+
+
+def check_lengths(sentences: list[Sentence]) -> None:
+    for sentence in sentences:
+        if len(sentence.tokens) > MAX_SENTENCE_WORDS:
+            raise InputError(
+                f"{sentence.file}:{sentence.line}: a sentence of more than {MAX_SENTENCE_WORDS:,} words starts here; "
+                "are the breaks between sentences missing?"
+            )
 
 
 def _read_files(corpus: Corpus, options: ReadOptions) -> None:
     formats, encodings = {}, {}
-    for file in _files(corpus.name, corpus.findings):
+    for file in files_in(corpus.name, corpus.findings):
         source = Source.open(file, options, corpus.findings)
-        name = options.format or next(name for name, module in FORMATS.items() if module.matches(source))
+        name = options.format or detect(source)
         sentences = FORMATS[name].read(source)
         if sentences:
             formats[name], encodings[source.encoding] = file, file
@@ -56,7 +70,7 @@ def _read_files(corpus: Corpus, options: ReadOptions) -> None:
     corpus.format, corpus.encoding = ", ".join(formats), ", ".join(encodings)
 
 
-def _files(name: str, findings: Findings) -> Iterator[str]:
+def files_in(name: str, findings: Findings) -> Iterator[str]:
     folder = Path(name)
     if name == "-" or not folder.is_dir():
         yield name

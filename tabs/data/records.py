@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from tabs.data import char_spans
 from tabs.data.corpus import Findings, ReadOptions, Sentence
 from tabs.data.table import find_column, names_tags, names_words
 from tabs.errors import InputError
@@ -22,10 +23,14 @@ def from_records(
         place = f"{file}:{line}"
         if not isinstance(record, dict):
             raise InputError(f"{place}: expected an object with words and tags, got {type(record).__name__}")
+        if fields is None and _holds_raw_text(record):
+            sentence = char_spans.from_record(record, file, line, options.needs_tags, findings)
+            sentences += [sentence] if sentence else []
+            continue
         word_field, tag_field = fields = fields or _choose_fields(record, file, line, options, findings)
         tokens = _list(record, word_field, place)
-        if not all(isinstance(token, str) for token in tokens):
-            raise InputError(f"{place}: {word_field!r} must hold only strings")
+        if not all(isinstance(token, str) and token for token in tokens):
+            raise InputError(f"{place}: {word_field!r} must hold only strings, and no empty one")
         tags = []
         if tag_field is not None:
             names = (tag_names or {}).get(tag_field)
@@ -34,11 +39,18 @@ def from_records(
                 raise InputError(
                     f"{place}: {len(tokens)} words in {word_field!r} but {len(tags)} tags in {tag_field!r}"
                 )
-        if tokens:
+        if tokens or not options.needs_tags:
             sentences.append(Sentence(tokens, tags, line, file))
         else:
             findings.count("sentence without words, skipped", place)
+    if options.needs_tags and fields is None and sentences and all(set(s.tags) == {"O"} for s in sentences):
+        raise InputError(f"{file}:1: none of its records has spans under {', '.join(char_spans.SPAN_FIELDS)}")
     return sentences
+
+
+def _holds_raw_text(record: dict[str, Any]) -> bool:
+    lists = (value for key, value in record.items() if isinstance(value, list) and value and names_words(key))
+    return char_spans.text_of(record) is not None and all(isinstance(value[0], dict) for value in lists)
 
 
 def _choose_fields(

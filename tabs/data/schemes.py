@@ -147,7 +147,8 @@ def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str |
         if proper != sentence.tags:
             wrong = sum(ours != theirs for ours, theirs in zip(proper, sentence.tags, strict=True))
             findings.count(f"tag that breaks {scheme}, repaired", f"{sentence.file}:{sentence.line}", wrong)
-        sentence.tags = in_iob2
+        if in_iob2 != sentence.tags:
+            sentence.tags, sentence.written_tags = in_iob2, sentence.tags
     return scheme
 
 

@@ -23,8 +23,10 @@ _BYTE_ORDER_MARKS = {
 class Source:
     """One file on its way through a reader."""
 
-    def __init__(self, name: str, data: bytes, options: ReadOptions, findings: Findings) -> None:
+    def __init__(self, name: str, data: bytes, options: ReadOptions, findings: Findings, line_offset: int = 0) -> None:
         self.name, self.options, self.findings = name, options, findings
+        self.line_offset = line_offset  # the lines before `data`, where that is a piece of a file
+        self.columns: tuple[int, int | None] | None = None  # those chosen for words and tags
         self.data = self._unzipped(data)
         self.encoding = "binary"  # until the text is asked for
 
@@ -41,10 +43,10 @@ class Source:
             raise InputError(f"{name}: {error.strerror}") from error
 
     def error(self, line: int, cause: str) -> InputError:
-        return InputError(f"{self.name}:{line}: {cause}")
+        return InputError(f"{self.name}:{self.line_offset + line}: {cause}")
 
     def count(self, problem: str, line: int) -> None:
-        self.findings.count(problem, f"{self.name}:{line}")
+        self.findings.count(problem, f"{self.name}:{self.line_offset + line}")
 
     @functools.cached_property
     def text(self) -> str:
@@ -53,8 +55,8 @@ class Source:
             text = self.data.decode(self.encoding)
         except LookupError as error:
             raise InputError(f"--encoding: unknown encoding {self.encoding!r}") from error
-        except UnicodeDecodeError as error:
-            line = self.data.count(b"\n", 0, error.start) + 1
+        except UnicodeError as error:
+            line = self.data.count(b"\n", 0, getattr(error, "start", 0)) + 1
             raise self.error(line, f"not valid {self.encoding}; name the file's encoding with --encoding") from error
         text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         if "\0" in text:

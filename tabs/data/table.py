@@ -28,6 +28,10 @@ def names_tags(name: str) -> bool:
     return _TAG_NAMES.fullmatch(plain_name(name)) is not None
 
 
+def looks_like_tag(value: str) -> bool:
+    return _TAG_LIKE.fullmatch(value) is not None
+
+
 def is_header(fields: Sequence[str], options: ReadOptions) -> bool:
     asked = {plain_name(name) for name in (options.tag_column, options.word_column) if name and not name.isdigit()}
     if asked and asked <= {plain_name(field) for field in fields}:
@@ -50,14 +54,15 @@ class Table:
     """Sentences whose words are rows of equal width."""
 
     sentences: list[list[list[str]]]
-    row_lines: list[Sequence[int]]
+    row_lines: list[list[int]]
     names: Sequence[str] = ()
 
-    def tagged(self, source: Source, *, skipping: Sequence[int] = ()) -> list[Sentence]:
+    def tagged(self, source: Source, *, skipping: Sequence[int] = (), word: int | None = None) -> list[Sentence]:
         """The sentences, with the columns that the options name or the content suggests."""
         if not self.sentences:
             return []
-        return self.take(source, *_Columns(self, source, skipping).choose())
+        source.columns = _Columns(self, source, skipping).choose(word)
+        return self.take(source, *source.columns)
 
     def take(self, source: Source, word: int, tag: int | None) -> list[Sentence]:
         taken = []
@@ -68,7 +73,7 @@ class Table:
                 raise source.error(lines[tags.index("")], f"no tag in column {tag}; mend it, or try --tag-column")
             if "" in tokens:
                 raise source.error(lines[tokens.index("")], f"no word in column {word}; mend it, or try --word-column")
-            taken.append(Sentence(tokens, tags, lines[0], source.name))
+            taken.append(Sentence(tokens, tags, source.line_offset + lines[0], source.name))
         return taken
 
 
@@ -83,11 +88,11 @@ class _Columns:
         self.values = [[value.strip() for value in column] for column in zip(*sample, strict=True)]
         self.free = [column for column in range(len(self.values)) if column not in skipping]
 
-    def choose(self) -> tuple[int, int | None]:
+    def choose(self, known_word: int | None) -> tuple[int, int | None]:
         options = self.source.options
         word, tag = self._asked("--word-column", options.word_column), self._asked("--tag-column", options.tag_column)
         if word is None:
-            word = self._word_column(tag)
+            word = self._word_column(tag) if known_word is None else known_word
         if word == tag:
             raise InputError(f"{self.source.name}: --word-column and --tag-column are both column {word}")
         if tag is None and options.needs_tags:
@@ -106,6 +111,7 @@ class _Columns:
         named = [column for column in others if self.table.names and names_words(self.table.names[column])]
         if named:
             return min(named, key=lambda column: plain_name(self.table.names[column]).startswith(("text", "sentence")))
+        others = [column for column in others if any(self.values[column])] or others
         others = [column for column in others if not self._counts_rows(column)] or others
         untagged = [column for column in others if not self._holds_span_tags(column)] or others
         first, most_varied = untagged[0], max(untagged, key=self._variety)
@@ -138,7 +144,7 @@ class _Columns:
         return 10 * sum(map(is_span_tag, self.values[column])) > 7 * len(self.values[column])
 
     def _looks_like_tags(self, column: int) -> bool:
-        return all(_TAG_LIKE.fullmatch(value) for value in set(self.values[column]))
+        return all(map(looks_like_tag, set(self.values[column])))
 
     def _counts_rows(self, column: int) -> bool:
         values = self.values[column]

@@ -73,7 +73,7 @@ class SelectiveTrainer(Trainer):
         labels = inputs.get("labels")  # now, since compute_loss may pop them
         loss = super().training_step(model, inputs, *args, **kwargs)
         if self._selects and self.selector is not None:
-            self.selector.observe(labels)  # type: ignore[arg-type]
+            self.selector.observe(labels)
         return loss
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:

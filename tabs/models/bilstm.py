@@ -105,7 +105,8 @@ class BiLSTMStudent(Student):
             word_ids = word_ids.masked_fill(hidden, _UNKNOWN)
         states = self.words(word_ids)
         if spellings is not None:
-            trigrams = self.characters(spellings).unfold(2, 3, 1).flatten(-2)
+            letters = self.characters(spellings)
+            trigrams = torch.cat([letters[:, :, :-2], letters[:, :, 1:-1], letters[:, :, 2:]], dim=-1)
             states = torch.cat([states, self.spelling(trigrams).amax(dim=2).tanh()], dim=-1)
         for layer in self.layers:
             states = layer(self.dropout(states) if layer is self.layers[-1] else states, mirrored)

@@ -33,6 +33,10 @@ class Student(nn.Module, ABC):
     @abstractmethod
     def save(self, folder: Path) -> None: ...
 
+    def for_export(self, batch: dict[str, Tensor]) -> tuple[nn.Module, dict[str, Tensor]]:
+        """The module that another runtime should get, and its positional inputs."""
+        return self, batch
+
     def freeze_unused_words(self, encoded: Sequence[Any]) -> None:
         """Keeps the optimiser from the embedding rows that these sentences never use, where that pays."""
 

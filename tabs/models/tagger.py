@@ -32,6 +32,7 @@ class Scored(NamedTuple):
     scores: Tensor  # [sentences, words, tags]
     labels: Tensor
     words: Tensor  # true where there is a word
+    features: Tensor  # [sentences, words, hidden]
 
 
 class Tagger(nn.Module):
@@ -56,7 +57,7 @@ class Tagger(nn.Module):
     @classmethod
     def load(cls, name: str) -> "Tagger":
         """`name` is a run's folder, a saved model's folder or a name on the hub."""
-        folder = Path(name) / "model" if (Path(name) / "model").is_dir() else Path(name)
+        folder = model_folder(name)
         student: Student
         if (folder / bilstm.CONFIG_FILE).is_file():
             student = bilstm.BiLSTMStudent.load(folder)
@@ -111,18 +112,27 @@ class Tagger(nn.Module):
             batch = self.collate([examples[index] for index in indices])
             lengths = torch.tensor([len(examples[index].labels) for index in indices], device=self.device)
             words = torch.arange(batch["labels"].shape[1], device=self.device) < lengths[:, None]
-            yield Scored(indices, self(**batch), batch["labels"], words)
+            features: list[Tensor] = []
+            with self.student.classifier.register_forward_hook(
+                lambda _, given, __, kept=features: kept.append(given[0])
+            ):
+                scores = self(**batch)
+            yield Scored(indices, scores, batch["labels"], words, features[0])
 
     @torch.no_grad()
     def tag_examples(self, examples: Sequence[Example]) -> tuple[list[list[str]], float]:
         """Each sentence's tags, and the negative log-likelihood per word."""
         tags: list[list[str]] = [[] for _ in examples]
         loss = 0.0
-        for indices, scores, labels, words in self.scored_batches(examples):
+        for indices, scores, labels, words, _ in self.scored_batches(examples):
             loss += float(self.head.loss(scores, labels))
             for index, row in zip(indices, self.head.decode(scores, words).tolist(), strict=True):
                 tags[index] = [self.labels[label] for label in row if label != IGNORED]
         return tags, loss / sum(map(len, tags))
+
+
+def model_folder(name: str) -> Path:
+    return Path(name) / "model" if (Path(name) / "model").is_dir() else Path(name)
 
 
 def _load_transformer(name: str, labels: Sequence[str] | None) -> Student:

@@ -89,6 +89,10 @@ class TransformerStudent(Student):
         with self.classifier.register_forward_pre_hook(first_pieces):
             return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
 
+    def for_export(self, batch: dict[str, Tensor]) -> tuple[nn.Module, dict[str, Tensor]]:
+        """The usual signature, with a row of logits for each sub-word."""
+        return _Logits(self.model).eval(), {name: batch[name] for name in ("input_ids", "attention_mask")}
+
     def freeze_unused_words(self, encoded: Sequence[Windows]) -> None:
         embedding = self.model.get_input_embeddings()
         if type(embedding) is nn.Embedding:
@@ -105,6 +109,15 @@ class TransformerStudent(Student):
                 self.tokenizer.save_pretrained(folder)
         finally:
             self.model.set_input_embeddings(embedding)
+
+
+class _Logits(nn.Module):
+    def __init__(self, model: Any) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
+        return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
 
 
 def _max_positions(model: Any, tokenizer: Any) -> int:

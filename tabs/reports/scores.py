@@ -5,39 +5,64 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import Any
 
+import numpy as np
+
+from tabs.data import schemes
+
 Tags = Sequence[Sequence[str]]
+Item = tuple[str, int, int]  # what is counted: an entity or a plain tag, with its first and last word
+
+_RESAMPLES = 1000
 
 
 def score(gold: Tags, predicted: Tags, *, entities: bool) -> dict[str, Any]:
     """Micro-averaged, from 0 to 1. For plain tags, precision, recall and F1 all equal the accuracy."""
-    pairs = Counter(zip(chain.from_iterable(gold), chain.from_iterable(predicted), strict=True))
-    wanted: Counter[str] = Counter()
-    given: Counter[str] = Counter()
-    right: Counter[str] = Counter()
-    if entities:
-        gold_entities, predicted_entities = _entities(gold), _entities(predicted)
-        for counter, found in (
-            (wanted, gold_entities),
-            (given, predicted_entities),
-            (right, gold_entities & predicted_entities),
-        ):
-            counter.update(kind for kind, _, _ in found)
-    else:
-        for (ours, theirs), count in pairs.items():
-            wanted[ours] += count
-            given[theirs] += count
-            right[ours] += count * (ours == theirs)
+    return {**score_items(items(gold, entities), items(predicted, entities)), "accuracy": accuracy(gold, predicted)}
+
+
+def items(tags: Tags, entities: bool, strict_scheme: str | None = None) -> list[set[Item]]:
+    """Each sentence's. With `strict_scheme`, an entity counts only if its tags are just as that scheme spells it."""
+    if not entities:
+        return [{(tag, at, at) for at, tag in enumerate(sentence)} for sentence in tags]
+    from seqeval.metrics.sequence_labeling import get_entities  # slow to import: it loads scikit-learn
+
+    found = []
+    for sentence in tags:
+        spans = schemes.spans(sentence)
+        if strict_scheme is not None:
+            proper = schemes.spell(spans, len(sentence), strict_scheme)
+            spans = [span for span in spans if proper[span.start : span.end] == list(sentence[span.start : span.end])]
+        # In IOB2, since seqeval does not know the M, L and U prefixes.
+        found.append(set(get_entities(schemes.spell(spans, len(sentence)))))
+    return found
+
+
+def score_items(gold: Sequence[set[Item]], predicted: Sequence[set[Item]]) -> dict[str, Any]:
+    both = [ours & theirs for ours, theirs in zip(gold, predicted, strict=True)]
+    right, given, wanted = (
+        Counter(item[0] for item in chain.from_iterable(found)) for found in (both, predicted, gold)
+    )
     return {
         **_rates(right.total(), given.total(), wanted.total()),
-        "accuracy": sum(count for (ours, theirs), count in pairs.items() if ours == theirs) / max(1, pairs.total()),
         "per_type": {kind: _rates(right[kind], given[kind], wanted[kind]) for kind in sorted(wanted | given)},
     }
 
 
-def _entities(tags: Tags) -> set[tuple[str, int, int]]:
-    from seqeval.metrics.sequence_labeling import get_entities  # slow to import: it loads scikit-learn
+def confusion(gold: Tags, predicted: Tags) -> Counter[tuple[str, str]]:
+    return Counter(zip(chain.from_iterable(gold), chain.from_iterable(predicted), strict=True))
 
-    return set(get_entities([list(sentence) for sentence in tags]))
+
+def accuracy(gold: Tags, predicted: Tags) -> float:
+    pairs = confusion(gold, predicted)
+    return sum(count for (ours, theirs), count in pairs.items() if ours == theirs) / max(1, pairs.total())
+
+
+def f1_interval(gold: Sequence[set[Item]], predicted: Sequence[set[Item]]) -> list[float]:
+    """The central 95% of a seeded bootstrap over sentences."""
+    counts = np.array([(2 * len(a & b), len(a) + len(b)) for a, b in zip(gold, predicted, strict=True)])
+    kinds, weights = np.unique(counts, axis=0, return_counts=True)
+    totals = np.random.default_rng(0).multinomial(len(counts), weights / len(counts), _RESAMPLES) @ kinds
+    return np.quantile(totals[:, 0] / np.maximum(1, totals[:, 1]), [0.025, 0.975]).tolist()
 
 
 def _rates(right: int, given: int, wanted: int) -> dict[str, float]:

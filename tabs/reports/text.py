@@ -6,7 +6,7 @@ from typing import Any
 
 def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     """The first `left` columns are aligned left, and the others right."""
-    cells = [[str(cell) for cell in row] for row in rows]
+    cells = [[printable(cell) for cell in row] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     return "\n".join(
         "  ".join(
@@ -14,6 +14,11 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
         ).rstrip()
         for row in cells
     )
+
+
+def printable(value: object) -> str:
+    """Control characters in a user's text must not steer the terminal."""
+    return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in str(value))
 
 
 def measure(entities: bool) -> str:

@@ -1,15 +1,26 @@
 """The paper's teacher: a Bayesian linear classifier that learns by Bayes by Backprop."""
 
 import math
+from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from tabs import state_file, storage
 from tabs.selection.settings import TeacherSettings
 
 TRAINING_DRAWS = 2
+LOGIT_NOISE = 1.2  # the standard deviation that a centred teacher's draws give a typical token's logits
+_FILE, _VERSION = "teacher.safetensors", 1
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+def centred_on(head: nn.Linear, mean_squared_norm: Tensor) -> tuple[Tensor, Tensor]:
+    """μ and ρ of a teacher that needs no training: the student's own head, with noise to suit the features' scale."""
+    bias = head.weight.new_zeros(head.out_features) if head.bias is None else head.bias
+    mu = torch.column_stack([head.weight, bias]).detach().float()
+    return mu, (LOGIT_NOISE / (mean_squared_norm + 1).sqrt()).expm1().log().expand_as(mu)
 
 
 class Teacher(nn.Module):
@@ -48,3 +59,19 @@ class Teacher(nn.Module):
         return torch.logaddexp(
             part(settings.prior_pi, settings.prior_wide), part(1 - settings.prior_pi, settings.prior_narrow)
         )
+
+
+def save_teacher(folder: Path, policy_state: dict[str, Tensor]) -> None:
+    """Only a trained teacher needs saving: a centred one follows from the model."""
+    if "mu" in policy_state:
+        state_file.save(
+            folder / _FILE, {"format_version": _VERSION, "mu": policy_state["mu"], "rho": policy_state["rho"]}
+        )
+
+
+def load_teacher(folder: Path) -> tuple[Tensor, Tensor] | None:
+    if not (folder / _FILE).is_file():
+        return None
+    saved = state_file.load(folder / _FILE)
+    storage.check_version(saved, _VERSION, str(folder / _FILE))
+    return saved["mu"], saved["rho"]

@@ -7,8 +7,10 @@ from typing import Any
 
 from tabs import storage
 from tabs.errors import InputError
-from tabs.models.tagger import Tagger
 from tabs.reports import pages
+from tabs.reports.card import model_card
+from tabs.selection.teacher import save_teacher
+from tabs.training.loop import Training
 
 METRICS_VERSION = 1
 
@@ -27,11 +29,14 @@ class RunFolder:
         if not os.access(self.path, os.W_OK):
             raise InputError(f"{self.path}: cannot write there")
 
-    def finish(self, tagger: Tagger, metrics: dict[str, Any]) -> None:
+    def finish(self, training: Training, metrics: dict[str, Any], policy_state: dict[str, Any]) -> None:
         """An earlier run stays whole until the new model is on disk."""
         unfinished = self.path / ".model.tmp"
         shutil.rmtree(unfinished, ignore_errors=True)
-        tagger.save(unfinished)
+        training.tagger.save(unfinished)
+        training.margins.save(unfinished, training.splits.train.sentences)
+        save_teacher(unfinished, policy_state)
+        storage.write_text(unfinished / "README.md", model_card(metrics, training.tagger.labels))
         self.metrics.unlink(missing_ok=True)
         shutil.rmtree(self.model, ignore_errors=True)
         unfinished.rename(self.model)

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader
 from tqdm import tqdm
@@ -16,12 +17,13 @@ from tabs.data.batching import shuffled_by_length
 from tabs.data.corpus import Corpus
 from tabs.data.splits import Splits
 from tabs.errors import InputError
+from tabs.models import hardware
+from tabs.models.margins import Margins
 from tabs.models.settings import ModelSettings
 from tabs.models.tagger import Example, Tagger, positions
 from tabs.reports.scores import score
 from tabs.selection.selector import Selector, check_settings
 from tabs.selection.world import World
-from tabs.training import hardware
 from tabs.training.objective import Objective
 from tabs.training.settings import SelectionSettings, TrainingSettings, describe
 from tabs_kernels.vote.dispatch import backend_for
@@ -80,10 +82,10 @@ class Training:
         )
         batches = selector.batch_sampler(lambda chosen: shuffled_by_length(chosen, lengths, settings.batch_size))
         # Its own generator, or opening it would draw from dropout's stream.
-        self.loader: DataLoader[Example] = DataLoader(
-            self.examples,  # type: ignore[arg-type]
+        self.loader: DataLoader[int] = DataLoader(
+            range(len(self.examples)),  # type: ignore[arg-type]
             batch_sampler=batches,
-            collate_fn=tagger.collate,
+            collate_fn=self._collate,
             generator=torch.Generator(),
         )
         self.parameters = [parameter for parameter in tagger.parameters() if parameter.requires_grad]
@@ -96,6 +98,7 @@ class Training:
         self.schedule = selector.lr_schedule(self.optimizer, warmup) if settings.schedule == "linear" else None
         # One divisor for all batches: a batch's own count would weigh the words of short sentences far more.
         self.words_per_batch = settings.batch_size * sum(len(e.labels) for e in self.examples) / len(self.examples)
+        self.margins = Margins([len(example.labels) for example in self.examples], device)
         self.epochs: list[dict[str, Any]] = []
 
     def run(self, on_epoch: Callable[[dict[str, Any]], None] = lambda epoch: None) -> dict[str, Any]:
@@ -109,6 +112,7 @@ class Training:
             record = asdict(self.selector.history[-1])
             self.epochs.append({**record, "train_loss": loss, "dev_loss": dev["loss"], "dev_f1": dev["f1"]})
             on_epoch(self.epochs[-1])
+        self.margins.pool(self.world.sum, self.world.max)
         test = self.splits.test
         return {
             "dev": dev,
@@ -132,12 +136,12 @@ class Training:
         """Returns the loss per word. Nothing in a step waits for the device."""
         self.tagger.train()
         totals = torch.zeros(2, device=self.tagger.device)  # loss, words
-        for batch in tqdm(
+        for indices, batch in tqdm(
             self.loader, desc=f"epoch {len(self.epochs) + 1}", leave=False, disable=True if self.world.rank else None
         ):
             labels = batch["labels"]
             with self._autocast():
-                losses = self.wrapped(**batch, loss=partial(self.objective.losses, progress=self.selector.progress))
+                losses = self.wrapped(**batch, loss=partial(self._losses, indices))
             weights = self.selector.observe(labels)
             (losses @ weights / self.words_per_batch).backward()
             torch.nn.utils.clip_grad_norm_(self.parameters, _LARGEST_GRADIENT, foreach=True)
@@ -153,6 +157,13 @@ class Training:
                 f"the loss became {loss} in epoch {len(self.epochs) + 1}; try a lower --lr, or --precision fp32"
             )
         return loss
+
+    def _collate(self, indices: list[int]) -> tuple[list[int], dict[str, Tensor]]:
+        return indices, self.tagger.collate([self.examples[index] for index in indices])
+
+    def _losses(self, indices: list[int], scores: Tensor, labels: Tensor) -> Tensor:
+        self.margins.add(indices, scores, labels)
+        return self.objective.losses(scores, labels, self.selector.progress)
 
     def _autocast(self) -> torch.autocast:
         return torch.autocast(self.tagger.device.type, torch.bfloat16, enabled=self.bf16)

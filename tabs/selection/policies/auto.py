@@ -5,6 +5,7 @@ from torch import Tensor
 
 from tabs.errors import InputError
 from tabs.selection.policies.base import DISAGREEING, SETTLED, UNSURE, Batch, Choice, Context, Policy, verdicts
+from tabs.selection.teacher import centred_on
 
 _VOTING, _REVISITING = 1, 2  # purposes of random streams
 _UNSEEN = -1
@@ -14,7 +15,6 @@ class Auto(Policy):
     """The teacher is the student's own head plus noise, and it is held to the gold labels."""
 
     reads_batches = True
-    LOGIT_NOISE = 0.9  # the standard deviation that the draws give a typical token's logits
     REVISIT_EVERY = 10  # epochs
 
     def __init__(self, context: Context) -> None:
@@ -28,11 +28,8 @@ class Auto(Policy):
         head, mask = self.context.head, batch.mask
         if head is None:
             raise InputError('select="auto" centres the teacher on the model\'s last layer: pass head= to Selector')
-        bias = head.weight.new_zeros(head.out_features) if head.bias is None else head.bias
-        mu = torch.column_stack([head.weight, bias]).float()
         squared_norms = torch.linalg.vector_norm(batch.features, dim=-1, dtype=torch.float32).square()
-        scale = (squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1) + 1).sqrt()
-        rho = (self.LOGIT_NOISE / scale).expm1().log().expand_as(mu)
+        mu, rho = centred_on(head, squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1))
         votes = self._vote(batch, mu, rho, batch.labels, self.context.seed_for(_VOTING, step))
         fresh = self._per_sentence("fresh_verdicts", mask.device)
         fresh[batch.indices.to(mask.device, non_blocking=True)] = verdicts(votes.selected, votes.disagrees)

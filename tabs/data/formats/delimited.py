@@ -1,0 +1,83 @@
+"""CSV and TSV: a word a row, with a sentence-id column or empty rows between sentences."""
+
+import csv
+import re
+from collections import Counter
+
+from tabs.data import sheet
+from tabs.data.corpus import Sentence
+from tabs.data.source import Source
+
+_EXCEL_HINT = re.compile(r"sep=(.)\n")
+
+
+def matches(source: Source) -> bool:
+    delimiter = _delimiter(source)
+    if delimiter != "\t":
+        return delimiter is not None
+    # Tab-separated CoNLL has no quoting, titles or sentence ids, and has a reader of its own.
+    rows = [_quoted(line, "\t") or line.split("\t") for line in source.opening]
+    header = sheet.find_header(rows, source.options)
+    if header is None:
+        return sheet.sentence_column([], rows) is not None
+    titled = header > 0 and sum(map(bool, rows[0])) < sum(map(bool, rows[header]))
+    quoted = header == 0 and ('"' in source.opening[0] or '""""' in source.text)
+    return titled or quoted or (header == 0 and sheet.sentence_column(rows[0], rows[1:]) is not None)
+
+
+def read(source: Source) -> list[Sentence]:
+    delimiter = _delimiter(source) or ","
+    lines = [(number, line) for number, line in enumerate(source.lines, 1) if not _EXCEL_HINT.fullmatch(line + "\n")]
+    opening = [_quoted(line, delimiter) or line.split(delimiter) for _, line in lines[:200]]
+    header = sheet.find_header(opening, source.options)
+    widths = Counter(len(cells) for cells in opening[header or 0 :] if any(cells))
+    width = max(widths, key=widths.__getitem__, default=1)
+
+    # A line at a time: a lone " is a word here, and must not swallow the lines after it.
+    parsed = [_quoted(line, delimiter) for _, line in lines]
+    uses_quotes = delimiter != "\t" or all(cells is not None for cells in parsed)
+    rows = []
+    for at, ((number, line), cells) in enumerate(zip(lines, parsed, strict=True)):
+        if not uses_quotes or cells is None or len(cells) != width:
+            cells = _unquoted(line, delimiter, width) or cells or line.split(delimiter)
+        ragged = any(cells[width:]) or (len(cells) < width and any(cell.strip() for cell in cells))
+        if ragged and at > (-1 if header is None else header):
+            raise source.error(number, f"{len(cells)} cells where other rows have {width}; mend it, or see --delimiter")
+        rows.append((number, cells))
+    return sheet.from_rows(rows, source)
+
+
+def _quoted(line: str, delimiter: str) -> list[str] | None:
+    if '"' not in line:
+        return line.split(delimiter)
+    try:
+        return next(csv.reader([line], delimiter=delimiter, strict=True, skipinitialspace=delimiter != "\t"))
+    except csv.Error:
+        return None
+
+
+def _unquoted(line: str, delimiter: str, width: int) -> list[str] | None:
+    """Also where a word is the delimiter itself, and so left two empty cells."""
+    cells = line.split(delimiter)
+    for at in reversed(range(len(cells) - 2)):
+        if len(cells) > width and delimiter != "\t" and any(cells) and cells[at] == cells[at + 1] == "" and cells[-1]:
+            cells[at : at + 2] = [delimiter]
+    return cells if len(cells) == width else None
+
+
+def _delimiter(source: Source) -> str | None:
+    if hint := _EXCEL_HINT.match(source.text):
+        return hint[1]
+    if source.options.delimiter == " ":
+        return None
+    lines = source.opening
+    for delimiter in source.options.delimiter or "\t,;|":
+        rows = [_quoted(line, delimiter) or line.split(delimiter) for line in lines]
+        if sheet.find_header(rows, source.options) is not None:
+            return delimiter
+        ((width, count),) = Counter(map(len, rows)).most_common(1) or [(0, 0)]
+        # In prose and in CoNLL lines, a space comes after the last comma.
+        tight = delimiter == "\t" or 10 * sum(" " not in cells[-1].rstrip() for cells in rows) > 9 * len(rows)
+        if width > 1 and 10 * count > 7 * len(rows) and tight and delimiter != "|":
+            return delimiter
+    return source.options.delimiter

@@ -1,0 +1,62 @@
+"""JSON and JSON Lines: lists of words and tags, or text with character spans."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from tabs.data.corpus import Sentence
+from tabs.data.records import from_records
+from tabs.data.source import Source
+
+_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_SPACE = re.compile(r"\s*")
+_DECODER = json.JSONDecoder()
+
+
+def matches(source: Source) -> bool:
+    return _OPENING.match(source.text) is not None
+
+
+def read(source: Source) -> list[Sentence]:
+    return from_records(_records(source), source.name, source.options, source.findings)
+
+
+def _records(source: Source) -> Iterator[tuple[int, Any]]:
+    """Decodes one value at a time, so that each record knows its line."""
+    text, line, counted = source.text, 1, 0
+
+    def skip_space(at: int) -> int:
+        return _SPACE.match(text, at).end()  # type: ignore[union-attr]
+
+    at = skip_space(0)
+    in_list = text.startswith("[", at)
+    at = skip_space(at + in_list)
+    while at < len(text):
+        line, counted = line + text.count("\n", counted, at), at
+        if in_list and text[at] == "]" and skip_space(at + 1) == len(text):
+            return
+        try:
+            value, at = _DECODER.raw_decode(text, at)
+        except (ValueError, RecursionError) as error:
+            cause = "nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
+            raise source.error(getattr(error, "lineno", line), f"not valid JSON: {cause}") from error
+        yield from ((source.line_offset + line, record) for record in ([value] if in_list else _unwrapped(value)))
+        at = skip_space(at)
+        at = skip_space(at + (in_list and text.startswith(",", at)))
+    if in_list:
+        raise source.error(line, "not valid JSON: the list is never closed")
+
+
+def _unwrapped(value: Any) -> list[Any]:
+    """The records of {"data": [records]}, of {"tokens": [[words]], "tags": [[tags]]}, or the one that it is."""
+    lists = (
+        {key: item for key, item in value.items() if isinstance(item, list) and item} if isinstance(value, dict) else {}
+    )
+    if not lists or isinstance(value.get("text"), str) or "annotations" in value:
+        return [value]
+    if len(lists) == 1 and isinstance((only := next(iter(lists.values())))[0], dict):
+        return only
+    if all(isinstance(item[0], list) for item in lists.values()) and len(set(map(len, lists.values()))) == 1:
+        return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
+    return [value]

@@ -1,0 +1,38 @@
+"""A sentence a line, as word/TAG or word|POS|TAG."""
+
+from collections import Counter
+
+from tabs.data.corpus import Sentence
+from tabs.data.source import Source
+from tabs.data.table import Table
+
+
+def matches(source: Source) -> bool:
+    items, separator = _opening_items(source), _separator(source)
+    return separator in "|/_" and 10 * sum(separator in item[1:-1] for item in items) > 7 * len(items)
+
+
+def read(source: Source) -> list[Sentence]:
+    separator = _separator(source)
+    # A word may hold the separator too, as in 1/2/CD, so the usual count decides, from the right.
+    counts = Counter(item[1:].count(separator) for item in _opening_items(source))
+    tags = max((count for count in counts if count), key=lambda count: (counts[count], -count), default=1)
+    table = Table([], [])
+    for number, line in enumerate(source.lines, 1):
+        rows = [item.rsplit(separator, tags) for item in line.replace("\t", " ").split(" ") if item]
+        for row in rows:
+            if len(row) <= tags:
+                raise source.error(number, f"{separator.join(row)!r} is not like word{(separator + 'TAG') * tags}")
+        if rows:
+            table.sentences.append(rows)
+            table.row_lines.append([number] * len(rows))
+    return table.tagged(source, word=0)
+
+
+def _opening_items(source: Source) -> list[str]:
+    return [item for line in source.opening for item in line.split()]
+
+
+def _separator(source: Source) -> str:
+    items = _opening_items(source)[:2000]
+    return source.options.delimiter or max("|/", key=lambda mark: sum(mark in item for item in items))

@@ -1,0 +1,65 @@
+"""Excel workbooks, laid out as for CSV."""
+
+import io
+import warnings
+import zipfile
+
+from tabs.data import sheet
+from tabs.data.corpus import MAX_FILE_BYTES, Sentence
+from tabs.data.source import Source
+from tabs.errors import InputError
+
+_MOST_CELLS = 50_000_000
+
+
+def matches(source: Source) -> bool:
+    return source.data.startswith(b"PK\x03\x04")
+
+
+def read(source: Source) -> list[Sentence]:
+    sheets = {title: rows for title, rows in _sheets(source).items() if any(any(cells) for _, cells in rows)}
+    with_header = [
+        title
+        for title, rows in sheets.items()
+        if sheet.find_header([cells for _, cells in rows], source.options) is not None
+    ]
+    sentences = []
+    for title, rows in sheets.items():
+        if title in with_header or not with_header:
+            sentences += sheet.from_rows(rows, source)
+        else:
+            source.count(f"sheet {title!r} without a header, skipped", 1)
+    if len(with_header or sheets) > 1:
+        source.findings.chose(f"read the sheets {', '.join(with_header or sheets)}")
+    return sentences
+
+
+def _sheets(source: Source) -> dict[str, list[sheet.Row]]:
+    import openpyxl
+
+    found: dict[str, list[sheet.Row]] = {}
+    try:
+        if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(source.data)).infolist()) > MAX_FILE_BYTES:
+            raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES >> 30} GiB")
+        with warnings.catch_warnings(action="ignore"):  # about styles and extensions
+            # Formulas stay text: a word such as =) is stored as one, and has no value.
+            for table in openpyxl.load_workbook(io.BytesIO(source.data), read_only=True):
+                table.reset_dimensions()  # type: ignore[attr-defined]
+                rows, cells = found.setdefault(table.title, []), 0
+                for line, values in enumerate(table.iter_rows(values_only=True), 1):
+                    rows.append((line, [_text(value, line, source) for value in values]))
+                    if (cells := cells + len(values) + 1) > _MOST_CELLS:
+                        raise ValueError(f"more than {_MOST_CELLS:,} cells")
+    except Exception as error:  # openpyxl passes on whatever zip, XML and its own conversions raise
+        raise InputError(f"{source.name}: not a readable xlsx workbook ({error})") from error
+    return found
+
+
+def _text(value: object, line: int, source: Source) -> str:
+    if value is None or isinstance(value, str):
+        if value and value.startswith("=") and len(value) > 1:
+            source.count("cell that starts with =, read as text", line)
+        return value or ""
+    if type(value) is not int:
+        source.count("date, fraction or truth value, which Excel may have rewritten", line)
+    return str(value).upper() if isinstance(value, bool) else str(value).removesuffix(".0")

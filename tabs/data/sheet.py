@@ -1,0 +1,70 @@
+"""From a spreadsheet's rows to sentences: the header, and the column that says where sentences start."""
+
+import re
+from collections.abc import Sequence
+from itertools import pairwise
+
+from tabs.data.corpus import ReadOptions, Sentence
+from tabs.data.source import Source
+from tabs.data.table import Table, find_column, is_header, names_words, plain_name
+
+HEADER_WITHIN = 20  # rows; a title may stand above it
+_SENTENCE_NAMES = re.compile(r"(sentence|sent|sen|s|utterance)_?(id|idx|index|no\.?|nr|num|number|#)?")
+
+Row = tuple[int, list[str]]  # its line, and its cells
+
+
+def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
+    return next(
+        (at for at, cells in enumerate(rows[:HEADER_WITHIN]) if len(cells) > 1 and is_header(cells, options)), None
+    )
+
+
+def sentence_column(names: Sequence[str], rows: Sequence[Sequence[str]]) -> int | None:
+    """By its name, or else a first column of numbers that repeat or stand only now and then."""
+    named = [at for at, name in enumerate(names) if _SENTENCE_NAMES.fullmatch(plain_name(name))]
+    if named and any(names_words(name) for at, name in enumerate(names) if at != named[0]):
+        return named[0]
+    ids = [cells[0].strip() for cells in rows if len(cells) > 2 and any(cells)]
+    numbered = (
+        bool(ids)
+        and ids[0] != ""
+        and all(re.fullmatch(r"(sentence:? ?|s)?\d+|", value, re.IGNORECASE) for value in ids)
+    )
+    return 0 if numbered and 3 * sum(after in ("", before) for before, after in pairwise(ids)) > len(ids) else None
+
+
+def from_rows(rows: list[Row], source: Source) -> list[Sentence]:
+    header, names = find_header([cells for _, cells in rows[:HEADER_WITHIN]], source.options), []
+    if header is not None:
+        for line, cells in rows[:header]:
+            if any(cells):
+                source.count("row above the header, skipped", line)
+        names, rows = [name.strip() for name in rows[header][1]], rows[header + 1 :]
+    width = max([len(names), *(len(cells) for _, cells in rows)])
+    names += [""] * (width - len(names)) if names else []
+    if source.options.sentence_column is not None:
+        key: int | None = find_column("--sentence-column", source.options.sentence_column, names, width, source.name)
+    else:
+        key = sentence_column(names, [cells for _, cells in rows[:200]])
+
+    table, current, starts = Table([], [], names), None, True
+    for line, cells in rows:
+        cells = cells + [""] * (width - len(cells))
+        if not any(cell.strip(" \t") for cell in cells):
+            starts |= key is None
+            continue
+        if names and [cell.strip() for cell in cells] == names:
+            source.count("repeated header, skipped", line)
+            continue
+        if key is not None and cells[key].strip() not in ("", current):
+            current, starts = cells[key].strip(), True
+        if starts:
+            table.sentences.append([])
+            table.row_lines.append([])
+        table.sentences[-1].append([cell.strip(" ") or cell for cell in cells])
+        table.row_lines[-1].append(line)
+        starts = False
+    if key is None and len(table.sentences) == 1 and len(table.sentences[0]) > 200:
+        raise source.error(rows[0][0], "nothing marks where sentences start; name that column with --sentence-column")
+    return table.tagged(source, skipping=[] if key is None else [key])

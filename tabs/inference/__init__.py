@@ -1,0 +1,1 @@
+"""Putting a trained tagger to use."""

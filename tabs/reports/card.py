@@ -1,0 +1,32 @@
+"""The model card that a saved model carries."""
+
+import re
+from typing import Any
+
+from tabs.reports.text import measure, printable
+
+
+def model_card(metrics: dict[str, Any], labels: list[str]) -> str:
+    settings, name = metrics["settings"], measure(metrics["entities"])
+    for_transformers = settings["model"] != "bilstm" and settings["head"] == "softmax"
+    scores = "".join(
+        f"- {split} {name}: {100 * metrics[split]['f1']:.2f}\n" for split in ("dev", "test") if metrics[split]
+    )
+    elsewhere = (
+        '\nIt also opens in transformers: `pipeline("token-classification", FOLDER, aggregation_strategy="first")`.\n'
+    )
+    library = "library_name: transformers" if for_transformers else "tags: [tabs]"
+    return (
+        f"---\npipeline_tag: token-classification\n{library}\n---\n\n"
+        f"# A token classifier trained with tabs\n\n"
+        f"- student: {_code(settings['model'])}, with the {settings['head']} head\n"
+        f"- data: {metrics['training_sentences']} sentences\n"
+        f"- selection: {settings['select']}, {metrics['steps']} steps\n"
+        f"- tags: {', '.join(map(_code, labels))}\n{scores}\n"
+        '```python\nimport tabs\n\ntabs.load(FOLDER).predict("Some text to tag.")\n```\n' + elsewhere * for_transformers
+    )
+
+
+def _code(text: str) -> str:
+    fence = "`" * (1 + max(map(len, re.findall("`+", text)), default=0))
+    return f"{fence} {printable(text)} {fence}"
