@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 KERNEL_SOURCES := $(wildcard kernels/tabs_kernels/*/csrc/* kernels/tabs_kernels/csrc/*)
 
-.PHONY: demo test bench gpu-check
+.PHONY: demo test test-oldest bench gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/tabs demo
@@ -14,6 +14,13 @@ test: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/pytest -q
+
+# The oldest transformers that pyproject.toml allows, laid over the usual environment.
+test-oldest: $(VENV)/.dev
+	$(PIP) --upgrade --no-deps --target build/oldest transformers==4.57.1 tokenizers==0.22.1 huggingface_hub==0.36.0 \
+		datasets==3.6.0 requests urllib3 charset_normalizer certifi
+	PYTHONPATH=build/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -q \
+		tests/integrations/test_trainer.py tests/models/test_students.py
 
 # CORPUS: a tagged English file, such as CoNLL-2003's test set, for the rows on real features.
 bench: $(VENV)/.bench

@@ -51,6 +51,10 @@ class Results:
                 lambda row: None if row["peak_bytes"] is None else round(row["peak_bytes"] / 2**20, 1)
             ),
         }
+        for row in self.rows:
+            if "selector_sentences" in row and row["peak_bytes"] is not None:
+                title = f"Choosing and shuffling an epoch of {row['selector_sentences']:,} sentences"
+                sections[title] = f"{figure(row['ms'])} ms, adding at most {row['peak_bytes'] / 2**20:.0f} MiB."
         body = "\n\n".join(f"## {title}\n\n{table}" for title, table in sections.items())
         return f"# Kernel timings\n\nWritten by `bench/report.py`. {self.machine}.\n\n{body}\n"
 

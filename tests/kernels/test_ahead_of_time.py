@@ -35,7 +35,7 @@ def compiled():
 
 @pytest.mark.parametrize("card", SHARED_KIB)
 def test_fits_in_shared_memory(compiled, card):
-    assert len(compiled[card]) >= 24
+    assert len(compiled[card]) >= 22
     assert [kernel for kernel in compiled[card] if kernel["shared"] > 1024 * SHARED_KIB[card]] == []
 
 

@@ -77,3 +77,12 @@ def test_repeated_triton_runs_agree():
             for _ in range(50 if GPU else 2)
         ]
     assert all(all(map(torch.equal, run, runs[0])) for run in runs)
+
+
+@pytest.mark.parametrize(("backend", "options"), ways())
+def test_many_tags(backend, options):
+    case = check.Case("", lengths=(6, 3), tags=300)
+    if backend == "triton":
+        assert "at most 64 tags" in api.BACKENDS.load(backend).obstacle(case.build()[0])
+    else:
+        assert faults(backend, options, case) == []

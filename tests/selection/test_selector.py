@@ -202,3 +202,10 @@ def test_a_copy_of_the_model_carries_no_batch():
 def test_importing_tabs_loads_no_framework():
     code = "import sys, tabs; tabs.Selector; print({'transformers', 'lightning', 'accelerate'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"
+
+
+def test_two_million_sentences_take_a_few_bytes_each():
+    selector = tabs.Selector(Model(), range(2_000_000), head="out")
+    assert len(selector.sampler) == 2_000_000
+    state = selector.state_dict()
+    assert sum(tensor.nbytes for tensor in [state["chosen"], *state["policy"].values()]) == 3 * 2_000_000

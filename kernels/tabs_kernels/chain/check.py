@@ -48,7 +48,7 @@ STANDARD = (
     Case("45 tags", tags=45, holes=False, forbidden=0, seed=1),
     Case("scores that underflow", tags=17, scale=300, forbidden=0.8, seed=2),
     Case("one tag", tags=1, lengths=(3, 0), seed=3),
-    Case("100 tags", tags=100, lengths=(5, 2), seed=4),
+    Case("64 tags", tags=64, lengths=(5, 2), seed=4),
 )
 
 

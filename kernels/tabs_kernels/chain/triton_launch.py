@@ -11,7 +11,7 @@ from tabs_kernels.chain import check
 from tabs_kernels.chain.problem import Chain, Sums
 from tabs_kernels.chain.triton_kernel import sum_kernel, viterbi_kernel
 
-WARPS = {16: 1, 64: 4, 128: 8}  # by the most tags; the transitions must fit in registers
+WARPS = {16: 1, 64: 8}  # by the most tags; the transitions must fit in registers
 
 
 def obstacle(chain: Chain) -> str | None:

@@ -10,12 +10,14 @@ from tabs.data.records import from_records
 from tabs.data.source import Source
 
 _OPENING = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_PREAMBLE = re.compile(r"((//|#|```).*\n)?")
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
 
 
 def matches(source: Source) -> bool:
-    return _OPENING.match(source.text) is not None
+    # Also below a comment or a code fence, so that the error is about JSON.
+    return _OPENING.match(source.text, _PREAMBLE.match(source.text).end()) is not None  # type: ignore[union-attr]
 
 
 def read(source: Source) -> list[Sentence]:

@@ -1,0 +1,45 @@
+import ast
+import re
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+LOWEST_FIRST = [
+    "errors",
+    "storage",
+    "state_file",
+    "data",
+    "models",
+    "selection",
+    "reports",
+    "integrations",
+    "inference",
+    "training",
+    "cli",
+]
+
+
+def imported_parts(path):
+    """The parts of tabs that a file imports."""
+    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = (f"{prefix}{alias.name}.".split(".") for alias in node.names)
+            yield from (name[1] for name in names if name[0] == "tabs")
+
+
+def test_imports_point_one_way():
+    assert [path for path in (ROOT / "kernels").rglob("*.py") if list(imported_parts(path))] == []
+    for path in (ROOT / "tabs").rglob("*.py"):
+        part = path.relative_to(ROOT / "tabs").parts[0].removesuffix(".py")
+        if not part.startswith("__"):
+            assert set(imported_parts(path)) <= set(LOWEST_FIRST[: LOWEST_FIRST.index(part) + 1]), path
+
+
+@pytest.mark.parametrize("page", ["kernels.md", "structured.md"])
+def test_the_docs_python_examples_run(page):
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
+    assert blocks
+    for block in blocks:
+        exec(block, {})
