@@ -2,9 +2,10 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+EXTRAS := demo,dev,accelerate,lightning,onnx
 KERNEL_SOURCES := $(wildcard kernels/tabs_kernels/*/csrc/* kernels/tabs_kernels/csrc/*)
 
-.PHONY: demo test test-oldest bench gpu-check
+.PHONY: demo test test-oldest test-installs test-sanitizers bench gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/tabs demo
@@ -15,12 +16,25 @@ test: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/pytest -q
 
-# The oldest transformers that pyproject.toml allows, laid over the usual environment.
-test-oldest: $(VENV)/.dev
-	$(PIP) --upgrade --no-deps --target build/oldest transformers==4.57.1 tokenizers==0.22.1 huggingface_hub==0.36.0 \
-		datasets==3.6.0 requests urllib3 charset_normalizer certifi
-	PYTHONPATH=build/oldest PYTEST_DISABLE_PLUGIN_AUTOLOAD=1 $(BIN)/pytest -q \
-		tests/integrations/test_trainer.py tests/models/test_students.py
+# Every lower bound in pyproject.toml at once. Register spills differ between Triton's releases, so they are left out.
+test-oldest:
+	$(PYTHON) -m venv build/oldest
+	$(PYTHON) -m tests.installs.lower_bounds > build/oldest/constraints.txt
+	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt --editable ".[$(EXTRAS)]"
+	build/oldest/bin/pytest -q --ignore tests/kernels/test_ahead_of_time.py
+
+test-installs:
+	$(PYTHON) -m tests.installs.check
+
+# The C kernels under AddressSanitizer and UBSan. Needs gcc on Linux.
+test-sanitizers: $(VENV)/.dev
+	rm -rf build/sanitized
+	CFLAGS="-g -fno-wrapv -fsanitize=address,undefined -fno-sanitize-recover=all" LDFLAGS="-fsanitize=address,undefined" \
+		$(BIN)/python setup.py --quiet build --build-base build/sanitized --build-lib build/sanitized/lib
+	test -e build/sanitized/lib/tabs_kernels/_native*.so
+	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
+		$(BIN)/pytest -q --capture=sys -o pythonpath="build/sanitized/lib ." -k "not triton and not emulated and not compile" \
+		tests/kernels/test_vote.py tests/kernels/test_vote_properties.py tests/kernels/test_vote_cpu.py tests/kernels/test_chain.py
 
 # CORPUS: a tagged English file, such as CoNLL-2003's test set, for the rows on real features.
 bench: $(VENV)/.bench
@@ -40,7 +54,7 @@ $(VENV)/.demo: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN
 	touch $@
 
 $(VENV)/.dev: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN)/python
-	$(PIP) --editable ".[demo,dev,accelerate,lightning,onnx]"
+	$(PIP) --editable ".[$(EXTRAS)]"
 	touch $@
 
 # Without dependencies: bayesian-torch's (torchvision, tensorboard) would replace torch.

@@ -1,9 +1,9 @@
-"""Versioned JSON files, written whole or not at all."""
+"""Files that are written whole or not at all, carry a version, and have one writer."""
 
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -16,11 +16,39 @@ def replacing(path: Path) -> Iterator[Path]:
     unfinished = path.with_name(f".{path.name}.tmp")
     try:
         yield unfinished
-        with unfinished.open("rb+") as file:
-            os.fsync(file.fileno())
+        flush(unfinished)
         unfinished.replace(path)
+        flush(path.parent)
     finally:
         unfinished.unlink(missing_ok=True)
+
+
+def flush(path: Path) -> None:
+    """Waits until a file, or a folder's list of names, is on disk."""
+    if path.is_dir():
+        with suppress(OSError):  # not every system can do this for a folder
+            folder = os.open(path, os.O_RDONLY)
+            try:
+                os.fsync(folder)
+            finally:
+                os.close(folder)
+    else:
+        with path.open("rb+") as file:
+            os.fsync(file.fileno())
+
+
+@contextmanager
+def locked(folder: Path) -> Iterator[None]:
+    """Creates the folder, and keeps other runs out. The system frees the lock of a process that was killed."""
+    from filelock import FileLock, Timeout  # loads asyncio, which `tabs --help` should not wait for
+
+    folder.mkdir(parents=True, exist_ok=True)
+    try:
+        lock = FileLock(folder / ".lock").acquire(timeout=0)
+    except Timeout as error:
+        raise InputError(f"{folder} is in use by another run; choose another --out") from error
+    with lock:
+        yield
 
 
 def write_text(path: Path, text: str) -> None:

@@ -1,8 +1,9 @@
+"""Fixtures that run the command line in this process."""
+
 from typing import NamedTuple
 
 import pytest
 
-from tabs.cli import main
 from tests import samples
 
 
@@ -14,6 +15,8 @@ class Outcome(NamedTuple):
 
 @pytest.fixture
 def tabs_command(capsys):
+    from tabs.cli import main  # `make gpu-check` loads this file without the command line's dependencies
+
     def run(*arguments):
         capsys.readouterr()
         try:

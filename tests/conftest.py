@@ -4,6 +4,8 @@ from pathlib import Path
 import pytest
 import torch
 
+pytest_plugins = ["tests.commands"]
+
 # Before anything imports Triton.
 if not torch.cuda.is_available():
     os.environ["TRITON_INTERPRET"] = "1"

@@ -48,6 +48,7 @@ def word_piece_tokenizer():
         "York",
         *letters,
         *(f"##{c}" for c in letters),
+        "New",  # or it would share its first piece with Ngozi
     ]
     core = tokenizers.Tokenizer(
         tokenizers.models.WordPiece({piece: at for at, piece in enumerate(pieces)}, unk_token="[UNK]")

@@ -7,7 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from tabs.errors import InputError
+from tabs.errors import InputError, Interrupted
 
 COMMANDS = {
     "demo": "train on a small real corpus, with and without selection",
@@ -54,6 +54,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     except OSError as error:
         print(f"{error.filename}: {error.strerror}" if error.filename else error, file=sys.stderr)
         return BAD_INPUT
+    except Interrupted as stop:
+        print(stop, file=sys.stderr)
+        return 128 + stop.signal_number
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
         return 130

@@ -46,9 +46,12 @@ def run(arguments: argparse.Namespace) -> None:
 
     out, model, settings = Path(arguments.out), flags.model_settings(arguments), flags.training_settings(arguments)
     study = Study(out, flags.splits(arguments, seed=0), model, settings, flags.note)
-    runs = study.compare(policies, arguments.budgets, range(arguments.seeds))
-    storage.write_text(out / "results.csv", comparison.as_csv(runs))
-    storage.write_text(out / "report.html", pages.comparison_page(runs))
+    with storage.locked(out):
+        if (out / "metrics.json").exists():
+            raise InputError(f"{out} holds a run of tabs train, whose page would be lost; choose another --out")
+        runs = study.compare(policies, arguments.budgets, range(arguments.seeds))
+        storage.write_text(out / "results.csv", comparison.as_csv(runs))
+        storage.write_text(out / "report.html", pages.comparison_page(runs))
     found = comparison.groups(runs)
     print(text.table(comparison.summary_rows(found), left=2), "", *comparison.verdicts(found), sep="\n")
     print(f"wrote {out / 'results.csv'} and {out / 'report.html'}")

@@ -107,7 +107,7 @@ def _as_text(found: dict[str, Any]) -> str:
         *([right, *(confusion[right].get(tag, ".") for tag in tags)] for right in confusion),
     ]
     if len(tags) > _WIDEST_GRID:
-        mistakes = [
+        mistakes: list[list[Any]] = [
             [f"{right} as {guess}", n] for right, row in confusion.items() for guess, n in row.items() if right != guess
         ]
         grid = [["commonest mistakes", "words"], *sorted(mistakes, key=lambda row: -row[1])[:_WIDEST_GRID]]

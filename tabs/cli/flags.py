@@ -87,10 +87,11 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
     add_reading(parser)
 
     group = parser.add_argument_group("training")
-    group.add_argument("--epochs", type=int, metavar="N", help="the most epochs")
+    group.add_argument("--epochs", type=int, metavar="N", help="the most epochs (default: 10; auto may need fewer)")
     group.add_argument("--batch-size", type=int, metavar="N", help=f"default: {TrainingSettings.batch_size}")
     group.add_argument("--lr", type=float, metavar="X", help="default: by the model's kind and width")
     group.add_argument("--schedule", choices=["linear", "constant"], help="default: linear; constant is the paper's")
+    group.add_argument("--no-crop", dest="crop", action="store_false", help="auto trains on whole sentences")
     group.add_argument("--device", help="default: cuda if there is one, else cpu")
     group.add_argument("--precision", choices=["auto", "fp32", "bf16"], help="auto: bf16 where the hardware has it")
     group.add_argument("--clock", choices=["wall", "cpu"], help="cpu lets one-thread runs share a machine")

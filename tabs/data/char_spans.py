@@ -68,7 +68,7 @@ def _entities(record: dict[str, Any], text: str, place: str, findings: Findings)
     """None for a record that nobody accepted."""
     if record.get("answer", "accept") != "accept":
         return None
-    items = next((record[field] for field in SPAN_FIELDS if record.get(field)), [])
+    items: Any = next((record[field] for field in SPAN_FIELDS if record.get(field)), [])
     if isinstance(record.get("data"), dict) and "annotations" in record:  # Label Studio
         done = [annotation for annotation in items if not annotation.get("was_cancelled")]
         if not done:

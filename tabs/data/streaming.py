@@ -27,7 +27,7 @@ def stream_sentences(name: str, options: ReadOptions, findings: Findings) -> Ite
         return
     for path in files_in(name, findings):
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
-            zipped = file.peek(2).startswith(b"\x1f\x8b")  # type: ignore[attr-defined]
+            zipped = file.peek(2).startswith(b"\x1f\x8b")  # type: ignore[union-attr]
             stream = gzip.GzipFile(fileobj=file) if zipped else cast(BufferedIOBase, file)
             try:
                 yield from _pieces(stream, "<stdin>" if path == "-" else path, options, findings)

@@ -21,7 +21,10 @@ def rank(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[di
         sample = tagger.scored_batches(examples[:: len(examples) // 64 + 1])
         squared_norms = torch.cat([batch.features[batch.words].square().sum(dim=1) for batch in sample])
         teacher = centred_on(tagger.student.classifier, squared_norms.mean())
-    listed = [{"sentence": at, "doubt": 0.0, "frequency": 1.0, "tokens": s.tokens} for at, s in enumerate(sentences)]
+    listed = [
+        {"sentence": at, "doubt": 0.0, "frequency": 1.0, "confidence": 1.0, "tokens": s.tokens}
+        for at, s in enumerate(sentences)
+    ]
     for batch in tagger.scored_batches(examples):
         assert teacher is not None
         mu, rho = (values.to(tagger.device) for values in teacher)
@@ -35,6 +38,9 @@ def rank(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[di
             n_samples=MAX_SAMPLES,
         )
         doubts = (1 - votes.token_frequency).sum(dim=1)
-        for index, doubt, frequency in zip(batch.indices, doubts.tolist(), votes.frequency.tolist(), strict=True):
-            listed[filled[index]] |= {"doubt": doubt, "frequency": frequency}
-    return sorted(listed, key=lambda item: -item["doubt"])  # type: ignore[operator]
+        confidences = batch.scores.double().softmax(dim=2).amax(dim=2).where(batch.words, 1).prod(dim=1)
+        columns = doubts.tolist(), votes.frequency.tolist(), confidences.tolist()
+        for index, doubt, frequency, confidence in zip(batch.indices, *columns, strict=True):
+            listed[filled[index]] |= {"doubt": doubt, "frequency": frequency, "confidence": confidence}
+    # Where all draws agree, the student's own confidence decides.
+    return sorted(listed, key=lambda item: (-item["doubt"], item["confidence"]))

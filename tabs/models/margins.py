@@ -11,7 +11,8 @@ from tabs import state_file, storage
 from tabs.data.corpus import Sentence
 
 _FILE, _VERSION = "margins.safetensors", 1
-_VISITS = 4  # later ones mostly show memorising
+_FIRST_EPOCH_WEIGHT = 0.01  # its margins mostly show how early a sentence came
+_VISITS = 3  # after the first epoch; later ones mostly show memorising
 
 
 def margins_of(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -27,31 +28,39 @@ class Margins:
         words = sum(lengths) + 1  # the last takes what padding and late visits write
         self._sums = torch.zeros(words, device=device)
         self._rivals = torch.zeros(words, dtype=torch.int32, device=device)
-        self._visits = torch.zeros(len(lengths), dtype=torch.int32, device=device)
+        self._visits = torch.zeros(words, device=device)
 
     @torch.no_grad()
-    def add(self, indices: list[int], scores: Tensor, labels: Tensor) -> None:
-        rows = torch.tensor(indices).to(scores.device, non_blocking=True)
-        early = self._visits[rows] < _VISITS
-        places = self._starts[rows, None] + torch.arange(labels.shape[1], device=rows.device)
-        places = places.where((labels >= 0) & early[:, None], len(self._sums) - 1)
+    def add(self, indices: list[int], first_words: Tensor, scores: Tensor, labels: Tensor, epoch: int) -> None:
+        """Each row is a sentence from its word `first_words[row]` on. Epochs count from 1."""
+        rows, first_words = torch.stack([torch.tensor(indices), first_words]).to(scores.device, non_blocking=True)
+        places = (self._starts[rows] + first_words)[:, None] + torch.arange(labels.shape[1], device=rows.device)
+        places = places.where(labels >= 0, -1)
+        places = places.where(self._visits[places] < _VISITS, -1)
         margins, rivals = margins_of(scores, labels)
-        self._sums[places] += margins
+        weight = _FIRST_EPOCH_WEIGHT if epoch == 1 else 1.0
+        self._sums[places] += weight * margins
         self._rivals[places] = rivals.int()
-        self._visits[rows] += early
+        self._visits[places] += weight
 
     def pool(self, total: Callable[[Tensor], Tensor], largest: Callable[[Tensor], Tensor]) -> None:
         """Joins what several processes saw."""
         self._sums, self._visits, self._rivals = total(self._sums), total(self._visits), largest(self._rivals)
 
+    def state_dict(self) -> dict[str, Tensor]:
+        return {"sums": self._sums.cpu(), "rivals": self._rivals.cpu(), "visits": self._visits.cpu()}
+
+    def load_state_dict(self, state: dict[str, Tensor]) -> None:
+        device = self._sums.device
+        self._sums, self._rivals, self._visits = (state[name].to(device) for name in ("sums", "rivals", "visits"))
+
     def save(self, folder: Path, sentences: Sequence[Sentence]) -> None:
         """Sentences are named by a hash, so the file holds none of the corpus's text."""
-        visits = self._visits.repeat_interleave(self._starts.diff())
         state = {
             "format_version": _VERSION,
             "keys": torch.tensor([_key(sentence) for sentence in sentences]),
             "starts": self._starts,
-            "margins": (self._sums[:-1] / visits).half(),  # NaN where training never came
+            "margins": (self._sums / self._visits)[:-1].half(),  # NaN where training never came
             "rivals": self._rivals[:-1].short(),
         }
         state_file.save(folder / _FILE, state)

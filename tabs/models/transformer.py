@@ -40,10 +40,17 @@ class TransformerStudent(Student):
                     config.id2label = dict(enumerate(labels))
                     config.label2id = {label: index for index, label in enumerate(labels)}
                 model, loading = transformers.AutoModelForTokenClassification.from_pretrained(
-                    name, config=config, ignore_mismatched_sizes=True, dtype=torch.float32, output_loading_info=True
+                    name,
+                    config=config,
+                    ignore_mismatched_sizes=True,
+                    dtype=torch.float32,
+                    output_loading_info=True,
+                    trust_remote_code=False,
                 )
                 # Byte-level tokenizers would otherwise see every word as the rest of the one before.
-                tokenizer = transformers.AutoTokenizer.from_pretrained(name, add_prefix_space=True)
+                tokenizer = transformers.AutoTokenizer.from_pretrained(
+                    name, add_prefix_space=True, trust_remote_code=False
+                )
         except Exception as error:  # transformers, the hub and safetensors each raise their own kinds
             cause = str(error).strip().split("\n")[0]
             raise InputError(f"cannot load the model {name!r}, as a folder or from the hub: {cause}") from error

@@ -38,7 +38,7 @@ class Selector:
         model: the student. It is read, never changed.
         dataset: the training set, with one sentence an item.
         select: "auto", "paper", "none", "random", "topk" or "infobatch".
-        epochs: the most epochs to train.
+        epochs: the most epochs to train. Without it or `budget`: ten, or for "auto" as many of them as it needs.
         budget: the most seconds to train.
         keep: the share that "random", "topk" and "infobatch" keep.
         head: the model's last nn.Linear, or its name. A transformers model's is found.
@@ -89,6 +89,7 @@ class Selector:
             sentences, seed, keep, settings, layer, find_decoder(model), scanned, self._vote_time, self._world
         )
         self._policy = POLICIES[select](self._context)
+        self._enough_visits = math.inf if epochs or budget else self._policy.enough_visits()
         self._tap = Tap()
         self._hook = layer.register_forward_hook(self._tap) if layer and self._policy.reads_batches else None
 
@@ -100,7 +101,7 @@ class Selector:
         self._started: float | None = None  # when the sampler was last opened, in an epoch under way
         self._ran_dry = False
         self._epochs_done = self._steps = 0
-        self._seconds = 0.0
+        self._seconds = self._ordering_time = 0.0
         self._plan_epoch()
 
     def batch_sampler(self, batches: Batcher | Iterable[Sequence[int]]) -> Sampler[list[int]]:
@@ -123,8 +124,8 @@ class Selector:
         """Takes in one training batch. Call it after the forward pass, before the optimiser's step.
 
         `labels` is `[batch, length]`, with -100 where a token has none. `features` and `logits` default to the
-        head's last input and output. Returns a weight for each
-        sentence's loss, which only "topk" and "infobatch" set to anything but 1.
+        head's last input and output. Returns a weight for each sentence's loss, which only "topk" and "infobatch" set
+        to anything but 1.
         """
         if self._started is None or self._order is None:
             raise InputError(
@@ -167,15 +168,21 @@ class Selector:
         self._started = None
 
     @property
+    def doubted(self) -> Tensor | None:
+        """Under "auto", the last batch's tokens that the teacher was unsure of or got wrong: `[batch, length]`."""
+        return self._policy.doubted
+
+    @property
     def progress(self) -> float:
-        """From 0 to 1, however the epochs shrink: by epochs or by time, whichever is further."""
+        """From 0 to 1, however the epochs shrink: by epochs, by time or by sentences, whichever is furthest."""
         within = 0.0 if self._order is None else self._order.share_done(self._record.steps, self._rows)
         by_time = self._seconds / self._budget if self._budget else 0.0
-        return min(1.0, max((self._epochs_done + within) / self._epochs, by_time))
+        by_visits = (self._earlier_visits + within * self._record.sentences) / self._enough_visits
+        return min(1.0, max((self._epochs_done + within) / self._epochs, by_time, by_visits))
 
     @property
     def finished(self) -> bool:
-        """Whether the epochs or the time are used up, or nothing is left to select."""
+        """Whether `progress` has reached 1, or nothing is left to select."""
         return self.progress >= 1 or self._record.sentences == 0
 
     @property
@@ -216,6 +223,7 @@ class Selector:
         self._seconds, self._select_time.seconds, self._vote_time.seconds = (state["seconds"][k] for k in self.seconds)
         self._record = EpochRecord(**state["record"])
         self.history[:] = [EpochRecord(**record) for record in state["history"]] + [self._record] * bool(self._rows)
+        self._earlier_visits = sum(record["sentences"] for record in state["history"])
         self._chosen = state["chosen"].cpu().clone()
         self._policy.load({name: value.cpu() for name, value in state["policy"].items()})
         self._order = self._started = None
@@ -240,6 +248,7 @@ class Selector:
         self._order, self._rows, self._ran_dry = None, 0, False
         self._resumed_at = (0, 0)  # the steps and rows of this epoch that an earlier process trained
         self._record = EpochRecord(self._epochs_done + 1, 0)
+        self._earlier_visits = sum(record.sentences for record in self.history)
         self._chosen = torch.zeros(self._context.sentences, dtype=torch.bool)
         if self._epochs_done:
             self._policy.share()
@@ -249,12 +258,14 @@ class Selector:
 
     def _build_order(self) -> Order:
         if self._order is None:
+            began = self._clock()
             indices = self._chosen.nonzero().squeeze(1)
             shuffle = torch.randperm(len(indices), generator=self._context.generator(_SHUFFLING, self._epochs_done))
             indices = indices[shuffle]
             if self._arrange is not None and len(indices):
                 indices = torch.as_tensor(self._arrange(indices.tolist()))
             self._order = Order(indices, self._batcher, self._world, self._shards)
+            self._ordering_time = self._clock() - began
         return self._order
 
     def _current_order(self) -> Order:
@@ -269,10 +280,11 @@ class Selector:
             self._record.steps, self._rows
         ) >= 1:
             self.end_epoch()
-        self._started, self._ran_dry = self._clock(), False
+        order = self._build_order()
+        self._started, self._ran_dry, self._ordering_time = self._clock() - self._ordering_time, False, 0.0
         if self._record.sentences and not (self.history and self.history[-1] is self._record):
             self.history.append(self._record)
-        return self._build_order()
+        return order
 
     def _until_done(self, items: Iterator[Item]) -> Iterator[Item]:
         for item in items:

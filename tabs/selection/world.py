@@ -1,6 +1,7 @@
 """The processes of a torch.distributed run, or just this one."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor, distributed
@@ -22,6 +23,19 @@ class World:
 
     def max(self, values: Tensor) -> Tensor:
         return self._reduce(values, "MAX")
+
+    def gather(self, value: Any) -> list[Any]:
+        """Every process's value, by rank."""
+        gathered = [value] * self.size
+        if self.size > 1:
+            distributed.all_gather_object(gathered, value)
+        return gathered
+
+    def from_first(self, value: Any) -> Any:
+        shared = [value]
+        if self.size > 1:
+            distributed.broadcast_object_list(shared, src=0)
+        return shared[0]
 
     def _reduce(self, values: Tensor, operation: str) -> Tensor:
         if self.size == 1:

@@ -1,7 +1,8 @@
-"""A run's folder: model/, report.html and metrics.json, which is written last, and marks the run as finished."""
+"""A run's folder. metrics.json is written after model/ and report.html, and then the checkpoints go."""
 
-import os
 import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +11,7 @@ from tabs.errors import InputError
 from tabs.reports import pages
 from tabs.reports.card import model_card
 from tabs.selection.teacher import save_teacher
+from tabs.training.checkpoints import Checkpoints
 from tabs.training.loop import Training
 
 METRICS_VERSION = 1
@@ -18,27 +20,48 @@ METRICS_VERSION = 1
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.model, self.metrics = path, path / "model", path / "metrics.json"
-        self.page = path / "report.html"
+        self.page, self.checkpoints = path / "report.html", Checkpoints(path / "checkpoints")
 
-    def check_free(self, overwrite: bool) -> None:
-        if not overwrite and (self.metrics.exists() or self.model.exists()):
+    def finished_metrics(self) -> dict[str, Any] | None:
+        """None also while a run that will replace the finished one is under way."""
+        if self.checkpoints.files() or not self.metrics.exists():
+            return None
+        return storage.read_json(self.metrics, METRICS_VERSION)
+
+    def check_free(self, resume: bool, overwrite: bool) -> None:
+        if overwrite:
+            return
+        if self.checkpoints.files():
+            if not resume:
+                raise InputError(f"{self.path} holds an unfinished run; pass --resume to go on, or --overwrite")
+        elif self.metrics.exists() or self.model.exists():
             raise InputError(f"{self.path} already holds a run; choose another --out, or pass --overwrite")
 
-    def create(self) -> None:
-        self.path.mkdir(parents=True, exist_ok=True)
-        if not os.access(self.path, os.W_OK):
-            raise InputError(f"{self.path}: cannot write there")
+    @contextmanager
+    def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
+        with storage.locked(self.path):
+            self.check_free(resume, overwrite)
+            if overwrite:
+                self.checkpoints.clear()
+            yield
 
     def finish(self, training: Training, metrics: dict[str, Any], policy_state: dict[str, Any]) -> None:
         """An earlier run stays whole until the new model is on disk."""
         unfinished = self.path / ".model.tmp"
         shutil.rmtree(unfinished, ignore_errors=True)
-        training.tagger.save(unfinished)
-        training.margins.save(unfinished, training.splits.train.sentences)
-        save_teacher(unfinished, policy_state)
-        storage.write_text(unfinished / "README.md", model_card(metrics, training.tagger.labels))
+        try:
+            training.tagger.save(unfinished)
+            training.margins.save(unfinished, training.splits.train.sentences)
+            save_teacher(unfinished, policy_state)
+            storage.write_text(unfinished / "README.md", model_card(metrics, training.tagger.labels))
+            for path in unfinished.iterdir():
+                storage.flush(path)
+        except Exception as error:  # safetensors and tokenizers each raise their own kind on a full disk
+            shutil.rmtree(unfinished, ignore_errors=True)
+            raise InputError(f"{self.model}: cannot be written ({error}); --resume will finish the run") from error
         self.metrics.unlink(missing_ok=True)
         shutil.rmtree(self.model, ignore_errors=True)
         unfinished.rename(self.model)
         storage.write_text(self.page, pages.run_page(metrics))
         storage.write_json(self.metrics, METRICS_VERSION, metrics)
+        self.checkpoints.clear()

@@ -21,8 +21,9 @@ class Objective:
         self._cost: Cost = settings.cost or "hamming"
         if settings.cost is not None and self._kind not in COST_LOSSES:
             raise InputError(f"--cost applies to the losses {', '.join(COST_LOSSES)}, not to {self._kind}")
-        if self._cost not in NAMED_COSTS:
-            self._cost = torch.tensor(read_costs(str(settings.cost), labels), device=device)
+        self.cost_matrix = None if self._cost in NAMED_COSTS else read_costs(str(settings.cost), labels)
+        if self.cost_matrix is not None:
+            self._cost = torch.tensor(self.cost_matrix, device=device)
         costs = Costs(self._cost, head.num_tags, head.labels)
         if self._kind in TOKEN_LOSSES:
             costs.matrix(torch.empty(0))

@@ -44,6 +44,7 @@ class TrainingSettings:
     device: str = "auto"
     precision: str = "auto"
     clock: str = "wall"
+    crop: bool = True  # under "auto"
     objective: LossSettings = field(default_factory=LossSettings)
 
     def __post_init__(self) -> None:

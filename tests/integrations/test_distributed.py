@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
+from safetensors.torch import load_file
 
 from tests import samples
 
@@ -86,6 +88,13 @@ def test_tabs_train_under_torchrun(flags, tmp_path):
     assert done.stdout.count("dev F1") == 1
     assert metrics["epochs"][0]["steps"] == 10
     assert metrics["dev"]["f1"] > 0.9
+
+
+def test_a_checkpoint_of_two_processes_resumes_exactly(flags, tmp_path):
+    python(*TORCHRUN, Path(__file__).with_name("stopped_and_resumed.py"), tmp_path, *flags)
+    for name in ("model.safetensors", "margins.safetensors"):
+        whole, resumed = (load_file(tmp_path / run / "model" / name) for run in ("whole", "resumed"))
+        assert all(torch.equal(whole[key], resumed[key]) for key in whole)
 
 
 @pytest.mark.parametrize(

@@ -44,7 +44,7 @@ def _sheets(source: Source) -> dict[str, list[sheet.Row]]:
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions
             # Formulas stay text: a word such as =) is stored as one, and has no value.
             for table in openpyxl.load_workbook(io.BytesIO(source.data), read_only=True):
-                table.reset_dimensions()  # type: ignore[attr-defined]
+                table.reset_dimensions()
                 rows, cells = found.setdefault(table.title, []), 0
                 for line, values in enumerate(table.iter_rows(values_only=True), 1):
                     rows.append((line, [_text(value, line, source) for value in values]))

@@ -16,6 +16,8 @@ class Auto(Policy):
 
     reads_batches = True
     REVISIT_EVERY = 10  # epochs
+    ENOUGH_PASSES = 3.3  # over the corpus
+    FEWEST_VISITS = 40_000  # a student needs its steps, however small the corpus is
 
     def __init__(self, context: Context) -> None:
         super().__init__(context)
@@ -24,6 +26,9 @@ class Auto(Policy):
             "fresh_verdicts": torch.full((context.sentences,), _UNSEEN, dtype=torch.int8),
         }
 
+    def enough_visits(self) -> float:
+        return max(self.ENOUGH_PASSES * self.context.sentences, self.FEWEST_VISITS)
+
     def observe(self, batch: Batch, step: int) -> Tensor | None:
         head, mask = self.context.head, batch.mask
         if head is None:
@@ -31,6 +36,7 @@ class Auto(Policy):
         squared_norms = torch.linalg.vector_norm(batch.features, dim=-1, dtype=torch.float32).square()
         mu, rho = centred_on(head, squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1))
         votes = self._vote(batch, mu, rho, batch.labels, self.context.seed_for(_VOTING, step))
+        self.doubted = (votes.token_frequency < 1) | votes.token_disagrees
         fresh = self._per_sentence("fresh_verdicts", mask.device)
         fresh[batch.indices.to(mask.device, non_blocking=True)] = verdicts(votes.selected, votes.disagrees)
         return None

@@ -1,5 +1,6 @@
 """What a policy is given, and what it answers."""
 
+import math
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -90,6 +91,11 @@ class Policy:
         self.context = context
         self.keep = context.keep or self.default_keep or 1.0
         self.state: dict[str, Tensor] = {}
+        self.doubted: Tensor | None = None  # the last batch's tokens, where a policy votes on them
+
+    def enough_visits(self) -> float:
+        """After training on so many sentences in all, a run with no limit of its own ends."""
+        return math.inf
 
     def choose(self, epoch: int, progress: float) -> Choice:
         """The sentences of an epoch, counted from 0. Every process must give the same answer."""

@@ -1,0 +1,86 @@
+"""Our loop on all data, with the tiny BERT: beside transformers' Trainer, and on a corpus ten times the size.
+
+python -m bench.loop_costs trainer|scale --train F --dev F
+"""
+
+import argparse
+import re
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import transformers
+
+from bench.report import markdown_table
+from bench.workloads import TINY_BERT
+from tabs.data.corpus import ReadOptions
+from tabs.data.splits import Splits, read_splits
+from tabs.models.settings import ModelSettings
+from tabs.models.tagger import Tagger
+from tabs.reports.scores import score
+from tabs.training.loop import Training
+from tabs.training.settings import SelectionSettings, TrainingSettings
+
+EPOCHS = 2
+
+
+def trainer_run(splits: Splits, **options) -> list[str]:
+    transformers.set_seed(0)
+    tagger = Tagger.create(ModelSettings(TINY_BERT), splits.labels(), splits.train.sentences)
+    items = []
+    for encoded, labels in tagger.examples(splits.train.sentences):
+        for ids, first_pieces in zip(encoded.ids, encoded.first_pieces, strict=True):
+            by_piece, labels = dict(zip(first_pieces.tolist(), labels, strict=False)), labels[len(first_pieces) :]
+            items.append({"input_ids": ids.tolist(), "labels": [by_piece.get(at, -100) for at in range(len(ids))]})
+    with tempfile.TemporaryDirectory() as folder:
+        arguments = transformers.TrainingArguments(
+            folder,
+            num_train_epochs=EPOCHS,
+            per_device_train_batch_size=32,
+            learning_rate=tagger.student.learning_rate,
+            save_strategy="no",
+            disable_tqdm=True,
+            **options,
+        )
+        collator = transformers.DataCollatorForTokenClassification(tagger.student.tokenizer)
+        trainer, start = transformers.Trainer(tagger.student.model, arguments, collator, items), time.perf_counter()
+        trainer.train()
+        seconds = time.perf_counter() - start
+    tags, _ = tagger.tag_examples(tagger.examples(splits.dev.sentences))
+    f1 = score([sentence.tags for sentence in splits.dev.sentences], tags, entities=splits.has_entities)["f1"]
+    return [f"{seconds / EPOCHS:.1f}", f"{100 * f1:.2f}"]
+
+
+def compare_trainer(splits: Splits) -> list[list[str]]:
+    ours = Training(splits, ModelSettings(TINY_BERT), SelectionSettings("none", EPOCHS), TrainingSettings()).run()
+    return [
+        ["Loop", "Seconds an epoch", f"Dev F1 after {EPOCHS}"],
+        ["tabs", f"{ours['seconds']['total'] / EPOCHS:.1f}", f"{100 * ours['dev']['f1']:.2f}"],
+        ["Trainer", *trainer_run(splits)],
+        ["Trainer, grouped by length", *trainer_run(splits, train_sampling_strategy="group_by_length")],
+    ]
+
+
+def compare_scale(splits: Splits) -> list[list[str]]:
+    def note_epoch(epoch: dict) -> None:
+        resident = int(re.search(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+        rows[-1].append(f"{epoch['seconds']:.1f} s, {resident / 1024:.0f} MiB")
+
+    rows = [["Sentences", "Epoch 1", "Epoch 2", "Epoch 3"]]
+    for copies in (1, 10):
+        larger = replace(splits, train=replace(splits.train, sentences=splits.train.sentences * copies))
+        rows.append([f"{len(larger.train.sentences):,}"])
+        Training(larger, ModelSettings(TINY_BERT), SelectionSettings("auto", 3), TrainingSettings()).run(note_epoch)
+    return rows
+
+
+if __name__ == "__main__":
+    COMPARISONS = {"trainer": compare_trainer, "scale": compare_scale}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("question", choices=list(COMPARISONS))
+    parser.add_argument("--train", required=True)
+    parser.add_argument("--dev", required=True)
+    arguments = parser.parse_args()
+    header, *rows = COMPARISONS[arguments.question](read_splits(arguments.train, arguments.dev, None, ReadOptions(), 0))
+    print(markdown_table(header, rows))

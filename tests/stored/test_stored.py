@@ -1,0 +1,94 @@
+"""What an earlier release stored must open whole. Each folder here was written by one, with write.py."""
+
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+import torch
+
+import tabs
+from tabs import state_file
+from tests.selection.toy import Loop
+from tests.stored.write import COMMANDS
+
+
+@pytest.fixture(params=sorted(Path(__file__).parent.glob("v[0-9]*")), ids=lambda path: path.name, autouse=True)
+def stored(request, tmp_path, monkeypatch):
+    monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+
+
+@pytest.mark.parametrize("name", ["bert", "crf", "autoregressive"])
+def test_a_run_gives_its_scores_again(tabs_command, name):
+    saved = json.loads(Path(name, "metrics.json").read_text())["dev"]
+    scores = json.loads(tabs_command("evaluate", "--gold", "corpus.txt", "--model", name, "--json").out)
+    assert scores["f1"] == saved["f1"] > 0.5
+    assert "64 were judged by what training saw" in tabs_command("audit", name, "corpus.txt").err
+    assert len(tabs_command("rank", name, "corpus.txt").out.splitlines()) == 64
+    assert "already finished" in tabs_command(*COMMANDS[name].split(), "--out", name, "--resume").out
+
+
+def test_a_checkpoint_resumes(tabs_command):
+    done = tabs_command(*COMMANDS["unfinished"].split(), "--out", "unfinished", "--resume")
+    assert "resuming after step 12" in done.err
+    assert [epoch["steps"] for epoch in json.loads(Path("unfinished/metrics.json").read_text())["epochs"]] == [8] * 3
+
+
+def test_a_study_is_not_run_again(tabs_command):
+    before = {path: path.read_bytes() for path in Path("study/runs").iterdir()}
+    assert tabs_command(*COMMANDS["study"].split(), "--out", "study").status == 0
+    assert {path: path.read_bytes() for path in Path("study/runs").iterdir()} == before
+
+
+@pytest.mark.parametrize("select", ["auto", "paper", "infobatch"])
+def test_a_selectors_state_loads(select):
+    loop, state = Loop(select), torch.load(f"selector-{select}.pt", weights_only=True)
+    loop.selector.load_state_dict(state)
+    assert [record.steps for record in loop.selector.history] == [13, 7]
+    assert all(torch.equal(loop.selector.state_dict()["policy"][name], old) for name, old in state["policy"].items())
+    assert len(loop.run().selector.history) == 6
+    with pytest.raises(ValueError, match="format version 99 is newer"):
+        loop.selector.load_state_dict(state | {"format_version": 99})
+
+
+@pytest.mark.parametrize(
+    ("pattern", "command"),
+    [
+        ("crf/model/bilstm.json", "predict crf corpus.txt"),
+        ("crf/model/head.safetensors", "predict crf corpus.txt"),
+        ("crf/model/teacher.safetensors", "rank crf corpus.txt"),
+        ("crf/model/margins.safetensors", "audit crf corpus.txt"),
+        ("crf/metrics.json", f"{COMMANDS['crf']} --out crf --resume"),
+        ("unfinished/checkpoints/*", f"{COMMANDS['unfinished']} --out unfinished --resume"),
+        ("study/runs/auto*", f"{COMMANDS['study']} --out study"),
+    ],
+    ids=lambda value: value.split()[0],
+)
+def test_a_newer_version_is_refused(tabs_command, pattern, command):
+    (path,) = Path().glob(pattern)
+    if path.suffix == ".json":
+        path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
+    else:
+        state_file.save(path, state_file.load(path) | {"format_version": 99})
+    done = tabs_command(*command.split())
+    assert done.status == 2
+    assert f"{path}: format version 99 is newer" in done.err
+
+
+@pytest.mark.parametrize("bait", ["pickle", "code"])
+def test_opening_a_model_runs_no_code_from_it(bait):
+    class Touches:
+        def __reduce__(self):
+            return Path.touch, (Path("ran"),)
+
+    folder = Path("bert/model")
+    if bait == "pickle":
+        (folder / "model.safetensors").unlink()
+        torch.save({"weight": Touches()}, folder / "pytorch_model.bin")
+    else:
+        (folder / "mine.py").write_text("open('ran', 'w').close()\n")
+        own_code = {"model_type": "mine", "auto_map": {"AutoConfig": "mine.Config"}}
+        (folder / "config.json").write_text(json.dumps(json.loads((folder / "config.json").read_text()) | own_code))
+    with pytest.raises(ValueError, match="cannot load the model"):
+        tabs.load("bert")
+    assert not Path("ran").exists()
