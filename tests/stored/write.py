@@ -1,4 +1,4 @@
-"""python -m tests.stored.write FOLDER: writes a tiny sample of every stored format. A committed folder never changes."""
+"""python -m tests.stored.write FOLDER: writes a tiny sample of each stored format. Never change a committed one."""
 
 import contextlib
 import signal
