@@ -22,7 +22,16 @@ def run(*command, folder, **variables):
 
 def environment_with(requirement, folder, **variables):
     run(sys.executable, "-m", "venv", "env", folder=folder)
-    run("env/bin/pip", "install", "--constraint", ROOT / "constraints.txt", requirement, folder=folder, **variables)
+    run(
+        "env/bin/pip",
+        "install",
+        "--no-compile",
+        "--constraint",
+        ROOT / "constraints.txt",
+        requirement,
+        folder=folder,
+        **variables,
+    )
 
 
 def check_training(folder, backend):
