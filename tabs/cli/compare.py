@@ -7,7 +7,6 @@ from tabs import storage
 from tabs.cli import flags
 from tabs.errors import InputError
 from tabs.reports import comparison, text
-from tabs.selection.settings import TeacherSettings
 from tabs.training.settings import SelectionSettings
 
 
@@ -37,12 +36,14 @@ def run(arguments: argparse.Namespace) -> None:
     names = [name for name in dict.fromkeys(arguments.select) if name != comparison.ALL_DATA]
     if not names or arguments.seeds < 1:
         raise InputError("nothing to compare: give at least one seed, and a policy other than none")
-    teacher, policies = flags.settings(TeacherSettings, arguments), []
+    teacher, policies = flags.teacher_settings(arguments, names), []
     for name in names:
         keep = arguments.keep if name in POLICIES and POLICIES[name].default_keep else None
         for budget in arguments.budgets or [None]:
             check_settings(name, arguments.epochs, budget, keep)
         policies.append(SelectionSettings(name, arguments.epochs, None, keep, teacher))
+    if arguments.keep is not None and all(policy.keep is None for policy in policies):
+        check_settings(names[0], None, None, arguments.keep)
 
     out, model, settings = Path(arguments.out), flags.model_settings(arguments), flags.training_settings(arguments)
     study = Study(out, flags.splits(arguments, seed=0), model, settings, flags.note)

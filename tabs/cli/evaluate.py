@@ -6,7 +6,8 @@ from typing import Any
 
 from tabs.cli import flags
 from tabs.data import schemes
-from tabs.data.corpus import Corpus
+from tabs.data.corpus import Corpus, ReadOptions
+from tabs.data.reading import read_corpus
 from tabs.data.splits import count_unseen_tags
 from tabs.errors import InputError
 from tabs.reports import text
@@ -31,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     from tabs.reports import scores
 
     gold = flags.corpus(arguments.gold, arguments)
-    predicted = _from_model(gold, arguments) if arguments.model else flags.corpus(arguments.pred, arguments)
+    predicted = _from_model(gold, arguments) if arguments.model else _from_file(arguments)
     _check_aligned(gold, predicted)
     entities, strict = gold.scheme != schemes.PLAIN, arguments.mode == "strict"
     # A file with few or broken entities can look like IO; the gold file's scheme is then the better guide.
@@ -57,6 +58,20 @@ def run(arguments: argparse.Namespace) -> None:
         "confusion": confusion,
     }
     print(json.dumps(found, indent=1, ensure_ascii=False) if arguments.json else _as_text(found))
+
+
+def _from_file(arguments: argparse.Namespace) -> Corpus:
+    """The flags describe the gold file. Predictions may have its layout, or one of their own."""
+    try:
+        return flags.corpus(arguments.pred, arguments)
+    except InputError as error:
+        try:
+            predicted = read_corpus(arguments.pred, ReadOptions(scheme=arguments.scheme))
+        except InputError:
+            raise error from None
+    flags.note(f"{arguments.pred}: does not fit the flags for reading, so it was read without them")
+    flags.announce(predicted)
+    return predicted
 
 
 def _from_model(gold: Corpus, arguments: argparse.Namespace) -> Corpus:

@@ -14,6 +14,7 @@ from tabs.data.reading import read_corpus
 from tabs.data.schemes import PLAIN, SCHEMES
 from tabs.data.splits import Splits, read_splits
 from tabs.data.streaming import stream_sentences
+from tabs.errors import InputError
 from tabs.models.settings import BiLSTMSettings, ModelSettings
 from tabs.selection.settings import TeacherSettings
 from tabs.training.settings import LossSettings, TrainingSettings
@@ -37,7 +38,10 @@ def is_first_process() -> bool:
 
 def note(message: str) -> None:
     if is_first_process():
-        print(message, file=sys.stderr)
+        try:
+            print(message, file=sys.stderr)
+        except BrokenPipeError:  # nobody reads the progress any more, but the work goes on
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
 def announce(corpus: Corpus) -> None:
@@ -126,6 +130,13 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
         group.add_argument(
             flag, type=type(default), choices=choices.get(name), metavar=metavar, help=f"default: {shown}"
         )
+
+
+def teacher_settings(arguments: argparse.Namespace, policies: list[str]) -> TeacherSettings:
+    for name in ("initial_rho", "teacher_lr", "prior_pi", "prior_wide", "prior_narrow"):
+        if getattr(arguments, name) is not None and "paper" not in policies:
+            raise InputError(f"--{name.replace('_', '-')} needs --select paper: no other policy trains a teacher")
+    return settings(TeacherSettings, arguments)
 
 
 def model_settings(arguments: argparse.Namespace) -> ModelSettings:

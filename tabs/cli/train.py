@@ -7,7 +7,6 @@ from typing import Any
 
 from tabs.cli import flags
 from tabs.reports import text
-from tabs.selection.settings import TeacherSettings
 from tabs.training.settings import SelectionSettings, check_unchanged, describe
 
 
@@ -27,7 +26,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     model = flags.model_settings(arguments)
-    selection = flags.settings(SelectionSettings, arguments, teacher=flags.settings(TeacherSettings, arguments))
+    selection = flags.settings(
+        SelectionSettings, arguments, teacher=flags.teacher_settings(arguments, [arguments.select])
+    )
     settings = flags.training_settings(arguments)
     splits = flags.splits(arguments, settings.seed)
 

@@ -127,8 +127,17 @@ def _step(before: str, after: str) -> tuple[str, str, bool]:
 
 def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str | None, findings: Findings) -> str:
     """Rewrites entity tags as IOB2, counts the repairs, and returns the scheme that the file had."""
-    if scheme == PLAIN or (scheme is None and not _mostly_span_tags(counts)):
+    if scheme == PLAIN:
         return PLAIN
+    if not _mostly_span_tags(counts):
+        if scheme is None:
+            if 2 * counts["O"] > counts.total():
+                findings.chose("the tags have no prefixes, so they are plain; if they mark entities, pass --scheme IO")
+            return PLAIN
+        if scheme == "IO":
+            for sentence in sentences:
+                sentence.tags = [tag if tag == "O" else f"I-{tag}" for tag in sentence.tags]
+            counts = Counter(tag for sentence in sentences for tag in sentence.tags)
     _refuse_strays(sentences, {tag for tag in counts if not is_span_tag(tag)})
     entities = [spans(sentence.tags) for sentence in sentences]
     prefixes = {tag[0] for tag in counts} - {"O"}

@@ -10,6 +10,7 @@ from tabs.data.table import Table, find_column, is_header, names_words, plain_na
 
 HEADER_WITHIN = 20  # rows; a title may stand above it
 _SENTENCE_NAMES = re.compile(r"(sentence|sent|sen|s|utterance)_?(id|idx|index|no\.?|nr|num|number|#)?")
+_DOCUMENT_NAMES = re.compile(r"(document|doc|file|article)_?(id|idx|index|name|no\.?|nr|num|number|#)?")
 
 Row = tuple[int, list[str]]  # its line, and its cells
 
@@ -48,7 +49,13 @@ def from_rows(rows: list[Row], source: Source) -> list[Sentence]:
     else:
         key = sentence_column(names, [cells for _, cells in rows[:200]])
 
-    table, current, starts = Table([], [], names), None, True
+    # Sentence ids often start again in each document.
+    keys = (
+        []
+        if key is None
+        else [key, *(at for at, name in enumerate(names) if _DOCUMENT_NAMES.fullmatch(plain_name(name)))]
+    )
+    table, current, starts = Table([], [], names), dict.fromkeys(keys, ""), True
     for line, cells in rows:
         cells = cells + [""] * (width - len(cells))
         if not any(cell.strip(" \t") for cell in cells):
@@ -57,8 +64,9 @@ def from_rows(rows: list[Row], source: Source) -> list[Sentence]:
         if names and [cell.strip() for cell in cells] == names:
             source.count("repeated header, skipped", line)
             continue
-        if key is not None and cells[key].strip() not in ("", current):
-            current, starts = cells[key].strip(), True
+        for at in keys:
+            if cells[at].strip() not in ("", current[at]):
+                current[at], starts = cells[at].strip(), True
         if starts:
             table.sentences.append([])
             table.row_lines.append([])
@@ -67,4 +75,4 @@ def from_rows(rows: list[Row], source: Source) -> list[Sentence]:
         starts = False
     if key is None and len(table.sentences) == 1 and len(table.sentences[0]) > 200:
         raise source.error(rows[0][0], "nothing marks where sentences start; name that column with --sentence-column")
-    return table.tagged(source, skipping=[] if key is None else [key])
+    return table.tagged(source, skipping=keys)

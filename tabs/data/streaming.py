@@ -43,7 +43,10 @@ def _pieces(file: BufferedIOBase, name: str, options: ReadOptions, findings: Fin
     wide = b"\0" in data[:4096] or not whole_lines  # UTF-16, a binary format, or one enormous line
     ends_sentence = None
     if not wide:
-        options = replace(options, format=options.format or detect(Source(name, whole_lines, options, Findings())))
+        if options.format is None:
+            options = replace(options, format=detect(Source(name, whole_lines, options, Findings())))
+            if options.format in ("conll", "csv", "slashed"):
+                findings.chose(f"read as {options.format}; for raw text, pass --format text")
         ends_sentence = _sentence_end(str(options.format), data)
     while data:
         if ends_sentence is None:

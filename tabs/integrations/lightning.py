@@ -52,13 +52,14 @@ class SelectionCallback(Callback):
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage != "fit":
             return
-        if trainer.max_steps > 0 or trainer.max_epochs is None or trainer.max_epochs < 1:
+        if (trainer.max_steps > 0 and not trainer.fast_dev_run) or trainer.max_epochs is None or trainer.max_epochs < 1:
             raise InputError(
                 "SelectionCallback follows the run by epochs: give the Trainer max_epochs, and no max_steps"
             )
         # Without reloading, Lightning keeps the first epoch's length and silently skips validation.
         self._reloading = trainer.reload_dataloaders_every_n_epochs
         trainer.reload_dataloaders_every_n_epochs = 1
+        self._validation_interval = trainer.val_check_interval
         self._trainer, self.selector = trainer, None
         self._source = trainer.fit_loop._data_source
         trainer.fit_loop._data_source = copy.copy(self._source)
@@ -67,6 +68,7 @@ class SelectionCallback(Callback):
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
             trainer.fit_loop._data_source, trainer.reload_dataloaders_every_n_epochs = self._source, self._reloading
+            trainer.val_check_interval = self._validation_interval
             if self.selector is not None:
                 self.selector.close()
 
@@ -74,22 +76,22 @@ class SelectionCallback(Callback):
         trainer.should_stop |= self._selector.finished
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
-        self._unobserved = batch
+        self._unobserved, self._steps_before = batch, trainer.global_step
 
     def on_before_backward(self, trainer: Any, pl_module: Any, loss: Tensor) -> None:
         self._observe()
 
     def on_train_batch_end(self, trainer: Any, pl_module: Any, outputs: Any, batch: Any, batch_idx: int) -> None:
         self._observe()  # a skipped step has no backward pass
-        planned_steps = trainer.max_epochs * -(-self._full_epoch // trainer.accumulate_grad_batches)
-        for config in trainer.lr_scheduler_configs:
-            if config.interval == "step" and trainer.global_step:
-                catch_up(config.scheduler, self._selector.progress, planned_steps / config.frequency)
         # Here, not at the epoch's end, so that a checkpoint made after validation holds the next epoch's choice.
         if trainer.is_last_batch or batch_idx + 1 == trainer.num_training_batches:
             pl_module.log_dict(figures(self._selector), on_step=False, on_epoch=True, batch_size=1, sync_dist=True)
             self._selector.end_epoch()
             trainer.should_stop |= self._selector.finished
+        planned_steps = trainer.max_epochs * -(-self._full_epoch // trainer.accumulate_grad_batches)
+        for config in trainer.lr_scheduler_configs:
+            if config.interval == "step" and trainer.global_step > self._steps_before:
+                catch_up(config.scheduler, self._selector.progress, planned_steps / config.frequency)
 
     def state_dict(self) -> dict[str, Any]:
         return self.selector.state_dict() if self.selector else {}
@@ -110,6 +112,9 @@ class SelectionCallback(Callback):
     def _training_loader(self) -> DataLoader[Any]:
         if self.selector is None:
             self._loader = self._selecting(self._source.dataloader())
+        if isinstance(self._validation_interval, int) and self._trainer.check_val_every_n_epoch is not None:
+            # Lightning refuses an interval longer than the epoch, which may have shrunk below it.
+            self._trainer.val_check_interval = max(1, min(self._validation_interval, len(self._loader)))
         return self._loader
 
     def _selecting(self, given: Any) -> DataLoader[Any]:
@@ -141,7 +146,8 @@ class SelectionCallback(Callback):
             )
         else:
             batches = selector.batch_sampler(given.batch_sampler)  # type: ignore[arg-type]
-        self._full_epoch = len(batches)  # type: ignore[arg-type]
+        limit, count = trainer.limit_train_batches, len(batches)  # type: ignore[arg-type]
+        self._full_epoch = min(count, limit) if isinstance(limit, int) else int(count * limit)
         if self._saved:
             selector.load_state_dict(self._saved)
             self._saved = None

@@ -10,7 +10,7 @@ from torch import Tensor
 from tabs import state_file, storage
 from tabs.data.corpus import Sentence
 
-_FILE, _VERSION = "margins.safetensors", 1
+MARGINS_FILE, _VERSION = "margins.safetensors", 1
 _FIRST_EPOCH_WEIGHT = 0.01  # its margins mostly show how early a sentence came
 _VISITS = 3  # after the first epoch; later ones mostly show memorising
 
@@ -63,15 +63,15 @@ class Margins:
             "margins": (self._sums / self._visits)[:-1].half(),  # NaN where training never came
             "rivals": self._rivals[:-1].short(),
         }
-        state_file.save(folder / _FILE, state)
+        state_file.save(folder / MARGINS_FILE, state)
 
 
 def recorded_margins(folder: Path, sentences: Sequence[Sentence]) -> dict[int, tuple[Tensor, Tensor]]:
     """For each sentence that the model was trained on with these very tags, its mean margins and their rivals."""
-    if not (folder / _FILE).is_file():
+    if not (folder / MARGINS_FILE).is_file():
         return {}
-    saved = state_file.load(folder / _FILE)
-    storage.check_version(saved, _VERSION, str(folder / _FILE))
+    saved = state_file.load(folder / MARGINS_FILE)
+    storage.check_version(saved, _VERSION, str(folder / MARGINS_FILE))
     lengths = saved["starts"].diff().tolist()
     pairs = zip(saved["margins"].float().split(lengths), saved["rivals"].split(lengths), strict=True)
     by_key = dict(zip(saved["keys"].tolist(), pairs, strict=True))

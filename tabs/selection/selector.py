@@ -206,12 +206,13 @@ class Selector:
             "seconds": self.seconds,
             "record": asdict(self._record),
             "history": [asdict(record) for record in self.history if record is not self._record],
+            "planned": self._planned,
             "chosen": self._chosen.clone(),
             "policy": {name: value.cpu().clone() for name, value in self._policy.state.items()},
         }
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Continues where the state was saved, in the middle of an epoch too."""
+        """Continues where the state was saved, in the middle of an epoch too. Load the model's weights first."""
         storage.check_version(state, _STATE_VERSION, "the selector's state")
         for name, ours in self._identity().items():
             if state["identity"][name] != ours:
@@ -228,6 +229,9 @@ class Selector:
         self._policy.load({name: value.cpu() for name, value in state["policy"].items()})
         self._order = self._started = None
         self._ran_dry, self._resumed_at = False, (self._record.steps, self._rows)
+        self._planned = state["planned"]
+        if not self._planned and self.progress < 1:  # a finished run was given more epochs or time
+            self._plan_epoch()
         self._build_order()
 
     def close(self) -> None:
@@ -252,7 +256,8 @@ class Selector:
         self._chosen = torch.zeros(self._context.sentences, dtype=torch.bool)
         if self._epochs_done:
             self._policy.share()
-        if self.progress < 1:
+        self._planned = self.progress < 1
+        if self._planned:
             self._chosen, *reasons = self._policy.choose(self._epochs_done, self.progress)
             self._record = EpochRecord(self._epochs_done + 1, int(self._chosen.sum()), *reasons)
 
@@ -276,9 +281,11 @@ class Selector:
     def _open(self) -> Order:
         if self._ran_dry and not self._steps:
             warnings.warn("tabs: an epoch passed without selector.observe(labels), so it is repeated", stacklevel=4)
-        if (self._ran_dry and self._record.steps) or self._build_order().share_done(
-            self._record.steps, self._rows
-        ) >= 1:
+        first, record = next(iter(self.history), self._record), self._record
+        under_one_batch = self._epochs_done and record.sentences * first.steps < first.sentences
+        all_seen = self._build_order().share_done(record.steps, self._rows) >= 1
+        if all_seen or (self._ran_dry and (record.steps or under_one_batch)):
+            self._started = None  # what the user did since the last batch is not training
             self.end_epoch()
         order = self._build_order()
         self._started, self._ran_dry, self._ordering_time = self._clock() - self._ordering_time, False, 0.0

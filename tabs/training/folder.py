@@ -8,6 +8,7 @@ from typing import Any
 
 from tabs import storage
 from tabs.errors import InputError
+from tabs.models.margins import MARGINS_FILE
 from tabs.reports import pages
 from tabs.reports.card import model_card
 from tabs.selection.teacher import save_teacher
@@ -29,6 +30,10 @@ class RunFolder:
         return storage.read_json(self.metrics, METRICS_VERSION)
 
     def check_free(self, resume: bool, overwrite: bool) -> None:
+        if self.model.exists() and not (self.model / MARGINS_FILE).exists():
+            raise InputError(f"{self.model} was not written by tabs, and would be lost; choose another --out")
+        if (self.path / "results.csv").exists() and self.page.exists() and not self.metrics.exists():
+            raise InputError(f"{self.path} holds a comparison, whose page would be lost; choose another --out")
         if overwrite:
             return
         if self.checkpoints.files():
@@ -47,21 +52,26 @@ class RunFolder:
 
     def finish(self, training: Training, metrics: dict[str, Any], policy_state: dict[str, Any]) -> None:
         """An earlier run stays whole until the new model is on disk."""
-        unfinished = self.path / ".model.tmp"
-        shutil.rmtree(unfinished, ignore_errors=True)
+        unfinished, replaced = self.path / ".model.tmp", self.path / ".model.old"
+        for leftover in (unfinished, replaced):
+            shutil.rmtree(leftover, ignore_errors=True)
         try:
             training.tagger.save(unfinished)
             training.margins.save(unfinished, training.splits.train.sentences)
             save_teacher(unfinished, policy_state)
             storage.write_text(unfinished / "README.md", model_card(metrics, training.tagger.labels))
             for path in unfinished.iterdir():
+                if path.is_file():
+                    shutil.copymode(unfinished / "README.md", path)  # safetensors lets only the owner read
                 storage.flush(path)
         except Exception as error:  # safetensors and tokenizers each raise their own kind on a full disk
             shutil.rmtree(unfinished, ignore_errors=True)
             raise InputError(f"{self.model}: cannot be written ({error}); --resume will finish the run") from error
         self.metrics.unlink(missing_ok=True)
-        shutil.rmtree(self.model, ignore_errors=True)
+        if self.model.exists():  # moved first, so that a kill cannot leave half of it under its name
+            self.model.rename(replaced)
         unfinished.rename(self.model)
+        shutil.rmtree(replaced, ignore_errors=True)
         storage.write_text(self.page, pages.run_page(metrics))
         storage.write_json(self.metrics, METRICS_VERSION, metrics)
         self.checkpoints.clear()

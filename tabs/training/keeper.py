@@ -78,4 +78,4 @@ class Keeper:
             training.world.from_first(None)  # torchrun kills the others as soon as one has left
         self._saved_at = time.monotonic()
         if stop:
-            raise Interrupted(stop, f"stopped and {outcome}; to go on, run the same command with --resume")
+            raise Interrupted(stop, f"stopped and {outcome}; to go on, give the same data and settings with --resume")

@@ -21,6 +21,8 @@ class Objective:
         self._cost: Cost = settings.cost or "hamming"
         if settings.cost is not None and self._kind not in COST_LOSSES:
             raise InputError(f"--cost applies to the losses {', '.join(COST_LOSSES)}, not to {self._kind}")
+        if settings.n_best != LossSettings.n_best and self._kind not in SEQUENCE_LOSSES:
+            raise InputError(f"--n-best applies to the losses {', '.join(SEQUENCE_LOSSES)}, not to {self._kind}")
         self.cost_matrix = None if self._cost in NAMED_COSTS else read_costs(str(settings.cost), labels)
         if self.cost_matrix is not None:
             self._cost = torch.tensor(self.cost_matrix, device=device)

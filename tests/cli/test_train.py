@@ -1,5 +1,7 @@
 import json
 import re
+import subprocess
+import sys
 
 import pytest
 import transformers
@@ -72,6 +74,8 @@ def test_a_finished_run_is_replaced_only_on_request(tabs_command, data, bilstm, 
         (["--loss", "cost-hinge", "--cost", "pos.txt"], "pos.txt:1: not JSON"),
         (["--head", "crf", "--cost", "edit"], "--cost applies to the losses"),
         (["--scheduled-sampling", 0.5], "needs --head autoregressive"),
+        (["--initial-rho", -4], "--initial-rho needs --select paper"),
+        (["--n-best", 3], "--n-best applies to the losses"),
         (["--epochs", 0], "epochs must be"),
         (["--batch-size", 0], "batch_size must be at least 1"),
         (["--lr", "nan"], "lr must be positive"),
@@ -118,3 +122,18 @@ def test_heads_and_losses_train_and_are_saved(tabs_command, data, bilstm, tmp_pa
     found, tagger = metrics(tmp_path / "run")["dev"], Tagger.load("run")
     assert found["f1"] > 0.9
     assert tagger.tag_examples(tagger.examples(read_corpus("dev").sentences))[1] == pytest.approx(found["loss"])
+
+
+def test_a_model_folder_of_the_users_own_is_never_replaced(tabs_command, data, bilstm, tmp_path):
+    (tmp_path / "model").mkdir()
+    (tmp_path / "model" / "net.py").touch()
+    assert "was not written by tabs" in tabs_command("train", *data, *bilstm, "--out", tmp_path, "--overwrite").err
+    assert (tmp_path / "model" / "net.py").exists()
+
+
+def test_training_goes_on_when_nobody_reads_its_progress(data, bilstm, tmp_path):
+    command = [sys.executable, "-m", "tabs", "train", *data, *bilstm, "--out", tmp_path / "run", "--epochs", 1]
+    with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:
+        process.stderr.close()
+    assert process.returncode == 0
+    assert len({path.stat().st_mode for path in (tmp_path / "run" / "model").iterdir()}) == 1

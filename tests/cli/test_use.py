@@ -200,3 +200,12 @@ def test_onnx_gives_the_same_tags(tabs_command, runs, name):
     assert [
         [student.labels[tag] for tag in row[: len(words)]] for row, words in zip(tags, sentences, strict=True)
     ] == wanted
+
+
+def test_predictions_need_not_have_the_gold_files_columns(tabs_command, tmp_path):
+    (tmp_path / "gold").write_text("the DT B-NP\ncat NN I-NP\n")
+    (tmp_path / "pred").write_text('{"tokens": ["the", "cat"], "tags": ["DT", "VB"]}\n')
+    done = tabs_command(
+        "evaluate", "--gold", tmp_path / "gold", "--pred", tmp_path / "pred", "--tag-column", 1, "--json"
+    )
+    assert json.loads(done.out)["accuracy"] == 0.5

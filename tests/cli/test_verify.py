@@ -30,7 +30,7 @@ def test_a_back_end_with_other_draws_fails(tabs_command, monkeypatch):
 
 
 def test_what_is_missing_is_named_with_its_cost(tabs_command, monkeypatch):
-    monkeypatch.setattr(dispatch.BACKENDS, "load", lambda name: "not installed")
+    monkeypatch.setattr(dispatch.BACKENDS, "load", lambda name: plain_torch if name == "torch" else "not installed")
     done = tabs_command("verify")
     assert done.status == 0
     assert "not installed. So the CPU uses the torch back end" in done.out

@@ -168,11 +168,27 @@ def test_input_to_be_tagged_comes_in_pieces(read, name, pack, monkeypatch):
         ),
         ("I met Ada .\nI left NATO .\n", [["I", "met", "Ada", "."], ["I", "left", "NATO", "."]]),
         ("Hello, world\nBye, now\n", [["Hello", ",", "world"], ["Bye", ",", "now"]]),
+        ("I live in Paris\nI work in Rome\n", [["I", "live", "in", "Paris"], ["I", "work", "in", "Rome"]]),
+        ("We like IBM\nHe joined NATO\n", [["We", "like", "IBM"], ["He", "joined", "NATO"]]),
+        ("It costs 1,000", [["It", "costs", "1,000"]]),
+        ("The\tdet\ncat\tnoun\n", [["The", "cat"]]),
         ("one\nword\n\neach\n", [["one", "word"], ["each"]]),
     ],
 )
 def test_raw_text_is_told_from_columns(read, content, wanted):
     assert read(content, streamed) == [wanted]
+
+
+def test_sentence_ids_may_start_again_in_each_document(read):
+    content = "doc_id,sent_id,word,tag\na,0,Ada,B-PER\na,0,left,O\nb,0,Lima,B-LOC\n"
+    assert pairs(read(content)) == [(["Ada", "left"], ["B-PER", "O"]), (["Lima"], ["B-LOC"])]
+
+
+def test_entity_types_without_prefixes_are_pointed_out_and_can_be_read(tmp_path):
+    (tmp_path / "f").write_text("Ada PERSON\nLund PERSON\nwas O\nnot O\nin O\nold O\nLima PLACE\n")
+    assert "pass --scheme IO" in "".join(read_corpus(str(tmp_path / "f")).findings.lines())
+    (sentence,) = read_corpus(str(tmp_path / "f"), ReadOptions(scheme="IO")).sentences
+    assert sentence.tags == ["B-PERSON", "I-PERSON", "O", "O", "O", "O", "B-PLACE"]
 
 
 words = st.text("abé#\"',;/| ", min_size=1, max_size=5).map(lambda word: f"a{word}b") | st.sampled_from(

@@ -80,3 +80,28 @@ def test_a_checkpoint_resumes_the_selection(tmp_path, saving):
     assert [len(module.seen[epoch]) for epoch in range(2, 6)] == resumed_sizes[2:]
     assert module.validated[-4:] == [2, 3, 4, 5]
     assert trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(0, abs=1e-9)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"accumulate_grad_batches": 3},
+        {"val_check_interval": 13},
+        {"limit_train_batches": 4},
+        {"limit_train_batches": 0.5},
+    ],
+    ids=str,
+)
+def test_the_schedule_ends_with_the_run_and_never_before(tmp_path, options):
+    class Watch(lightning.Callback):
+        def on_before_optimizer_step(self, trainer, module, optimizer):
+            assert optimizer.param_groups[0]["lr"] > 0
+
+    trainer, module, _ = fit(tmp_path, callbacks=[Watch()], **options)
+    scheduler = trainer.lr_scheduler_configs[0].scheduler
+    assert scheduler.last_epoch == scheduler.total_iters
+    assert module.validated == list(range(6))
+
+
+def test_a_fast_dev_run_works(tmp_path):
+    assert fit(tmp_path, fast_dev_run=True)[0].global_step == 1

@@ -226,3 +226,23 @@ def test_without_a_limit_auto_ends_by_itself_with_the_rate_decayed(monkeypatch):
 
 def test_a_small_corpus_gets_all_its_epochs():
     assert len(Loop("auto", epochs=None).run().seen) == 10
+
+
+@pytest.mark.parametrize("select", ["auto", "paper"])
+def test_a_finished_run_can_be_given_more_epochs(select):
+    first = Loop(select, 2).run()
+    longer = Loop(select, 4, model=first.model)
+    longer.selector.load_state_dict(first.selector.state_dict())
+    assert [record.epoch for record in longer.run().selector.history] == [1, 2, 3, 4]
+
+
+def test_a_selection_that_the_loader_drops_ends_the_run_without_end_epoch():
+    loop = Loop("auto", 40, loader={"batch_size": 100, "drop_last": True})
+    for _ in range(42):
+        for batch in loop.loader:
+            loop.model(**batch).backward()
+            loop.selector.observe(batch["labels"])
+            loop.optimizer.step()
+            loop.optimizer.zero_grad()
+    assert loop.selector.finished
+    assert loop.selector.progress < 1

@@ -78,6 +78,8 @@ def _delimiter(source: Source) -> str | None:
         ((width, count),) = Counter(map(len, rows)).most_common(1) or [(0, 0)]
         # In prose and in CoNLL lines, a space comes after the last comma.
         tight = delimiter == "\t" or 10 * sum(" " not in cells[-1].rstrip() for cells in rows) > 9 * len(rows)
+        if not (source.options.needs_tags or delimiter == "\t"):  # it may be prose, such as "It costs 1,000"
+            tight &= len(rows) > 1 and 2 * sum(" " not in cells[0] for cells in rows) > len(rows)
         if width > 1 and 10 * count > 7 * len(rows) and tight and delimiter != "|":
             return delimiter
     return source.options.delimiter
