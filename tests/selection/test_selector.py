@@ -214,14 +214,14 @@ def test_two_million_sentences_take_a_few_bytes_each():
 def test_without_a_limit_auto_ends_by_itself_with_the_rate_decayed(monkeypatch):
     monkeypatch.setattr(POLICIES["auto"], "FEWEST_VISITS", 0)
     loop = Loop("auto", epochs=None).run()
-    assert 3.3 * 101 <= sum(map(len, loop.seen)) < 3.3 * 101 + 8
+    assert 3.6 * 101 <= sum(map(len, loop.seen)) < 3.6 * 101 + 8
     assert 3 < len(loop.seen) < 10
     assert loop.schedule.get_last_lr() == [0]
     assert len(Loop("auto", epochs=10).run().seen) == len(Loop("none", epochs=None).run().seen) == 10
 
     halfway, resumed = Loop("auto", epochs=None).run(steps=30), Loop("auto", epochs=None)
     resumed.selector.load_state_dict(halfway.selector.state_dict())
-    assert resumed.selector.progress == halfway.selector.progress == sum(map(len, halfway.seen)) / (3.3 * 101)
+    assert resumed.selector.progress == halfway.selector.progress == sum(map(len, halfway.seen)) / (3.6 * 101)
 
 
 def test_a_small_corpus_gets_all_its_epochs():

@@ -16,7 +16,7 @@ class Auto(Policy):
 
     reads_batches = True
     REVISIT_EVERY = 10  # epochs
-    ENOUGH_PASSES = 3.3  # over the corpus
+    ENOUGH_PASSES = 3.6  # over the corpus
     FEWEST_VISITS = 40_000  # a student needs its steps, however small the corpus is
 
     def __init__(self, context: Context) -> None:
