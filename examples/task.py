@@ -31,7 +31,7 @@ class Task:
         self.train, self.dev = self._encode(train.sentences), self._encode(dev.sentences)
         torch.manual_seed(0)
         self.model = AutoModelForTokenClassification.from_pretrained(options.model, num_labels=len(self.tags)).train()
-        self._started = time.process_time()
+        self._started = time.perf_counter()
 
     def _encode(self, sentences):
         encoded = self.tokenizer([sentence.tokens for sentence in sentences], is_split_into_words=True)
@@ -44,8 +44,8 @@ class Task:
 
     @torch.no_grad()
     def report(self, history=()):
-        """Prints the dev F1, this process's CPU seconds since the model was loaded, and each epoch's sentences."""
-        seconds, gold, predicted = time.process_time() - self._started, [], []
+        """Prints the dev F1, the seconds since the model was loaded, and each epoch's sentences."""
+        seconds, gold, predicted = time.perf_counter() - self._started, [], []
         self.model.eval()
         for batch in torch.utils.data.DataLoader(self.dev, 32, collate_fn=self.collate):
             guesses = self.model(**batch.to(self.model.device)).logits.argmax(dim=-1)

@@ -1,8 +1,13 @@
 """Which labels are most likely wrong."""
 
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
 
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
@@ -10,21 +15,50 @@ from tabs.models.margins import margins_of, recorded_margins
 from tabs.models.tagger import Tagger
 
 _UNKNOWN_TAG_MARGIN = -99.0
+_CORPUS_WEIGHT = 0.5
+
+
+class _CorpusEvidence:
+    """How strongly the rest of the file ties each word to each tag, beside that tag's overall frequency.
+
+    Without it, right labels of rare tags and rare words, which a student finds hard, would fill the top of the list.
+    """
+
+    def __init__(self, labels: Sequence[str], sentences: Sequence[Sentence]) -> None:
+        self._ids = {label: index for index, label in enumerate(labels)}
+        self._by_word: defaultdict[str, Counter[str]] = defaultdict(Counter)
+        for sentence in sentences:
+            for word, tag in zip(sentence.tokens, sentence.tags, strict=True):
+                self._by_word[word][tag] += 1
+        totals = Counter(tag for sentence in sentences for tag in sentence.tags)
+        self._log_totals = torch.tensor([float(totals[label]) for label in labels]).log1p()
+
+    def scores(self, sentence: Sentence) -> Tensor:
+        """`[words, tags]`, to be added to a student's scores."""
+        others = np.zeros((len(sentence.tokens), len(self._ids)), np.float32)
+        for at, (word, own) in enumerate(zip(sentence.tokens, sentence.tags, strict=True)):
+            for tag, count in self._by_word[word].items():
+                if tag in self._ids:
+                    others[at, self._ids[tag]] = count - (tag == own)
+        return _CORPUS_WEIGHT * (torch.from_numpy(others).log1p() - self._log_totals)
 
 
 def audit(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[dict[str, Any]]:
-    """Every sentence, worst first, by its weakest label's margin: as training saw it if it did, else as it is now."""
-    found = recorded_margins(folder, sentences)
-    trained, others = set(found), [index for index in range(len(sentences)) if index not in found]
-    for batch in tagger.scored_batches(tagger.examples([sentences[index] for index in others])):
-        margins, rivals = margins_of(batch.scores, batch.labels)
-        unknown = batch.labels < 0
-        margins, rivals = (
-            margins.masked_fill(unknown, _UNKNOWN_TAG_MARGIN),
-            rivals.where(~unknown, batch.scores.argmax(dim=2)),
-        )
+    """Every sentence, worst first, by its weakest label's margin: the mean of what it is now and what training saw."""
+    trained, evidence, found = recorded_margins(folder, sentences), _CorpusEvidence(tagger.labels, sentences), {}
+    for batch in tagger.scored_batches(tagger.examples(sentences)):
+        all_scores, all_labels = batch.scores.cpu(), batch.labels.cpu()
         for row, index in enumerate(batch.indices):
-            found[others[index]] = margins[row, batch.words[row]], rivals[row, batch.words[row]]
+            added = evidence.scores(sentences[index])
+            scores, labels = all_scores[row, : len(added)] + added, all_labels[row, : len(added)]
+            margins, rivals = margins_of(scores, labels)
+            if index in trained:
+                earlier, earlier_rivals = trained[index][0], trained[index][1].long()
+                words = torch.arange(len(added))
+                earlier = earlier + added[words, labels] - added[words, earlier_rivals]
+                margins, rivals = (margins + earlier) / 2, rivals.where(margins < 0, earlier_rivals)
+            known = labels >= 0
+            found[index] = margins.where(known, _UNKNOWN_TAG_MARGIN), rivals.where(known, scores.argmax(dim=1))
 
     has_entities, listed = schemes.mark_spans(tagger.labels), []
     for index, sentence in enumerate(sentences):

@@ -7,10 +7,13 @@ So no two programs write to one sentence, nothing needs zeroing beforehand, and 
 import triton
 import triton.language as tl
 
+from tabs_kernels.triton_device import INTERPRETED
 from tabs_kernels.vote.triton_tile import draw_logits, draw_weights, screen, write_bank_block
 
 TICKETS, BLOCKS_WRITTEN, PROGRAMS_ENDED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)  # the counters
 LARGEST_INT64 = tl.constexpr(2**63 - 1)
+# Triton 3.6's interpreter takes every tl.condition for true, and would loop for ever.
+_condition = (lambda holds, **_: holds) if INTERPRETED else tl.condition
 
 # What changes from batch to batch, or costs nothing to leave open, must not cause a recompilation.
 _UNSPECIALISED = [
@@ -55,7 +58,7 @@ def vote_kernel(
     is_draw = tl.arange(0, BN) < draws
     sequence_hash, any_disagrees = tl.zeros([BN], tl.int64), tl.full([], 0, tl.int32)  # of the open sentence
     # Hoisting index arithmetic out of the outer loops would hold it all in registers at once.
-    while tl.condition(sentence < last, disable_licm=True):
+    while _condition(sentence < last, disable_licm=True):
         slot = start + tl.arange(0, BT)
         inside = slot < stop
         voting = inside & (tl.load(mask + slot, slot < stop * has_mask, other=1) != 0)
