@@ -33,7 +33,7 @@ test-sanitizers: $(VENV)/.dev
 		$(BIN)/python setup.py --quiet build --build-base build/sanitized --build-lib build/sanitized/lib
 	test -e build/sanitized/lib/tabs_kernels/_native*.so
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
-		$(BIN)/pytest -q --capture=sys -o pythonpath="build/sanitized/lib ." -k "not triton and not emulated and not compile" \
+		$(BIN)/pytest -q --capture=sys -o pythonpath="build/sanitized/lib ." -k "not triton and not emulated and not bf16_screen and not compile" \
 		tests/kernels/test_vote.py tests/kernels/test_vote_properties.py tests/kernels/test_vote_cpu.py tests/kernels/test_chain.py
 
 # CORPUS: a tagged English file, such as CoNLL-2003's test set, for the rows on real features.

@@ -71,6 +71,7 @@ def stopped(train, at_step, tmp_path):
     ],
 )
 def test_a_run_stopped_by_signals_resumes_exactly(train, at_step, tmp_path, flags):
+    handler = signal.getsignal(signal.SIGINT)
     assert train("whole", *flags.split()).status == 0
     for step, number in ((5, signal.SIGINT), (8, signal.SIGTERM), (1, signal.SIGTERM)):  # the second ends an epoch
         at_step(step, lambda number=number: signal.raise_signal(number))
@@ -80,7 +81,7 @@ def test_a_run_stopped_by_signals_resumes_exactly(train, at_step, tmp_path, flag
     at_step(0, None)
     assert "resuming after step 14" in train("run", "--resume", *flags.split()).err
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
-    assert signal.getsignal(signal.SIGINT) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGINT) is handler
 
 
 def test_a_transformer_resumes_exactly(tabs_command, data, at_step, tmp_path):
