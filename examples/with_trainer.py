@@ -19,3 +19,4 @@ trainer.train()
 
 if trainer.is_world_process_zero():
     task.report(trainer.selector.history)
+trainer.accelerator.end_training()
