@@ -46,7 +46,7 @@ def main() -> None:
 
     rows = []
     for (head, name), objective in variants(str(matrix)).items():
-        settings = TrainingSettings(clock="cpu", objective=objective)
+        settings = TrainingSettings(objective=objective)
         study = Study(out / head, splits, ModelSettings(BILSTM, STUDENT, head), settings, flags.note)
         metrics = study.run(SelectionSettings("none", EPOCHS), name, seed=0).metrics
         rows.append([head, name, f"{100 * metrics['dev']['f1']:.2f}", f"{metrics['seconds']['total']:.0f}"])
