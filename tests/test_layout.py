@@ -1,8 +1,5 @@
 import ast
-import re
 from pathlib import Path
-
-import pytest
 
 ROOT = Path(__file__).parents[1]
 LOWEST_FIRST = [
@@ -35,11 +32,3 @@ def test_imports_point_one_way():
         part = path.relative_to(ROOT / "tabs").parts[0].removesuffix(".py")
         if not part.startswith("__"):
             assert set(imported_parts(path)) <= set(LOWEST_FIRST[: LOWEST_FIRST.index(part) + 1]), path
-
-
-@pytest.mark.parametrize("page", ["kernels.md", "structured.md"])
-def test_the_docs_python_examples_run(page):
-    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
-    assert blocks
-    for block in blocks:
-        exec(block, {})

@@ -1,0 +1,59 @@
+"""The manual's examples run, and its links lead somewhere."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+from tabs.cli import build_parser
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+
+
+def blocks(language):
+    fenced = (found for text in PAGES.values() for found in re.findall(r"^```(\w*)\n(.*?)^```", text, re.S | re.M))
+    return [body for named, body in fenced if named == language]
+
+
+@pytest.mark.parametrize("block", blocks("python"), ids=lambda _: "")
+def test_python_examples_run(block):
+    exec(block, {})
+
+
+def test_the_lines_that_a_diff_adds_are_those_of_an_example_that_is_run():
+    def calls(text):
+        return set(re.findall(r"tabs\.\w+\(|selector\.\w+", text))
+
+    examples = [calls(path.read_text(encoding="utf-8")) for path in ROOT.glob("examples/*.py")]
+    assert blocks("diff")
+    for block in blocks("diff"):
+        assert calls(block)
+        assert any(calls(block) <= example for example in examples), block
+
+
+def test_commands_run(tabs_command, data, tmp_path, monkeypatch):
+    """In the order of the manual, with small files and a small model in place of the named ones."""
+    lines = [line.split("| ")[-1] for block in blocks("") for line in block.splitlines()]
+    commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tabs ")]
+    assert len(commands) > 4
+    monkeypatch.chdir(tmp_path)
+    stand_ins = {"train.txt": data[3], "dev.txt": data[3], "test.txt": data[3], "-": data[3]}
+    for command in commands:
+        build_parser().parse_args(command)
+        if "--train" in command:
+            command += ["--model", "bilstm", "--embedding-size", 8, "--hidden-size", 8, "--epochs", 1]
+        if command[0] == "train" and "--resume" not in command:
+            command.append("--overwrite")
+        done = tabs_command(*(stand_ins.get(word, word) for word in command))
+        assert done.status == 0, (command, done.err)
+
+
+def test_links_lead_to_files_and_headings():
+    for page, text in PAGES.items():
+        for target, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", text):
+            path = (page.parent / target).resolve() if target else page
+            assert path.exists(), (page.name, target)
+            if anchor:
+                assert re.search(rf"^#+ {anchor.replace('-', ' ')}$", PAGES[path], re.I | re.M), (page.name, anchor)
