@@ -14,7 +14,7 @@ test: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	$(BIN)/pytest -q
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:benchmark --numprocesses 2 --dist loadfile
 
 # Every lower bound in pyproject.toml at once. Register spills differ between Triton's releases, so they are left out.
 test-oldest:

@@ -21,7 +21,7 @@ NOT_NEEDED = [
 def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
     pytest.importorskip("triton")
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({NOT_NEEDED}))\n")
-    environment = os.environ | {
+    environment = {name: value for name, value in os.environ.items() if "XDIST" not in name} | {
         "PYTHONPATH": os.pathsep.join(map(str, [tmp_path, ROOT, ROOT / "kernels"])),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_PLUGINS": "pytest_benchmark.plugin",

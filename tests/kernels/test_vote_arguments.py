@@ -79,18 +79,15 @@ def test_opcheck(layout):
 
 
 def test_compiles_as_one_graph_for_any_length_and_seed():
-    from torch._dynamo.testing import CompileCounterWithBackend
-
     def function(features, mu, rho, mask, seed):
         return tabs.vote(features * 2, mu, rho, None, mask=mask, seed=seed)
 
-    counter = CompileCounterWithBackend("aot_eager")
-    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend=counter)
+    compiled = torch.compile(function, fullgraph=True, dynamic=True, backend="aot_eager")
     for seed, lengths in enumerate([(4, 13), (7, 3, 20), (5, 5, 5, 8)], 102):
         problem = Case("", layout="mask", lengths=lengths).problem().to(TRITON_DEVICE)
         given = (problem.features, problem.mu, problem.rho, problem.mask, seed)
-        assert all(map(torch.equal, compiled(*given), function(*given)))
-    assert counter.frame_count == 1
+        with torch.compiler.set_stance("default" if seed == 102 else "fail_on_recompile"):
+            assert all(map(torch.equal, compiled(*given), function(*given)))
 
 
 @pytest.mark.parametrize("backend", FAST)

@@ -29,7 +29,7 @@ class Tile(NamedTuple):
 # By design, then by draws: the largest that compile without spilling registers.
 TILES = {
     "redraw": (Tile(64, 2, 32, 16, 8), Tile(16, 1, 128, 32, 8), Tile(16, 1, 256, 16, 8)),
-    "bank": (Tile(64, 2, 32, 16, 8), Tile(16, 1, 128, 32, 8), Tile(16, 1, 256, 16, 8)),
+    "bank": (Tile(64, 2, 32, 16, 8), Tile(16, 1, 128, 32, 8), Tile(8, 1, 256, 16, 8)),
     "logits": (Tile(64, 1, 32, 32, 8), Tile(8, 1, 128, 64, 8), Tile(8, 1, 256, 64, 8)),
 }
 
