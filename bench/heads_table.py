@@ -15,7 +15,7 @@ from tabs.training.settings import LossSettings, SelectionSettings, TrainingSett
 from tabs.training.study import Study
 
 STUDENT = BiLSTMSettings(embedding_size=64, hidden_size=64, layers=1, char_features=32)
-EPOCHS = 4
+EPOCHS = 3
 
 
 def variants(matrix: str) -> dict[tuple[str, str], LossSettings]:
