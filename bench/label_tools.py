@@ -3,7 +3,6 @@
 python -m bench.label_tools audit|rank|predict --train F --dev F
 """
 
-import argparse
 import random
 import tempfile
 import time
@@ -13,11 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import tabs
-from bench.report import markdown_table
+from bench.command import print_comparison
 from bench.workloads import TINY_BERT, TRAINED_MODEL
 from tabs.data import schemes
-from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.splits import Splits, read_splits
+from tabs.data.corpus import Sentence
+from tabs.data.splits import Splits
 from tabs.inference.audit import audit
 from tabs.inference.rank import rank
 from tabs.models.settings import ModelSettings
@@ -135,11 +134,4 @@ def compare_predict(splits: Splits) -> list[list[str]]:
 
 
 if __name__ == "__main__":
-    COMPARISONS = {"audit": compare_audit, "rank": compare_rank, "predict": compare_predict}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("tool", choices=list(COMPARISONS))
-    parser.add_argument("--train", required=True)
-    parser.add_argument("--dev", required=True)
-    arguments = parser.parse_args()
-    header, *rows = COMPARISONS[arguments.tool](read_splits(arguments.train, arguments.dev, None, ReadOptions(), 0))
-    print(markdown_table(header, rows))
+    print_comparison(__doc__, {"audit": compare_audit, "rank": compare_rank, "predict": compare_predict})

@@ -3,7 +3,6 @@
 python -m bench.loop_costs trainer|scale --train F --dev F
 """
 
-import argparse
 import re
 import tempfile
 import time
@@ -12,10 +11,9 @@ from pathlib import Path
 
 import transformers
 
-from bench.report import markdown_table
+from bench.command import print_comparison
 from bench.workloads import TINY_BERT
-from tabs.data.corpus import ReadOptions
-from tabs.data.splits import Splits, read_splits
+from tabs.data.splits import Splits
 from tabs.models.settings import ModelSettings
 from tabs.models.tagger import Tagger
 from tabs.reports.scores import score
@@ -76,11 +74,4 @@ def compare_scale(splits: Splits) -> list[list[str]]:
 
 
 if __name__ == "__main__":
-    COMPARISONS = {"trainer": compare_trainer, "scale": compare_scale}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("question", choices=list(COMPARISONS))
-    parser.add_argument("--train", required=True)
-    parser.add_argument("--dev", required=True)
-    arguments = parser.parse_args()
-    header, *rows = COMPARISONS[arguments.question](read_splits(arguments.train, arguments.dev, None, ReadOptions(), 0))
-    print(markdown_table(header, rows))
+    print_comparison(__doc__, {"trainer": compare_trainer, "scale": compare_scale})
