@@ -1,7 +1,8 @@
 """Any transformers encoder with a token-classification head."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ import transformers
 from torch import Tensor, nn
 
 from tabs.errors import InputError
+from tabs.models import bert_layout
 from tabs.models.classifier import find_classifier
 from tabs.models.student import Student, padded
 from tabs.models.subwords import Windows, WordSplitter
@@ -66,7 +68,7 @@ class TransformerStudent(Student):
                 nn.init.zeros_(student.classifier.bias)
         return student
 
-    @property
+    @cached_property
     def classifier(self) -> nn.Linear:
         head = find_classifier(self.model)
         if head is None:
@@ -82,18 +84,26 @@ class TransformerStudent(Student):
         width = input_ids.shape[1]
         starts = iter(range(0, len(windows) * width, width))
         positions = [np.concatenate([at + next(starts) for at in sentence.first_pieces]) for sentence in encoded]
+        words = torch.tensor([len(row) for row in positions])
+        is_word = torch.arange(int(words.max())) < words[:, None]
         return {
             "input_ids": input_ids,
             "attention_mask": (torch.arange(width) < torch.tensor([len(ids) for ids in windows])[:, None]).long(),
-            "word_positions": padded(positions, 0),
+            "first_pieces": torch.from_numpy(np.concatenate(positions)).long(),
+            "word_numbers": is_word.flatten().cumsum(0).view_as(is_word) - 1,
         }
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, word_positions: Tensor) -> Tensor:
-        def first_pieces(_: nn.Module, inputs: tuple[Tensor, ...]) -> Tensor:
-            return nn.functional.embedding(word_positions, inputs[0].flatten(0, 1))
-
-        # Picking the words just before the classifier works whatever layers a model puts in front of it.
-        with self.classifier.register_forward_pre_hook(first_pieces):
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, first_pieces: Tensor, word_numbers: Tensor) -> Tensor:
+        """`first_pieces` has each word's place in the flat batch; `word_numbers` lays the words out by sentence."""
+        if bert_layout.takes_additive_mask(self.model):
+            attention_mask = attention_mask[:, None, None, :].log()
+        with ExitStack() as hooks:
+            if (after_attention := bert_layout.after_last_attention(self.model)) is None:
+                word_numbers = first_pieces[word_numbers]
+            else:
+                hooks.enter_context(after_attention.register_forward_pre_hook(_picking(first_pieces[None])))
+            # Picking the words just before the classifier works whatever layers a model puts in front of it.
+            hooks.enter_context(self.classifier.register_forward_pre_hook(_picking(word_numbers)))
             return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
 
     def for_export(self, batch: dict[str, Tensor]) -> tuple[nn.Module, dict[str, Tensor]]:
@@ -125,6 +135,11 @@ class _Logits(nn.Module):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
+
+
+def _picking(places: Tensor) -> Callable[[nn.Module, tuple[Tensor, ...]], tuple[Tensor, ...]]:
+    """A hook that keeps these places of a layer's `[batch, length, hidden]` inputs, counted through the batch."""
+    return lambda _, inputs: tuple(nn.functional.embedding(places, states.flatten(0, 1)) for states in inputs)
 
 
 def _max_positions(model: Any, tokenizer: Any) -> int:

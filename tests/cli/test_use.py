@@ -195,7 +195,9 @@ def test_onnx_gives_the_same_tags(tabs_command, runs, name):
         onnxruntime.InferenceSession(Path(done.out.split()[-1])),
     )
     (logits,) = session.run(None, {given.name: batch[given.name].numpy() for given in session.get_inputs()})
-    tags = logits.argmax(-1).flatten()[batch["word_positions"]] if name == "bert" else logits.argmax(-1)
+    tags = logits.argmax(-1)
+    if name == "bert":
+        tags = tags.flatten()[batch["first_pieces"][batch["word_numbers"]]]
     wanted = [result["tags"] for result in tabs.load(runs / name).predict(sentences)]
     assert [
         [student.labels[tag] for tag in row[: len(words)]] for row, words in zip(tags, sentences, strict=True)

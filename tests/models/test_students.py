@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -47,6 +48,43 @@ def test_scores_are_the_models_own_at_each_first_piece(architecture, tmp_path):
     encoded = TOKENIZER(words, is_split_into_words=True, return_tensors="pt")
     wanted = tagger.student.model(**encoded).logits[0, [encoded.word_ids().index(at) for at in range(4)]]
     torch.testing.assert_close(scores(tagger, [Sentence(words, [])])[0], wanted)
+
+
+@pytest.mark.parametrize(
+    ("architecture", "config"),
+    [(name, {}) for name in ("bert", "camembert", "electra", "roberta", "xlm-roberta", "distilbert")]
+    + [("bert", {"gradient_checkpointing": True}), ("bert", {"is_decoder": True})],
+)
+def test_a_padded_batch_has_the_models_own_gradients(architecture, config, tmp_path):
+    file = Path(samples.save_transformer(tmp_path, architecture)) / "config.json"
+    no_dropout = {name: 0.0 for name in json.loads(file.read_text()) if "dropout" in name}
+    file.write_text(json.dumps(json.loads(file.read_text()) | no_dropout | config))
+    student = Tagger.create(ModelSettings(str(file.parent)), samples.LABELS, SENTENCES).student.train()
+    batch = student.collate(student.encode([sentence.tokens for sentence in SENTENCES]))
+    assert not batch["attention_mask"].all()
+    own = student.model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).logits
+    ours, wanted = student(**batch), own.flatten(0, 1)[batch["first_pieces"][batch["word_numbers"]]]
+    torch.testing.assert_close(ours, wanted)
+    gradients = [torch.autograd.grad(each.square().mean(), list(student.parameters())) for each in (ours, wanted)]
+    torch.testing.assert_close(*gradients)
+
+
+def test_the_last_layer_of_a_bert_works_on_words_alone(tmp_path):
+    tagger, rows = create("bert", tmp_path), []
+    last = tagger.student.model.bert.encoder.layer[-1].intermediate
+    last.register_forward_hook(lambda _, given, __: rows.append(given[0].shape[:2].numel()))
+    scores(tagger, SENTENCES)
+    assert rows == [sum(len(sentence.tokens) for sentence in SENTENCES)]
+
+
+@pytest.mark.parametrize("kind", ["bilstm", "bert", "roberta"])
+def test_a_forward_pass_reads_no_value_on_the_host(kind, tmp_path):
+    if kind != "bilstm" and transformers.__version__.startswith("4."):
+        pytest.skip("transformers 4 looks for padding in every mask")
+    tagger = create(kind, tmp_path).train().to("meta")  # where reading a value raises
+    batch = tagger.collate(tagger.examples(SENTENCES))
+    labels = batch.pop("labels")
+    assert tagger.student(**batch).shape == (*labels.shape, 5)
 
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert", "roberta"])
