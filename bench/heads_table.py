@@ -15,7 +15,7 @@ from tabs.training.settings import LossSettings, SelectionSettings, TrainingSett
 from tabs.training.study import Study
 
 STUDENT = BiLSTMSettings(embedding_size=64, hidden_size=64, layers=1, char_features=32)
-EPOCHS = 3
+EPOCHS, LR = 3, 4e-3
 
 
 def variants(matrix: str) -> dict[tuple[str, str], LossSettings]:
@@ -46,7 +46,7 @@ def main() -> None:
 
     rows = []
     for (head, name), objective in variants(str(matrix)).items():
-        settings = TrainingSettings(objective=objective)
+        settings = TrainingSettings(lr=LR, classifier_lr=LR, objective=objective)
         study = Study(out / head, splits, ModelSettings(BILSTM, STUDENT, head), settings, flags.note)
         metrics = study.run(SelectionSettings("none", EPOCHS), name, seed=0).metrics
         rows.append([head, name, f"{100 * metrics['dev']['f1']:.2f}", f"{metrics['seconds']['total']:.0f}"])

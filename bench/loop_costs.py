@@ -7,24 +7,34 @@ import re
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from statistics import mean
 
 import transformers
 
 from bench.command import print_comparison
-from bench.workloads import TINY_BERT
+from bench.workloads import TINY_BERT, TINY_LR
 from tabs.data.splits import Splits
 from tabs.models.settings import ModelSettings
 from tabs.models.tagger import Tagger
+from tabs.reports.comparison import Spread
 from tabs.reports.scores import score
 from tabs.training.loop import Training
 from tabs.training.settings import SelectionSettings, TrainingSettings
 
-EPOCHS = 2
+EPOCHS, SEEDS = 2, 3
 
 
-def trainer_run(splits: Splits, **options) -> list[str]:
-    transformers.set_seed(0)
+def our_run(splits: Splits, seed: int) -> tuple[float, float]:
+    """Seconds of training, and dev F1."""
+    settings = TrainingSettings(lr=TINY_LR, classifier_lr=TINY_LR, seed=seed)  # one rate, as Trainer has
+    metrics = Training(splits, ModelSettings(TINY_BERT), SelectionSettings("none", EPOCHS), settings).run()
+    return metrics["seconds"]["total"], metrics["dev"]["f1"]
+
+
+def trainer_run(splits: Splits, seed: int, **options: str) -> tuple[float, float]:
+    transformers.set_seed(seed)
     tagger = Tagger.create(ModelSettings(TINY_BERT), splits.labels(), splits.train.sentences)
     items = []
     for encoded, labels in tagger.examples(splits.train.sentences):
@@ -36,28 +46,37 @@ def trainer_run(splits: Splits, **options) -> list[str]:
             folder,
             num_train_epochs=EPOCHS,
             per_device_train_batch_size=32,
-            learning_rate=tagger.student.learning_rate,
+            learning_rate=TINY_LR,
+            seed=seed,
             save_strategy="no",
             disable_tqdm=True,
             **options,
         )
         collator = transformers.DataCollatorForTokenClassification(tagger.student.tokenizer)
         trainer, start = transformers.Trainer(tagger.student.model, arguments, collator, items), time.perf_counter()
+        trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
         seconds = time.perf_counter() - start
     tags, _ = tagger.tag_examples(tagger.examples(splits.dev.sentences))
     f1 = score([sentence.tags for sentence in splits.dev.sentences], tags, entities=splits.has_entities)["f1"]
-    return [f"{seconds / EPOCHS:.1f}", f"{100 * f1:.2f}"]
+    return seconds, f1
 
 
 def compare_trainer(splits: Splits) -> list[list[str]]:
-    ours = Training(splits, ModelSettings(TINY_BERT), SelectionSettings("none", EPOCHS), TrainingSettings()).run()
-    return [
-        ["Loop", "Seconds an epoch", f"Dev F1 after {EPOCHS}"],
-        ["tabs", f"{ours['seconds']['total'] / EPOCHS:.1f}", f"{100 * ours['dev']['f1']:.2f}"],
-        ["Trainer", *trainer_run(splits)],
-        ["Trainer, grouped by length", *trainer_run(splits, train_sampling_strategy="group_by_length")],
-    ]
+    loops = {
+        "tabs": our_run,
+        "Trainer": trainer_run,
+        "Trainer, grouped by length": partial(trainer_run, train_sampling_strategy="group_by_length"),
+    }
+    # The loops take turns, so that a slow spell of the machine does not fall on one of them.
+    rounds = [[loop(splits, seed) for loop in loops.values()] for seed in range(SEEDS)]
+    ours = mean(results[0][0] for results in rounds)
+    rows = [["Loop", "Seconds an epoch", "tabs takes", f"Dev F1 after {EPOCHS} epochs"]]
+    for name, results in zip(loops, zip(*rounds, strict=True), strict=True):
+        epoch, f1 = Spread.of([seconds / EPOCHS for seconds, _ in results]), Spread.of([100 * f1 for _, f1 in results])
+        share = ours / EPOCHS / epoch.mean
+        rows.append([name, f"{epoch:.1f}", f"{share:.0%}", f"{f1:.2f}"])
+    return rows
 
 
 def compare_scale(splits: Splits) -> list[list[str]]:

@@ -34,7 +34,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     model, epochs, batch_size, lr, schedule = PRESETS[arguments.preset]
-    settings = TrainingSettings(batch_size, lr, schedule)
+    settings = TrainingSettings(batch_size, lr, schedule, classifier_lr=None if arguments.preset == "tiny" else lr)
     study = Study(Path(arguments.out), flags.splits(arguments, seed=0), ModelSettings(model), settings, flags.note)
     runs = []
     for seed in range(arguments.seeds):
@@ -48,9 +48,7 @@ def main() -> None:
         f1 = comparison.Spread.of([100 * run.metrics["test"]["f1"] for run in group.runs])
         keep = mean(run.metrics["settings"]["keep"] or 1 for run in group.runs)
         steps, delta = group.steps.mean, comparison.delta(f1.mean, group.steps.mean)
-        rows.append(
-            [group.policy, f"{keep:.2f}", f"{steps:.0f}", f"{f1.mean:.2f} ± {f1.deviation:.2f}", f"{delta:.2f}"]
-        )
+        rows.append([group.policy, f"{keep:.2f}", f"{steps:.0f}", f"{f1:.2f}", f"{delta:.2f}"])
     print(markdown_table(["Method", "k*", "Iterations", "Test F1", "δ"], rows))
 
 

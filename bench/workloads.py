@@ -12,6 +12,7 @@ DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 CORPUS = os.environ.get("TABS_BENCH_CORPUS", "")  # CoNLL-2003's test set, or any tagged English corpus
 TRAINED_MODEL = "dslim/bert-base-NER"
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
+TINY_LR = 5e-4
 REHEARSAL = os.environ.get("TABS_BENCH_REHEARSAL") == "1"  # tiny sizes: proves that the code runs, measures nothing
 _FEATURE_NORM = 21.0  # that of the real features
 _MEAN_LENGTH = 14
@@ -124,6 +125,7 @@ def _trained_on(corpus, model: str):
     from tabs.training.loop import Training
     from tabs.training.settings import SelectionSettings, TrainingSettings
 
-    training = Training(Splits(corpus, corpus), ModelSettings(model), SelectionSettings("none", 3), TrainingSettings())
+    settings = TrainingSettings(lr=TINY_LR, classifier_lr=TINY_LR)
+    training = Training(Splits(corpus, corpus), ModelSettings(model), SelectionSettings("none", 3), settings)
     training.run()
     return training.tagger

@@ -94,6 +94,9 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--epochs", type=int, metavar="N", help="the most epochs (default: 10; auto may need fewer)")
     group.add_argument("--batch-size", type=int, metavar="N", help=f"default: {TrainingSettings.batch_size}")
     group.add_argument("--lr", type=float, metavar="X", help="default: by the model's kind and width")
+    group.add_argument(
+        "--classifier-lr", type=float, metavar="X", help="the last layer's (default: up to 10 times --lr)"
+    )
     group.add_argument("--schedule", choices=["linear", "constant"], help="default: linear; constant is the paper's")
     group.add_argument("--no-crop", dest="crop", action="store_false", help="auto trains on whole sentences")
     group.add_argument("--device", help="default: cuda if there is one, else cpu")

@@ -24,6 +24,9 @@ class Spread(NamedTuple):
     mean: float
     deviation: float  # 0 for one seed
 
+    def __format__(self, spec: str) -> str:
+        return f"{self.mean:{spec}}" + (f" ± {self.deviation:{spec}}" if self.deviation else "")
+
     @classmethod
     def of(cls, values: Sequence[float]) -> "Spread":
         return cls(mean(values), stdev(values) if len(values) > 1 else 0.0)
@@ -69,9 +72,8 @@ def summary_rows(found: Sequence[Group]) -> list[list[str]]:
     name = measure(found[0].runs[0].metrics["entities"])
     rows = [["policy", "budget", "seeds", f"dev {name}", "seconds", "steps", "δ"]]
     for group in found:
-        f1 = f"{group.f1.mean:.2f}" + (f" ± {group.f1.deviation:.2f}" if len(group.runs) > 1 else "")
         cost = [f"{group.seconds.mean:.1f}", f"{group.steps.mean:.0f}", f"{delta(group.f1.mean, group.steps.mean):.2f}"]
-        rows.append([group.policy, group.budget, str(len(group.runs)), f1, *cost])
+        rows.append([group.policy, group.budget, str(len(group.runs)), f"{group.f1:.2f}", *cost])
     return rows
 
 

@@ -37,6 +37,10 @@ class World:
             distributed.broadcast_object_list(shared, src=0)
         return shared[0]
 
+    def wait_for_all(self) -> None:
+        if self.size > 1:
+            distributed.barrier()
+
     def _reduce(self, values: Tensor, operation: str) -> Tensor:
         if self.size == 1:
             return values

@@ -75,7 +75,7 @@ class Keeper:
             except OSError as error:  # training on loses nothing, and the disk may have room again later
                 outcome = "not saved"
                 self._announce(f"no checkpoint was written, and earlier ones stay as they are: {error}")
-            training.world.from_first(None)  # torchrun kills the others as soon as one has left
+            training.world.wait_for_all()  # torchrun kills the others as soon as one has left
         self._saved_at = time.monotonic()
         if stop:
             raise Interrupted(stop, f"stopped and {outcome}; to go on, give the same data and settings with --resume")

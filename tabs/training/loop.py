@@ -28,6 +28,7 @@ from tabs.selection.selector import Selector, check_settings
 from tabs.selection.world import World
 from tabs.training.cropping import Crops
 from tabs.training.objective import Objective
+from tabs.training.optimizer import build_optimizer
 from tabs.training.settings import SelectionSettings, TrainingSettings, describe
 from tabs_kernels.vote.dispatch import backend_for
 from tabs_kernels.vote.problem import MAX_CLASSES
@@ -36,7 +37,6 @@ _CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 _WARMUP_SHARE = 0.1  # of a full epoch
 _LARGEST_GRADIENT = 1.0
 _STEPS_BETWEEN_LOSS_CHECKS = 100  # looking at the loss makes the host wait for the device
-_LEAST_HEAD_LR = 4e-3  # a head starts from nothing, and at a pretrained encoder's rate would stay there
 
 
 class Training:
@@ -98,11 +98,7 @@ class Training:
             generator=torch.Generator(),
         )
         self.parameters = [parameter for parameter in tagger.parameters() if parameter.requires_grad]
-        lr, in_head = settings.lr or tagger.student.learning_rate, set(tagger.head.parameters())
-        groups: list[dict[str, Any]] = [{"params": [p for p in self.parameters if p not in in_head]}]
-        if in_head:
-            groups.append({"params": list(tagger.head.parameters()), "lr": max(lr, _LEAST_HEAD_LR)})
-        self.optimizer = torch.optim.Adam(groups, lr=lr, fused=True)
+        self.optimizer = build_optimizer(tagger, settings)
         warmup = int(_WARMUP_SHARE * len(self.examples) / settings.batch_size / self.world.size)
         self.schedule = selector.lr_schedule(self.optimizer, warmup) if settings.schedule == "linear" else None
         # One divisor for all batches: a batch's own count would weigh the words of short sentences far more.

@@ -46,12 +46,14 @@ class TrainingSettings:
     clock: str = "wall"
     crop: bool = True  # under "auto"
     objective: LossSettings = field(default_factory=LossSettings)
+    classifier_lr: float | None = None  # None: up to ten times `lr`
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
             raise InputError(f"batch_size must be at least 1, got {self.batch_size}")
-        if self.lr is not None and not 0 < self.lr < math.inf:
-            raise InputError(f"lr must be positive, got {self.lr}")
+        for name, rate in (("lr", self.lr), ("classifier_lr", self.classifier_lr)):
+            if rate is not None and not 0 < rate < math.inf:
+                raise InputError(f"{name} must be positive, got {rate}")
         if not 0 <= self.seed < 2**63:
             raise InputError(f"seed must be from 0 to 2**63 - 1, got {self.seed}")
 

@@ -52,7 +52,8 @@ class Study:
         runs = []
         for seed in seeds:
             runs.append(self.run(all_data, FULL, seed))
-            limits, limited = {f"{budget:g} s": budget for budget in budgets}, [*policies, all_data]
+            limits = {f"{budget:g} s": budget for budget in budgets}
+            limited = [policies[0], all_data, *policies[1:]]  # the closest rivals run close in time, as machines drift
             if not budgets:
                 name = f"time of {policies[0].select}"
                 runs.append(self.run(limited.pop(0), name, seed))

@@ -28,9 +28,9 @@ def test_compare_includes_the_shorter_run_resumes_and_keeps_text_as_text(
     first = tabs_command(*command)
     assert first.status == 0, first.err
     rows = list(csv.DictReader((out / "results.csv").read_text().splitlines()))
-    wanted = [("none", "all epochs"), *((policy, "time of auto") for policy in ("auto", "random", "none"))]
+    wanted = [("none", "all epochs"), *((policy, "time of auto") for policy in ("auto", "none", "random"))]
     assert [(row["policy"], row["budget"]) for row in rows] == wanted * 2
-    assert float(rows[3]["seconds"]) >= float(rows[1]["seconds"])
+    assert all(float(row["seconds"]) >= float(rows[1]["seconds"]) for row in rows[2:4])
     page = (out / "report.html").read_text()
     assert page.count("<svg") == 2
     assert "<script>" not in page
