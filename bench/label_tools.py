@@ -13,7 +13,7 @@ import numpy as np
 
 import tabs
 from bench.command import print_comparison
-from bench.workloads import TINY_BERT, TINY_LR, TRAINED_MODEL
+from bench.workloads import TINY_BERT, TRAINED_MODEL
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
 from tabs.data.splits import Splits
@@ -28,8 +28,7 @@ from tabs.training.settings import SelectionSettings, TrainingSettings
 
 def train(splits: Splits, sentences: list[Sentence], selection: SelectionSettings, seed: int = 0, batch_size: int = 32):
     splits = replace(splits, train=replace(splits.train, sentences=sentences))
-    settings = TrainingSettings(batch_size, TINY_LR, seed=seed, classifier_lr=TINY_LR)
-    training = Training(splits, ModelSettings(TINY_BERT), selection, settings)
+    training = Training(splits, ModelSettings(TINY_BERT), selection, TrainingSettings(batch_size, seed=seed))
     while not training.selector.finished:
         training.train_epoch()
         training.selector.end_epoch()

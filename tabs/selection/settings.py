@@ -15,7 +15,7 @@ class TeacherSettings:
     sampling: str = "weights"
     backend: str = "auto"
 
-    initial_rho: float = -3.0
+    initial_rho: float = -3.25
     teacher_lr: float = 4e-5
     prior_pi: float = 0.5
     prior_wide: float = 1.0

@@ -24,8 +24,9 @@ WRONG = [3, 50, 120, 260]
 def runs(tmp_path_factory):
     """Runs on a corpus in which a few people are labelled as places."""
     folder, pairs = tmp_path_factory.mktemp("runs"), samples.sentences(300)
-    for at in WRONG:
-        pairs[at] = (["<b>", "met", "Ada", *pairs[at][0]], ["O", "O", "B-LOC", *pairs[at][1]])
+    for at in [*WRONG, *range(1, 300, 10)]:  # the same start is mostly labelled right, or the errors would be a rule
+        tag = "B-LOC" if at in WRONG else "B-PER"
+        pairs[at] = (["<b>", "met", "Ada", *pairs[at][0]], ["O", "O", tag, *pairs[at][1]])
     corpus = samples.write_conll(folder / "corpus", pairs)
     bilstm = "--model bilstm --embedding-size 16 --hidden-size 16 --char-features 8 --lr 0.02"
     variants = {
