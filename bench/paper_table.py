@@ -8,18 +8,20 @@ from pathlib import Path
 from statistics import mean
 
 from bench.report import markdown_table
+from bench.workloads import TINY_BERT, TINY_LR
 from tabs.cli import flags
 from tabs.models.settings import ModelSettings
 from tabs.reports import comparison
 from tabs.training.settings import SelectionSettings, TrainingSettings
 from tabs.training.study import Study
 
-PRESETS = {  # model, epochs, batch size, learning rate, schedule
-    "bert": ("google-bert/bert-base-cased", 10, 8, 4e-5, "constant"),
-    "bert-es": ("dccuchile/bert-base-spanish-wwm-cased", 10, 8, 4e-5, "constant"),
-    "bert-nl": ("GroNLP/bert-base-dutch-cased", 10, 8, 4e-5, "constant"),
-    "bilstm": ("bilstm", 30, 64, 4e-3, "constant"),
-    "tiny": ("google/bert_uncased_L-2_H-128_A-2", 10, 32, 5e-4, "linear"),
+_BERT = TrainingSettings(8, 4e-5, "constant", classifier_lr=4e-5)
+PRESETS = {  # model, epochs, settings
+    "bert": ("google-bert/bert-base-cased", 10, _BERT),
+    "bert-es": ("dccuchile/bert-base-spanish-wwm-cased", 10, _BERT),
+    "bert-nl": ("GroNLP/bert-base-dutch-cased", 10, _BERT),
+    "bilstm": ("bilstm", 30, TrainingSettings(64, 4e-3, "constant", classifier_lr=4e-3)),
+    "tiny": (TINY_BERT, 10, TrainingSettings(32, TINY_LR, "linear")),
 }
 
 
@@ -33,8 +35,7 @@ def main() -> None:
     flags.add_reading(parser)
     arguments = parser.parse_args()
 
-    model, epochs, batch_size, lr, schedule = PRESETS[arguments.preset]
-    settings = TrainingSettings(batch_size, lr, schedule, classifier_lr=None if arguments.preset == "tiny" else lr)
+    model, epochs, settings = PRESETS[arguments.preset]
     study = Study(Path(arguments.out), flags.splits(arguments, seed=0), ModelSettings(model), settings, flags.note)
     runs = []
     for seed in range(arguments.seeds):

@@ -5,6 +5,7 @@ import pytest
 from bench import paper_table, selection_table, sparse_labels
 from tabs.data.corpus import Corpus, Sentence
 from tabs.training.loop import Training
+from tabs.training.settings import TrainingSettings
 from tests import samples
 
 
@@ -33,7 +34,7 @@ def test_the_selection_table_has_every_rival_and_resumes(table, bilstm, monkeypa
 
 def test_the_papers_table_matches_top_k_to_the_teacher_aware_run(table, data, tmp_path, monkeypatch):
     model = samples.save_transformer(tmp_path / "bert")
-    monkeypatch.setitem(paper_table.PRESETS, "tiny", (model, 3, 16, 1e-2, "linear"))
+    monkeypatch.setitem(paper_table.PRESETS, "tiny", (model, 3, TrainingSettings(16, 1e-2, "linear")))
     aware, standard, top_k = table(paper_table, "--preset", "tiny", "--test", data[data.index("--dev") + 1])
     assert [row["Method"] for row in (aware, standard, top_k)] == ["paper", "none", "topk"]
     assert top_k["k*"] == f"{int(aware['Iterations']) / int(standard['Iterations']):.2f}"
