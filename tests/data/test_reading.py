@@ -144,7 +144,8 @@ def test_datasets_by_folder_file_and_name(tmp_path):
         (CLEAN, {"encoding": "klingon"}, "unknown encoding 'klingon'"),
         (CLEAN.encode() + b"caf\xe9 NN O\n", {}, "corpus:7: not valid utf-8.*--encoding"),
         ("\n\n", {}, "no sentences"),
-        (gzip.compress(CLEAN.encode())[:-9], {}, "a damaged gzip file"),
+        # Named, as gzip's bytes hold the time, and parallel workers must collect the same ids.
+        pytest.param(gzip.compress(CLEAN.encode())[:-9], {}, "a damaged gzip file", id="gzip"),
         (conllu("1|a|a|X|X", "1|b|b|X|X"), {}, "corpus:3: word ID '1' where 2 was due"),
         (conllu("1|a|a|X|X", "2|b|b|X|X", "3|c|c|X"), {}, "corpus:4: 9 tab-separated columns"),
         (conllu("1|a|a|_|X"), {}, "column UPOS is empty"),
