@@ -1,5 +1,7 @@
 """torchrun --nproc-per-node 2 examples/distributed.py --train FILE --dev FILE"""
 
+import gc
+
 import torch
 from task import Task
 from torch.nn.parallel import DistributedDataParallel
@@ -7,8 +9,8 @@ from torch.utils.data import DataLoader
 
 import tabs
 
-torch.distributed.init_process_group("gloo")
 task = Task()
+torch.distributed.init_process_group("gloo")
 model, options = DistributedDataParallel(task.model), task.options
 selector = tabs.Selector(model, task.train, epochs=options.epochs)
 loader = DataLoader(task.train, options.batch_size, sampler=selector.sampler, collate_fn=task.collate)
@@ -26,4 +28,6 @@ for _ in range(options.epochs):
 
 if torch.distributed.get_rank() == 0:
     task.report(selector.history)
+del model, selector, loader, schedule  # gloo's threads live as long as the wrapped model, and can abort the exit
+gc.collect()
 torch.distributed.destroy_process_group()

@@ -7,8 +7,8 @@ from torch.utils.data import DataLoader
 
 import tabs
 
-accelerator = Accelerator()
 task = Task()
+accelerator = Accelerator()
 model, options = task.model, task.options
 selector = tabs.Selector(model, task.train, epochs=options.epochs)
 loader = DataLoader(task.train, options.batch_size, sampler=selector.sampler, collate_fn=task.collate)
@@ -27,4 +27,6 @@ for _ in range(options.epochs):
 
 if accelerator.is_main_process:
     task.report(selector.history)
+del model  # gloo's threads live as long as the wrapped model, and can abort the exit
+accelerator.free_memory()
 accelerator.end_training()

@@ -19,4 +19,7 @@ trainer.train()
 
 if trainer.is_world_process_zero():
     task.report(trainer.selector.history)
-trainer.accelerator.end_training()
+accelerator = trainer.accelerator
+del trainer  # gloo's threads live as long as the wrapped model, and can abort the exit
+accelerator.free_memory()
+accelerator.end_training()

@@ -6,8 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from tabs.cli import flags
+from tabs.data.splits import Splits
+from tabs.models.settings import ModelSettings
 from tabs.reports import text
-from tabs.training.settings import SelectionSettings, check_unchanged, describe
+from tabs.training.settings import SelectionSettings, TrainingSettings, check_unchanged, describe
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -33,35 +35,46 @@ def run(arguments: argparse.Namespace) -> None:
     splits = flags.splits(arguments, settings.seed)
 
     from tabs.models.hardware import torchrun_group
+
+    with torchrun_group(settings.device):
+        _train(arguments, splits, model, selection, settings)
+
+
+def _train(
+    arguments: argparse.Namespace,
+    splits: Splits,
+    model: ModelSettings,
+    selection: SelectionSettings,
+    settings: TrainingSettings,
+) -> None:
     from tabs.selection.world import World
     from tabs.training.folder import RunFolder
     from tabs.training.keeper import Keeper
     from tabs.training.loop import Training
 
     folder, writes = RunFolder(Path(arguments.out)), flags.is_first_process()
-    with torchrun_group(settings.device):
-        if finished := World.current().from_first(arguments.resume and writes and folder.finished_metrics()):
-            check_unchanged(finished["settings"], describe(splits, model, selection, settings), str(folder.path))
-            if writes:
-                print(text.summary(finished), f"{folder.path} is already finished", sep="\n")
-            return
+    if finished := World.current().from_first(arguments.resume and writes and folder.finished_metrics()):
+        check_unchanged(finished["settings"], describe(splits, model, selection, settings), str(folder.path))
         if writes:
-            folder.check_free(arguments.resume, arguments.overwrite)
-        training = Training(splits, model, selection, settings)
-        keeper = Keeper(training, folder.checkpoints, arguments.checkpoint_every, flags.note)
-        total, tags = len(splits.train.sentences), len(splits.labels())
+            print(text.summary(finished), f"{folder.path} is already finished", sep="\n")
+        return
+    if writes:
+        folder.check_free(arguments.resume, arguments.overwrite)
+    training = Training(splits, model, selection, settings)
+    keeper = Keeper(training, folder.checkpoints, arguments.checkpoint_every, flags.note)
+    total, tags = len(splits.train.sentences), len(splits.labels())
 
-        def on_epoch(epoch: dict[str, Any]) -> None:
-            flags.note(text.epoch_line(epoch, total, splits.has_entities))
-            keeper.after_epoch()
+    def on_epoch(epoch: dict[str, Any]) -> None:
+        flags.note(text.epoch_line(epoch, total, splits.has_entities))
+        keeper.after_epoch()
 
-        with folder.claimed(arguments.resume, arguments.overwrite) if writes else nullcontext():
-            if arguments.resume:
-                keeper.resume()
-            with keeper.catching_signals():
-                flags.note(f"training on {total} sentences with {tags} tags; the vote runs on {training.backend}")
-                metrics = training.run(on_epoch, keeper.before_step)
-                teacher = training.selector.state_dict()["policy"]
-                if writes:
-                    folder.finish(training, metrics, teacher)
-                    print(text.summary(metrics), f"wrote {folder.model}, {folder.metrics} and {folder.page}", sep="\n")
+    with folder.claimed(arguments.resume, arguments.overwrite) if writes else nullcontext():
+        if arguments.resume:
+            keeper.resume()
+        with keeper.catching_signals():
+            flags.note(f"training on {total} sentences with {tags} tags; the vote runs on {training.backend}")
+            metrics = training.run(on_epoch, keeper.before_step)
+            teacher = training.selector.state_dict()["policy"]
+            if writes:
+                folder.finish(training, metrics, teacher)
+                print(text.summary(metrics), f"wrote {folder.model}, {folder.metrics} and {folder.page}", sep="\n")

@@ -1,5 +1,7 @@
 """The device and the precision to train in."""
 
+import gc
+import importlib
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -13,17 +15,22 @@ _NARROWEST_FOR_BF16 = 256  # on a CPU, casting costs a narrower model more than 
 
 @contextmanager
 def torchrun_group(device_name: str) -> Iterator[None]:
-    """Joins the other processes, if torchrun started this one."""
+    """Joins the other processes, if torchrun started this one. Let no DDP model outlive the block.
+
+    gloo's threads end only when nothing refers to their group, and one that runs into Python's exit aborts the process.
+    """
     if int(os.environ.get("WORLD_SIZE", 1)) == 1:
         yield
         return
     on_gpu = choose_device(device_name).type == "cuda"
     if on_gpu:
         torch.cuda.set_device(int(os.environ["LOCAL_RANK"]))
+    importlib.import_module("torch.distributed.nn")  # imported later, its default arguments would keep the group
     torch.distributed.init_process_group("nccl" if on_gpu else "gloo")
     try:
         yield
     finally:
+        gc.collect()
         torch.distributed.destroy_process_group()
 
 

@@ -8,6 +8,7 @@ from unittest import mock
 from torch import distributed
 
 from tabs.cli import main
+from tabs.models.hardware import torchrun_group
 from tabs.training.objective import Objective
 
 
@@ -22,10 +23,8 @@ def stopping(objective, scores, labels, progress, losses=Objective.losses):
     return losses(objective, scores, labels, progress)
 
 
-distributed.init_process_group("gloo")
-with mock.patch("tabs.models.hardware.torchrun_group", contextlib.nullcontext):
+with torchrun_group("cpu"), mock.patch("tabs.models.hardware.torchrun_group", contextlib.nullcontext):
     assert train("whole") == 0
     with mock.patch.object(Objective, "losses", stopping):
         assert train("resumed") == 143
     assert train("resumed") == 0
-distributed.destroy_process_group()

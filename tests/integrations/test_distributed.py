@@ -25,7 +25,8 @@ TORCHRUN = [
 
 
 def python(*arguments):
-    environment = os.environ | {"PYTHONPATH": str(ROOT), "CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true"}
+    path = os.pathsep.join([str(ROOT), str(Path(__file__).with_name("exit_check"))])
+    environment = os.environ | {"PYTHONPATH": path, "CUDA_VISIBLE_DEVICES": "", "ACCELERATE_USE_CPU": "true"}
     done = subprocess.run(
         [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=300
     )
@@ -102,7 +103,7 @@ def test_a_checkpoint_of_two_processes_resumes_exactly(flags, tmp_path):
     [
         ("plain_pytorch", []),
         ("distributed", TORCHRUN),
-        ("with_accelerate", []),
+        ("with_accelerate", TORCHRUN),
         ("with_trainer", TORCHRUN),
         ("with_lightning", []),
     ],

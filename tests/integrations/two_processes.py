@@ -9,6 +9,7 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import BatchSampler, DataLoader
 
 import tabs
+from tabs.models.hardware import torchrun_group
 from tests.selection import toy
 
 TEACHER = tabs.TeacherSettings(teacher_lr=0.02)
@@ -37,16 +38,17 @@ def with_accelerate(**options):
     return found(loop.run(forward=model))
 
 
-torch.distributed.init_process_group("gloo")
-results = {
-    "auto": with_ddp("auto"),
-    "paper": with_ddp("paper"),
-    "batches": with_ddp("auto", batches=True),
-    "one sentence": with_ddp("random", keep=0.001),
-    "budget": with_ddp("auto", epochs=None, budget=0.3),
-    "accelerate": with_accelerate(),
-    "accelerate, one sentence": with_accelerate(select="random", keep=0.001),
-    "accelerate, drop_last": with_accelerate(select="auto", epochs=12, loader={"drop_last": True, "batch_size": 25}),
-}
-Path(sys.argv[1], f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
-torch.distributed.destroy_process_group()
+with torchrun_group("cpu"):
+    results = {
+        "auto": with_ddp("auto"),
+        "paper": with_ddp("paper"),
+        "batches": with_ddp("auto", batches=True),
+        "one sentence": with_ddp("random", keep=0.001),
+        "budget": with_ddp("auto", epochs=None, budget=0.3),
+        "accelerate": with_accelerate(),
+        "accelerate, one sentence": with_accelerate(select="random", keep=0.001),
+        "accelerate, drop_last": with_accelerate(
+            select="auto", epochs=12, loader={"drop_last": True, "batch_size": 25}
+        ),
+    }
+    Path(sys.argv[1], f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
