@@ -49,10 +49,7 @@ class TransformerStudent(Student):
                     output_loading_info=True,
                     trust_remote_code=False,
                 )
-                # Byte-level tokenizers would otherwise see every word as the rest of the one before.
-                tokenizer = transformers.AutoTokenizer.from_pretrained(
-                    name, add_prefix_space=True, trust_remote_code=False
-                )
+                tokenizer = _load_tokenizer(name)
         except Exception as error:  # transformers, the hub and safetensors each raise their own kinds
             cause = str(error).strip().split("\n")[0]
             raise InputError(f"cannot load the model {name!r}, as a folder or from the hub: {cause}") from error
@@ -135,6 +132,18 @@ class _Logits(nn.Module):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
+
+
+def _load_tokenizer(name: str) -> Any:
+    # Byte-level tokenizers would otherwise see every word as the rest of the one before.
+    options = {"add_prefix_space": True, "trust_remote_code": False}
+    try:
+        return transformers.AutoTokenizer.from_pretrained(name, **options)
+    except ValueError as error:
+        if "TokenizersBackend" not in str(error):
+            raise
+        # transformers 5 saves its generic tokenizer under a name that transformers 4 does not know.
+        return transformers.PreTrainedTokenizerFast.from_pretrained(name, **options)
 
 
 def _picking(places: Tensor) -> Callable[[nn.Module, tuple[Tensor, ...]], tuple[Tensor, ...]]:

@@ -65,7 +65,11 @@ def test_a_padded_batch_has_the_models_own_gradients(architecture, config, tmp_p
     own = student.model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).logits
     ours, wanted = student(**batch), own.flatten(0, 1)[batch["first_pieces"][batch["word_numbers"]]]
     torch.testing.assert_close(ours, wanted)
-    gradients = [torch.autograd.grad(each.square().mean(), list(student.parameters())) for each in (ours, wanted)]
+    gradients = []
+    for each in (ours, wanted):
+        student.zero_grad()
+        each.square().mean().backward()  # transformers 4 checkpoints in a way that autograd.grad refuses
+        gradients.append([parameter.grad.clone() for parameter in student.parameters()])
     torch.testing.assert_close(*gradients)
 
 
