@@ -1,41 +1,77 @@
-"""Where a Triton kernel can run, and launching it there."""
+"""Where a Triton kernel can run, whether it may be trusted there, and launching it."""
 
-import contextlib
-from collections.abc import Callable
-from typing import Any
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, NamedTuple
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
 
+from tabs_kernels.backends import warn_once
+
 INTERPRETED = not isinstance(tl.cdiv, triton.JITFunction)  # settled when Triton was first imported
 
+_verdicts: dict[Hashable, str | None] = {}
 
-def obstacle(tensor: Tensor, self_check: Callable[[], str | None]) -> str | None:
+
+class Card(NamedTuple):
+    backend: str
+    architecture: int | str
+    multiprocessors: int
+
+
+@functools.cache
+def card(device: torch.device) -> Card:
+    if device.type != "cuda":
+        return Card("interpreter", 0, 3)  # it runs programs in turn, so a few are enough
+    with torch.cuda.device(device):
+        target = triton.runtime.driver.active.get_current_target()
+    return Card(target.backend, target.arch, torch.cuda.get_device_properties(device).multi_processor_count)
+
+
+def obstacle(tensor: Tensor) -> str | None:
     if INTERPRETED:
         return None if tensor.is_cpu else "TRITON_INTERPRET is set, which is for CPU tensors"
     if not tensor.is_cuda:
         return f"the input is on device {tensor.device}; it needs a GPU, or TRITON_INTERPRET=1 set before any import"
-    # The check waits for the device, which capturing a graph forbids.
-    return None if torch.cuda.is_current_stream_capturing() else self_check()
+    return None
 
 
-def first_fault(find_faults: Callable[[], list[str]]) -> str | None:
-    """Why a kernel must not be used, if it does not compile or does not match the reference."""
+def verdict(self_check: Callable[[torch.device, Any], list[str]], device: torch.device, binary: Hashable) -> str | None:
+    """Why a binary must not be used, if it does not compile or does not match the reference. Found once."""
+    if INTERPRETED:  # nothing was compiled
+        return None
+    key = (self_check, device, binary)
     try:
-        faults = find_faults()
+        return _verdicts[key]
+    except KeyError:
+        pass
+    if is_capturing(device):  # which forbids waiting for the device
+        warn_once("tabs: a kernel was first used while a graph was captured, so it is unchecked; call it once before")
+        return None
+    try:
+        with torch.device("cpu"):  # the reference must not follow the user's default device
+            faults = self_check(device, binary)
+        _verdicts[key] = f"its kernel does not match the reference ({faults[0]})" if faults else None
+    except torch.OutOfMemoryError:  # says nothing about the kernel
+        raise
     except Exception as error:  # Triton's compiler, its launcher and the driver each raise their own kinds
-        return f"its kernel did not compile or run ({type(error).__name__}: {error})"
-    return f"its kernel does not match the reference ({faults[0]})" if faults else None
+        _verdicts[key] = f"its kernel did not compile or run ({type(error).__name__}: {error})"
+    return _verdicts[key]
 
 
-def current(device: torch.device) -> contextlib.AbstractContextManager[Any]:
+def is_capturing(device: torch.device) -> bool:
+    return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
+
+
+def launch(kernel: Any, programs: int, device: torch.device, *arguments: Any, **options: Any) -> None:
     """Triton launches on the current device's current stream."""
-    return torch.cuda.device(device) if device.type == "cuda" else contextlib.nullcontext()
-
-
-def launch(kernel: Any, programs: int, device: torch.device, arguments: dict[str, Any]) -> None:
-    if programs:
-        with current(device):
-            kernel[(programs,)](**arguments)
+    if not programs:
+        return
+    if INTERPRETED or device.index == torch.cuda.current_device():
+        kernel[(programs,)](*arguments, **options)
+    else:
+        with torch.cuda.device(device):
+            kernel[(programs,)](*arguments, **options)

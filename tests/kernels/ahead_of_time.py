@@ -1,9 +1,13 @@
 """Compiles Triton kernels for cards that are not here. A script, since it needs a process without the interpreter.
 
 Usage: ahead_of_time.py CARD... Prints one JSON line for each card and shipped configuration.
+Each tile gets one kind of input, in turn. With TABS_COMPILE_ALL=1 it gets every kind.
 """
 
+import dataclasses
+import itertools
 import json
+import os
 import re
 import subprocess
 import sys
@@ -19,45 +23,54 @@ from tabs_kernels.chain import triton_launch as chain_launch
 from tabs_kernels.chain.check import Case as ChainCase
 from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.cases import Case
+from tabs_kernels.vote.triton_config import TILES, Binary
+
+# A Binary's fields from `dtype` on.
+INPUTS = [
+    (torch.float32, True, "mask"),
+    (torch.bfloat16, True, "mask"),
+    (torch.float32, True, "offsets", False, False, False),
+    (torch.float16, False, "full"),
+    (torch.float32, False, "mask"),
+]
 
 
 def target_of(card):
     return GPUTarget("hip", card, 64) if card.startswith("gfx") else GPUTarget("cuda", int(card[3:]), 32)
 
 
-def specialise(kernel, target, arguments):
+def specialise(kernel, target, *arguments, **keywords):
     """Triton's own reading of a launch's arguments: what it would compile, and cache under."""
     backend = make_backend(target)
-    bound, specialisation, options = create_function_from_signature(kernel.signature, kernel.params, backend)(
-        **arguments
-    )
-    options, signature, constants, attributes = kernel._pack_args(backend, arguments, bound, specialisation, options)
+    bind = create_function_from_signature(kernel.signature, kernel.params, backend)
+    options, signature, constants, attributes = kernel._pack_args(backend, keywords, *bind(*arguments, **keywords))
     return ASTSource(kernel, signature, constants, attributes), options
 
 
-def vote_source(case, config, target):
-    problem = case.problem()
-    _, arguments = triton_launch.launch_arguments(problem, problem.empty_votes(), config)
-    return specialise(triton_launch.vote_kernel, target, arguments | config.options(target.backend, target.arch))
+def vote_source(problem, binary, target):
+    plan = triton_launch.plan_of(binary, torch.device("cpu"), problem.classes, problem.hidden)
+    arguments = triton_launch.launch_arguments(problem, problem.empty_votes(), plan)
+    return specialise(triton_launch.vote_kernel, target, *arguments, **binary.options(target.backend, target.arch))
 
 
 def shipped(target):
-    for design, tiles in triton_launch.TILES.items():
+    in_turn = itertools.cycle(INPUTS)
+    for source, tiles in TILES.items():
         for tile in tiles:
-            for dtype in (torch.float32, torch.float16):  # bf16 shares the binary of fp16
-                config = triton_launch.Config(design, tile)
-                yield (
-                    f"vote {design} {tile.draws} {dtype}",
-                    *vote_source(Case("", hidden=768, dtype=dtype), config, target),
+            for inputs in INPUTS if os.environ.get("TABS_COMPILE_ALL") else [next(in_turn)]:
+                binary = Binary(source, tile, *inputs)
+                name = f"vote {source} {tile.draws} {binary.dtype} {binary.layout}" + " unaligned" * (
+                    not binary.aligned
                 )
+                yield name, *vote_source(triton_launch.problem_for(binary), binary, target)
     for tags in chain_launch.WARPS:
         chain, path, costs = ChainCase("", tags=tags).build()
         sums, paths = (
             chain_launch.sum_arguments(chain, path, chain.empty_sums(True)),
             chain_launch.viterbi_arguments(chain, path, costs, path),
         )
-        yield f"chain sums {tags}", *specialise(chain_launch.sum_kernel, target, sums)
-        yield f"chain viterbi {tags}", *specialise(chain_launch.viterbi_kernel, target, paths)
+        yield f"chain sums {tags}", *specialise(chain_launch.sum_kernel, target, **sums)
+        yield f"chain viterbi {tags}", *specialise(chain_launch.viterbi_kernel, target, **paths)
 
 
 def describe(compiled):
@@ -77,15 +90,21 @@ def describe(compiled):
 
 
 def binaries_for_varied_calls():
-    """How many binaries calls of different lengths, seeds, layouts and options need."""
-    target, config = target_of("sm_80"), triton_launch.Config("redraw", triton_launch.TILES["redraw"][0])
+    """How many binaries the first-use check and calls of other sizes, seeds, strides and options need together."""
     varied = [
-        Case("", lengths=(1,), seed=1, n_samples=1),
-        Case("", lengths=(16,) * 16, seed=2**40, classes=16, layout="mask"),
-        Case("", lengths=(5, 300, 2), seed=-3, layout="offsets", bias=False, student=False, screen=False),
-        Case("", lengths=(1, 1), layout="full", threshold=0.0),
+        Case("", lengths=(1,), seed=1, n_samples=1, hidden=16),
+        Case("", lengths=(16,) * 16, seed=2**40, classes=16, hidden=768),
+        Case("", lengths=(5, 300, 2), seed=-3, screen=False, threshold=0.0, hidden=4),
     ]
-    return len({vote_source(case, config, target)[0].hash() for case in varied})
+    problems = [dataclasses.replace(case, layout="mask").problem() for case in varied]
+    whole = problems[1]
+    problems.append(
+        whole._replace(features=whole.features[1:], mask=whole.mask[1:], student_labels=whole.student_labels[1:])
+    )
+    problems.append(whole._replace(bias_mu=torch.zeros(17)[1:], mask=whole.mask.new_ones(257)[1:].view(16, 16)))
+    (binary,) = {triton_launch.plan_for(problem).binary for problem in problems}
+    problems.append(triton_launch.problem_for(binary))
+    return len({vote_source(problem, binary, target_of("sm_80"))[0].hash() for problem in problems})
 
 
 if __name__ == "__main__":

@@ -34,12 +34,30 @@ def vote_on(backend, *arguments, **options):
     return tabs.Votes(*(field.cpu() for field in votes))
 
 
-def run_triton(problem, design=None, config=None):
+def public_call(problem, **options):
+    return tabs.vote(
+        *problem[:5],
+        mask=problem.mask,
+        offsets=problem.offsets,
+        bias_mu=problem.bias_mu,
+        bias_rho=problem.bias_rho,
+        n_samples=problem.n_samples,
+        seed=problem.seed % 2**64,
+        sampling="logits" if problem.sample_logits else "weights",
+        **{"backend": "triton"} | options,
+    )
+
+
+def run_triton(problem, source="bank", tile=None, **changes):
+    """With the tile that a user would get, or the one given. `changes` are to the plan."""
     from tabs_kernels.vote import triton_launch
 
-    design = "logits" if problem.sample_logits else design
+    problem = problem.to(TRITON_DEVICE)
+    binary = triton_launch.plan_for(problem).binary
+    binary = binary._replace(source="logits" if problem.sample_logits else source, tile=tile or binary.tile)
+    plan = triton_launch.plan_of(binary, problem.features.device, problem.classes, problem.hidden)
     with np.errstate(all="ignore"):
-        return triton_launch.run(problem.to(TRITON_DEVICE), config or triton_launch.choose_config(problem, design))
+        return triton_launch.run(problem, plan._replace(**changes))
 
 
 def host_runners():
@@ -53,4 +71,4 @@ def host_runners():
 
 
 def triton_runners():
-    return [pytest.param(partial(run_triton, design=name), id=name, marks=needs_triton) for name in ("redraw", "bank")]
+    return [pytest.param(partial(run_triton, source=name), id=name, marks=needs_triton) for name in ("bank", "no bank")]

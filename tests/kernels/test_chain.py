@@ -59,7 +59,7 @@ def test_triton_is_one_launch_for_each_pass(monkeypatch):
     module, launches = api.BACKENDS.load("triton"), []
     chain, path, _ = check.Case("").build()
     crf, emissions = tabs.CRF(9, backend="triton").to(TRITON_DEVICE), chain.emissions.to(TRITON_DEVICE).requires_grad_()
-    monkeypatch.setattr(module, "self_check", lambda *_: None)
+    monkeypatch.setattr(module, "self_check", lambda *_: [])
     monkeypatch.setattr(type(module.sum_kernel), "run", lambda kernel, *_, **__: launches.append(kernel))
     crf.loss(emissions, path.to(TRITON_DEVICE)).backward()
     crf.decode(emissions, chain.mask.to(TRITON_DEVICE))

@@ -2,48 +2,29 @@
 
 import pytest
 import torch
+from torch.utils._python_dispatch import TorchDispatchMode
 
-import tabs
 from tabs_kernels.vote import check, dispatch
 from tabs_kernels.vote.cases import Case
-from tests.kernels.backends import GPU, TRITON_DEVICE, needs_gpu, run_triton
+from tests.kernels.backends import GPU, TRITON_DEVICE, public_call, run_triton
 
 triton_launch = pytest.importorskip("tabs_kernels.vote.triton_launch")
-SHIPPED = [triton_launch.Config(design, tile) for design, tiles in triton_launch.TILES.items() for tile in tiles]
+SHIPPED = {f"{source}-{tile.draws}": (source, tile) for source, tiles in triton_launch.TILES.items() for tile in tiles}
 
 
-def public_call(problem, **options):
-    return tabs.vote(
-        *problem[:4],
-        mask=problem.mask,
-        offsets=problem.offsets,
-        bias_mu=problem.bias_mu,
-        bias_rho=problem.bias_rho,
-        sampling="logits" if problem.sample_logits else "weights",
-        **{"backend": "triton"} | options,
-    )
+@pytest.mark.parametrize("name", SHIPPED)
+def test_every_shipped_tile_matches_the_reference(name):
+    source, tile = SHIPPED[name]
+    lengths = (tile.tokens + 3, 0, 2) * 40 if GPU else (tile.unsure + 3, 0, 2)
+    case = Case("", lengths, hidden=tile.hidden + 3, classes=3, n_samples=tile.draws - 1, noise=0.5)
+    problem = case.problem()._replace(sample_logits=source == "logits")
+    assert check.compare(problem, run_triton(problem, source, tile)).faults == []
 
 
-@pytest.fixture(params=["redraw", "bank", "logits"])
-def design(request, monkeypatch):
-    monkeypatch.setenv("TABS_TRITON_BANK", str(int(request.param == "bank")))
-    return request.param
-
-
-@pytest.mark.parametrize("config", SHIPPED, ids=lambda config: f"{config.design}-{config.tile.draws}")
-def test_every_shipped_tile_matches_the_reference(config):
-    lengths = (config.tile.tokens + 3, 0, 2) * (40 if GPU else 1)
-    case = Case("", lengths, hidden=config.tile.hidden + 3, classes=3, n_samples=config.tile.draws - 1, noise=0.5)
-    problem = case.problem()._replace(sample_logits=config.design == "logits")
-    assert check.compare(problem, run_triton(problem, config=config)).faults == []
-
-
+@pytest.mark.parametrize("sample_logits", [False, True])
 @pytest.mark.parametrize("layout", ["mask", "offsets"])
-def test_is_one_launch_and_no_torch_computation(design, layout, monkeypatch):
-    from torch.utils._python_dispatch import TorchDispatchMode
-
-    problem = Case("", layout=layout, sample_logits=design == "logits").problem().to(TRITON_DEVICE)
-    triton_launch.run(problem)  # the bank's counters are zeroed once
+def test_is_one_launch_and_no_torch_computation(sample_logits, layout, monkeypatch, untouched_results):
+    problem = Case("", layout=layout, sample_logits=sample_logits).problem().to(TRITON_DEVICE)
     launches, operations = [], set()
 
     class Recorder(TorchDispatchMode):
@@ -52,55 +33,29 @@ def test_is_one_launch_and_no_torch_computation(design, layout, monkeypatch):
                 operations.add(function.overloadpacket.__name__)
             return function(*args, **(kwargs or {}))
 
-    kernel_type = type(triton_launch.vote_kernel)
-    monkeypatch.setattr(kernel_type, "run", lambda self, *args, **options: launches.append(options["DESIGN"]))
-    monkeypatch.setattr(triton_launch, "self_check", lambda *_: None)
+    monkeypatch.setattr(type(triton_launch.vote_kernel), "run", lambda kernel, *_, **__: launches.append(kernel))
+    monkeypatch.setattr(triton_launch, "self_check", lambda *_: [])
     # Offsets on the host are always checked; on a device they are not.
     monkeypatch.setattr(dispatch, "_with_checked_boundaries", lambda problem, validate: problem)
     with Recorder():
         public_call(problem)
-    assert launches == [design]
-    assert operations <= {"empty", "new_empty"}
+    assert launches == [triton_launch.vote_kernel]
+    assert operations <= {"empty", "new_empty", "empty_like"}
 
 
-@needs_gpu
-@pytest.mark.parametrize("layout", ["mask", "offsets"])
-def test_the_profiler_sees_one_kernel_and_the_host_never_waits(design, layout):
-    problem = Case("", layout=layout, sample_logits=design == "logits").problem().to("cuda")
-    public_call(problem)
-    torch.cuda.synchronize()
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
-        torch.cuda.set_sync_debug_mode("error")
-        try:
-            public_call(problem)
-        finally:
-            torch.cuda.set_sync_debug_mode("default")
-        torch.cuda.synchronize()
-    on_device = [event.name for event in profile.events() if event.device_type == torch.autograd.DeviceType.CUDA]
-    assert on_device == ["vote_kernel"]
+@pytest.mark.parametrize("sample_logits", [False, True])
+@pytest.mark.parametrize("programs", [1, 2, 40])
+def test_results_do_not_depend_on_how_programs_share_the_sentences(programs, sample_logits):
+    """One sentence spans several screens and several tiles of draws, and most of the 40 programs get none."""
+    case = Case("", (0, 3, 290, 0, 0, 11, 1, 0), hidden=24, classes=3, layout="mask", sample_logits=sample_logits)
+    problem = case.problem()
+    assert check.compare(problem, run_triton(problem, programs=programs)).faults == []
 
 
-def test_repeated_runs_agree(design):
-    """On a GPU this is what would expose a race; in the interpreter it shows that the counters are reset."""
-    case = Case("", lengths=(9, 30, 2, 17) * (2000 if GPU else 2), sample_logits=design == "logits")
-    problem = case.problem().to(TRITON_DEVICE)
-    problems = [problem._replace(seed=seed) for seed in (1, 2)]  # so that a stale bank would be a wrong one
-    first = [run_triton(problem, design) for problem in problems]
-    assert check.compare(problems[1], first[1]).faults == []
-    for turn in range(300 if GPU else 1):
-        assert all(map(torch.equal, run_triton(problems[turn % 2], design), first[turn % 2]))
-
-
-@needs_gpu
-def test_runs_on_the_current_stream(design):
-    problem = Case("", layout="mask", sample_logits=design == "logits").problem().to("cuda")
-    wanted, late = public_call(problem), torch.zeros_like(problem.features)
-    torch.cuda.synchronize()
-    with torch.cuda.stream(torch.cuda.Stream()):
-        torch.cuda._sleep(200_000_000)
-        votes = public_call(problem._replace(features=late.copy_(problem.features)))
-    torch.cuda.synchronize()
-    assert all(map(torch.equal, votes, wanted))
+def test_more_sentences_than_one_search_or_one_store_takes():
+    problem = Case("", (1, 0, 2) * 100, hidden=8, classes=2, noise=0.1).problem()
+    assert check.compare(problem, run_triton(problem, programs=1)).faults == []
+    assert check.compare(problem, run_triton(problem, programs=2)).faults == []
 
 
 def test_offsets_past_32_bits():
@@ -116,19 +71,36 @@ def test_unchecked_offsets_stay_inside_the_tensors():
     assert run_triton(wild).labels.tolist() == run_triton(problem).labels.tolist()
 
 
-def test_waiting_is_opt_in_and_only_between_tiles(monkeypatch):
-    large, small = Case("").problem(), Case("", lengths=(5,)).problem()
-    monkeypatch.delenv("TABS_TRITON_BANK", raising=False)
-    assert triton_launch.choose_config(large).design == "redraw"
-    monkeypatch.setenv("TABS_TRITON_BANK", "1")
-    assert [triton_launch.choose_config(problem).design for problem in (large, small)] == ["bank", "redraw"]
+@pytest.mark.parametrize("value", ["0", "1"])
+def test_the_bank_variable_is_accepted_and_does_nothing(value, monkeypatch):
+    problem = Case("", lengths=(5, 9), hidden=16).problem().to(TRITON_DEVICE)
+    monkeypatch.setenv("TABS_TRITON_BANK", value)
+    triton_launch._plan.cache_clear()
+    assert triton_launch.plan_for(problem).binary.source == "bank"
+    assert check.compare(problem, public_call(problem)).faults == []
 
 
-def test_the_first_use_check_passes_a_good_kernel_and_names_a_bad_one(monkeypatch):
-    self_check, run = triton_launch.self_check.__wrapped__, triton_launch.run
-    arguments = (triton_launch.choose_config(Case("").problem()), torch.device(TRITON_DEVICE), torch.float32, 24)
-    assert self_check(*arguments) is None
-    monkeypatch.setattr(triton_launch, "run", lambda problem, config: run(problem._replace(seed=99), config))
-    assert "does not match the reference" in self_check(*arguments)
-    monkeypatch.setattr(triton_launch, "run", lambda problem, config: 1 / 0)
-    assert "did not compile or run (ZeroDivisionError" in self_check(*arguments)
+def test_a_bank_that_would_be_too_large_is_done_without():
+    def source(classes, hidden):
+        weights = torch.empty(classes, hidden, device=TRITON_DEVICE)
+        problem = Case("", (1,), hidden, 2, n_samples=256).problem().to(TRITON_DEVICE)._replace(mu=weights, rho=weights)
+        return triton_launch.plan_for(problem).binary.source
+
+    assert [source(200, 1024), source(512, 1024)] == ["bank", "no bank"]
+
+
+@pytest.mark.parametrize(
+    ("change", "aligned"),
+    [
+        (lambda features: features, True),
+        (lambda features: features.repeat(1, 2)[:, :96], True),
+        (lambda features: features.repeat(1, 2)[:, 1:97], False),
+        (lambda features: torch.nn.functional.pad(features, (0, 1))[:, :96], False),
+        (lambda features: features.T.contiguous().T, False),
+    ],
+)
+def test_wide_loads_are_promised_only_where_every_row_allows_them(change, aligned):
+    problem = Case("", (6, 3)).problem().to(TRITON_DEVICE)
+    problem = problem._replace(features=change(problem.features))
+    assert triton_launch.plan_for(problem).binary.aligned is aligned
+    assert check.compare(problem, run_triton(problem)).faults == []

@@ -5,6 +5,8 @@ import triton
 import triton.language as tl
 
 INF = tl.constexpr(float("inf"))
+# Triton would compile anew for each alignment, and the first use checks only one binary.
+_UNSPECIALISED = ["emissions", "transitions", "start", "end", "mask", "length", "tags"]
 
 
 @triton.jit
@@ -25,7 +27,7 @@ def _given_tag(given, at, tags):
     return tl.minimum(tl.maximum(tl.load(given + at), 0), tags - 1).to(tl.int32)
 
 
-@triton.jit(do_not_specialize=["length", "tags", "has_path", "gradients"])
+@triton.jit(do_not_specialize=[*_UNSPECIALISED, "path", "has_path", "gradients"])
 def sum_kernel(
     emissions, transitions, start, end, mask, path, value, per_position, per_transition, alphas,
     length: tl.int64, tags, has_path, gradients, BK: tl.constexpr,
@@ -97,7 +99,7 @@ def _first_best(scores, tag):
     return tl.min(tl.where(scores < tl.max(tl.where(scores == scores, scores, -INF)), 2**30, tag))
 
 
-@triton.jit(do_not_specialize=["length", "tags", "has_costs"])
+@triton.jit(do_not_specialize=[*_UNSPECIALISED, "gold", "costs", "has_costs"])
 def viterbi_kernel(
     emissions, transitions, start, end, mask, gold, costs, paths, alphas,
     length: tl.int64, tags, has_costs, BK: tl.constexpr,

@@ -1,6 +1,5 @@
 """The Triton back end of the chain kernels: one launch for the sum with its gradients, and one for Viterbi."""
 
-import functools
 from typing import Any
 
 import torch
@@ -18,24 +17,23 @@ def obstacle(chain: Chain) -> str | None:
     emissions = chain.emissions
     if emissions.shape[2] > max(WARPS):
         return f"it takes at most {max(WARPS)} tags, not {emissions.shape[2]}"
-    return triton_device.obstacle(emissions, lambda: self_check(emissions.device, emissions.shape[2]))
+    return triton_device.obstacle(emissions) or triton_device.verdict(self_check, emissions.device, _block(chain))
 
 
-@functools.cache
-def self_check(device: torch.device, tags: int) -> str | None:
-    case = check.Case("first use", tags=tags)
-    return triton_device.first_fault(lambda: check.compare(case, forward_backward, viterbi, device).faults)
+def self_check(device: torch.device, block: int) -> list[str]:
+    """The kernels are specialised on nothing but the block of tags, so this checks the binaries that will run."""
+    return check.compare(check.Case("first use", tags=block - 1), forward_backward, viterbi, device).faults
 
 
 def forward_backward(chain: Chain, path: Tensor | None, gradients: bool) -> Sums:
     sums = chain.empty_sums(gradients)
-    triton_device.launch(sum_kernel, len(chain.mask), chain.mask.device, sum_arguments(chain, path, sums))
+    triton_device.launch(sum_kernel, len(chain.mask), chain.mask.device, **sum_arguments(chain, path, sums))
     return sums
 
 
 def viterbi(chain: Chain, gold: Tensor | None, costs: Tensor | None) -> Tensor:
     paths = torch.empty_like(chain.mask, dtype=torch.int64)
-    triton_device.launch(viterbi_kernel, len(paths), paths.device, viterbi_arguments(chain, gold, costs, paths))
+    triton_device.launch(viterbi_kernel, len(paths), paths.device, **viterbi_arguments(chain, gold, costs, paths))
     return paths
 
 
@@ -61,9 +59,13 @@ def viterbi_arguments(chain: Chain, gold: Tensor | None, costs: Tensor | None, p
     }
 
 
+def _block(chain: Chain) -> int:
+    return min(block for block in WARPS if chain.emissions.shape[2] <= block)
+
+
 def _shared_arguments(chain: Chain) -> dict[str, Any]:
     _, length, tags = chain.emissions.shape
-    block = min(block for block in WARPS if tags <= block)
+    block = _block(chain)
     return {
         **chain._asdict(),
         "length": length,

@@ -29,7 +29,7 @@ def compare(problem: Problem, votes: Votes) -> Comparison:
     if problem.student_labels is not None:
         differs = torch.where(labels == wanted_labels, differs, labels != problem.voting(problem.student_labels))
     sentence_of = torch.repeat_interleave(problem.voting_lengths())
-    any_differs = torch.zeros(problem.sentences).index_add_(0, sentence_of, differs.float()) > 0
+    any_differs = labels.new_zeros(problem.sentences).index_add_(0, sentence_of, differs.long()) > 0
     count = (votes.frequency.double() * draws).round()
 
     def off(ours: Tensor, theirs: Tensor, slack: Tensor) -> Tensor:

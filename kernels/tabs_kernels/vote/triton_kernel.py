@@ -1,163 +1,92 @@
 # mypy: ignore-errors
-"""The fused vote. A program owns a run of whole sentences and walks it in tiles that ignore their boundaries.
+"""The fused vote. Each program owns a run of whole sentences, screens it, and draws for the tokens that stay unsure.
 
-So no two programs write to one sentence, nothing needs zeroing beforehand, and there is no scratch to grow.
+In these files `p_` is a pointer, `b_` a block of values and `m_` a mask. triton_config.py names the blocks' sizes.
 """
 
 import triton
 import triton.language as tl
 
-from tabs_kernels.triton_device import INTERPRETED
-from tabs_kernels.vote.triton_tile import draw_logits, draw_weights, screen, write_bank_block
+from tabs_kernels.vote.triton_bank import complete_bank, draw_share, open_bank
+from tabs_kernels.vote.triton_draws import tags_by_logits, tags_by_weights
+from tabs_kernels.vote.triton_inputs import Teacher, Tokens
+from tabs_kernels.vote.triton_queue import empty_queue, enqueue, voters_before
+from tabs_kernels.vote.triton_screen import largest_sigmas, screen
+from tabs_kernels.vote.triton_sentences import Sentences, own_run, start_of
+from tabs_kernels.vote.triton_tally import Sequences, record_draws, record_labels, settle_sentences
 
-TICKETS, BLOCKS_WRITTEN, PROGRAMS_ENDED = tl.constexpr(0), tl.constexpr(1), tl.constexpr(2)  # the counters
-LARGEST_INT64 = tl.constexpr(2**63 - 1)
-# Triton 3.6's interpreter takes every tl.condition for true, and would loop for ever.
-_condition = (lambda holds, **_: holds) if INTERPRETED else tl.condition
-
-# What changes from batch to batch, or costs nothing to leave open, must not cause a recompilation.
+# Triton would compile anew for each alignment and for each 1. This way the launcher alone says which binary runs.
 _UNSPECIALISED = [
-    "sentences", "slots", "row_length", "per_program", "bank_blocks", "classes", "draws", "sure_count", "seed",
-    "has_bias_mu", "has_bias_rho", "has_student", "has_mask", "is_packed", "is_bfloat16",
+    "p_features", "p_mask", "p_student", "p_ends", "p_mu", "p_rho", "p_bias_mu", "p_bias_rho",
+    "sentences", "slots", "sentence_stride", "token_stride", "hidden_stride",
+    "classes", "hidden", "draws", "seed", "stamp", "sure_count",
 ]  # fmt: skip
 
 
-@triton.jit(
-    do_not_specialize=_UNSPECIALISED, do_not_specialize_on_alignment=["ends", "student", "mask", "bias_mu", "bias_rho"]
-)
+@triton.jit(do_not_specialize=_UNSPECIALISED)
 def vote_kernel(
-    features, mu, rho, bias_mu, bias_rho, student, ends, mask,
-    labels, token_frequency, token_disagrees, frequency, disagrees, selected,
-    bank, counters,
-    sentence_stride, token_stride, hidden_stride, hidden,
-    sentences: tl.int64, slots: tl.int64, row_length: tl.int64, per_program: tl.int64, seed: tl.int64,
-    bank_blocks, classes, draws, sure_count, screen_width,
-    has_bias_mu, has_bias_rho, has_student, has_mask, is_packed, is_bfloat16,
-    DESIGN: tl.constexpr, BT: tl.constexpr, BC: tl.constexpr, BN: tl.constexpr, BK: tl.constexpr,
-    PRECISION: tl.constexpr,
+    p_features, p_mask, p_student, p_ends, p_mu, p_rho, p_bias_mu, p_bias_rho, p_bank, votes,
+    sentences: tl.int64, slots: tl.int64, sentence_stride: tl.int64, token_stride: tl.int64, hidden_stride: tl.int64,
+    classes, hidden, draws, seed: tl.int64, stamp: tl.int64, sure_count, screen_width,
+    CONFIG: tl.constexpr,
 ):  # fmt: skip
-    teacher = (mu, rho, bias_mu, bias_rho, has_bias_mu, has_bias_rho, classes, hidden)
-    program = tl.program_id(0)
-    if DESIGN == "bank":
-        # Tickets go out in the order that programs start, so whoever waits for the bank waits for running programs.
-        ticket = tl.atomic_add(counters + TICKETS, 1)
-        program = ticket - bank_blocks
-        if program < 0:
-            write_bank_block(bank, teacher, seed, ticket, BC, BN, BK)
-            tl.debug_barrier()  # every thread's stores come before the one thread's release
-            tl.atomic_add(counters + BLOCKS_WRITTEN, 1, sem="release")
+    if CONFIG.ALIGN > 1:  # true already, but the compiler must see it to make the loads wide
+        UNITS: tl.constexpr = 8 * CONFIG.ALIGN // p_features.dtype.element_ty.primitive_bitwidth
+        hidden, hidden_stride = hidden // UNITS * UNITS, 1
+    slots, sentences = slots.to(tl.int64), sentences.to(tl.int64)  # the interpreter ignores the annotations
+    row_length = slots // sentences if p_ends is None else None
+    tokens = Tokens(p_features, p_mask, p_student, row_length, sentence_stride, token_stride, hidden_stride)
+    teacher = Teacher(p_mu, p_rho, p_bias_mu, p_bias_rho, classes, hidden, draws, seed)
 
-    sentence = tl.maximum(program, 0).to(tl.int64) * per_program
-    last = tl.where(program < 0, sentence, tl.minimum(sentence + per_program, sentences))
-    start = _boundary(sentence, ends, is_packed, row_length, slots)
-    stop = _boundary(last, ends, is_packed, row_length, slots)
-    voters = start
-    if DESIGN == "logits" and has_mask != 0:
-        voters = _count(mask, start)
-
-    is_draw = tl.arange(0, BN) < draws
-    sequence_hash, any_disagrees = tl.zeros([BN], tl.int64), tl.full([], 0, tl.int32)  # of the open sentence
-    # Hoisting index arithmetic out of the outer loops would hold it all in registers at once.
-    while _condition(sentence < last, disable_licm=True):
-        slot = start + tl.arange(0, BT)
-        inside = slot < stop
-        voting = inside & (tl.load(mask + slot, slot < stop * has_mask, other=1) != 0)
-        row = slot // row_length
-        rows = features + row * sentence_stride + (slot - row * row_length) * token_stride
-        tile = (rows, voting, hidden_stride, is_bfloat16)
-
-        label, broken, unsure = screen(tile, teacher, screen_width, BT, BK, PRECISION)
-        token_count, token_hash = tl.zeros([BT], tl.int32) + draws, tl.zeros([BT, BN], tl.int64)
-        needs_draws = tl.max((unsure & voting & ~broken).to(tl.int32)) != 0
-        if needs_draws:
-            if DESIGN == "logits":
-                voter = voters + tl.cumsum(voting.to(tl.int32), 0) - 1
-                tags, broken_draw = draw_logits(tile, teacher, seed, voter, BT, BN, BK, PRECISION)
-            else:
-                if DESIGN == "bank":
-                    while tl.atomic_add(counters + BLOCKS_WRITTEN, 0, sem="acquire") < bank_blocks:
-                        pass
-                    tl.debug_barrier()
-                tags, broken_draw = draw_weights(
-                    tile, teacher, seed, draws, bank, DESIGN == "bank", BT, BC, BN, BK, PRECISION
-                )
-            broken |= broken_draw
-            changed = (tags != label[:, None]) & (voting & ~broken)[:, None] & is_draw[None, :]
-            token_count = _mode_count(tl.where(changed, tags, label[:, None]), is_draw[None, :], 512)
-            token_hash = tl.where(changed, _mix(slot[:, None] * 512 + tags + 1), 0)
-        voters += tl.sum(voting.to(tl.int32))
-
-        label = tl.where(broken, 0, label)
-        compared = slot < stop * has_student
-        differs = voting & (broken | (compared & (tl.load(student + slot, compared, other=0) != label)))
-        tl.store(labels + slot, tl.where(voting, label, -100).to(tl.int64), inside)
-        tl.store(token_frequency + slot, _share(token_count, draws), inside)
-        tl.store(token_disagrees + slot, differs, inside)
-
-        # Add the tile to each sentence that it touches, and close those that end in it.
-        tile_stop, taken, more = tl.minimum(start + BT, stop), start, sentence < last
-        while more:
-            end = tl.minimum(_boundary(sentence + 1, ends, is_packed, row_length, slots), stop)
-            member = (slot >= taken) & (slot < end)
-            any_disagrees |= tl.max((differs & member).to(tl.int32))
-            if needs_draws:
-                sequence_hash += tl.sum(tl.where(member[:, None], token_hash, 0), 0)
-            more = end <= tile_stop
-            if more:
-                count = tl.max(_mode_count(sequence_hash[None, :], is_draw[None, :], LARGEST_INT64))
-                tl.store(frequency + sentence, _share(count, draws))
-                tl.store(disagrees + sentence, any_disagrees != 0)
-                tl.store(selected + sentence, (any_disagrees != 0) | (count < sure_count))
-                sequence_hash, any_disagrees = tl.zeros([BN], tl.int64), tl.full([], 0, tl.int32)
-                sentence, taken = sentence + 1, end
-                more = sentence < last
-        start += BT
-
-    if DESIGN == "bank":
-        ended_before = tl.atomic_add(counters + PROGRAMS_ENDED, 1)
-        if ended_before == tl.num_programs(0) - 1:
-            tl.store(counters + tl.arange(0, 4), 0)
+    bank = None if p_bank is None else open_bank(p_bank, stamp, teacher, CONFIG)
+    if bank is not None:
+        draw_share(bank, teacher, CONFIG)
+    first, last = own_run(Sentences(p_ends, row_length, slots, sentences * 0, sentences))
+    if first < last:
+        run = Sentences(p_ends, row_length, slots, first, last)
+        _vote_on_run(votes, tokens, teacher, bank, run, sure_count, screen_width, CONFIG)
 
 
 @triton.jit
-def _boundary(sentence, ends, is_packed, row_length, slots):
-    """The slot where a sentence starts. Clamped, so that unchecked offsets cannot reach outside the tensors."""
-    given = tl.load(ends + sentence - 1, (sentence > 0) & (is_packed != 0), other=0)
-    return tl.minimum(tl.maximum(tl.where(is_packed != 0, given, sentence * row_length), 0), slots)
+def _vote_on_run(votes, tokens, teacher, bank, run, sure_count, screen_width, CONFIG: tl.constexpr):
+    """Screens the run a tile at a time, and draws whenever the unsure tokens fill a tile of their own."""
+    settle_sentences(votes, run)
+    sigma, bias_sigma = largest_sigmas(teacher)
+    begin, stop = start_of(run, run.first), start_of(run, run.last)
+    voters = voters_before(tokens, begin) if CONFIG.LOGITS else begin
+    queue, waiting = empty_queue(CONFIG), tl.full([], 0, tl.int32)
+    sequences = Sequences(run.last, tl.zeros([CONFIG.BN], tl.int64))
+    has_drawn = tl.full([], 0, tl.int1)
+
+    # Hoisting index arithmetic out of these loops would hold it all in registers at once.
+    for start in tl.range(begin, stop, CONFIG.BS, disable_licm=True):
+        b_slot = start + tl.arange(0, CONFIG.BS).to(tl.int64)
+        m_inside = b_slot < stop
+        m_voting = m_inside if tokens.p_mask is None else tl.load(tokens.p_mask + b_slot, m_inside, other=0) != 0
+        b_label, m_broken, m_unsure = screen(tokens, teacher, b_slot, m_voting, sigma, bias_sigma, screen_width, CONFIG)
+        record_labels(votes, tokens, run, b_slot, m_inside, m_voting, b_label, m_broken)
+
+        b_place = tl.where(m_unsure, waiting + tl.cumsum(m_unsure.to(tl.int32), 0) - 1, -1)  # in the queue
+        waiting += tl.sum(m_unsure.to(tl.int32))
+        queue = enqueue(queue, b_place, start, voters, m_voting)
+        padding = tl.where(stop - start > CONFIG.BS, 0, CONFIG.BT - 1)  # only the run's last tile may be short
+        for _ in tl.range((waiting + padding) // CONFIG.BT, disable_licm=True):
+            m_queued = tl.arange(0, CONFIG.BT) < waiting
+            b_tags, m_overflowed = _draw(tokens, teacher, bank, queue, m_queued, has_drawn, CONFIG)
+            sequences = record_draws(
+                votes, run, sequences, queue.b_slot, m_queued, b_tags, m_overflowed, teacher.draws, sure_count
+            )
+            waiting, b_place, has_drawn = waiting - CONFIG.BT, b_place - CONFIG.BT, tl.full([], 1, tl.int1)
+            queue = enqueue(queue, b_place, start, voters, m_voting)
+        voters += tl.sum(m_voting.to(tl.int32))
 
 
 @triton.jit
-def _count(mask, stop):
-    counts, start = tl.zeros([1024], tl.int32), stop * 0
-    while start < stop:
-        at = start + tl.arange(0, 1024)
-        counts += (tl.load(mask + at, at < stop, other=0) != 0).to(tl.int32)
-        start += 1024
-    return tl.sum(counts.to(tl.int64))
-
-
-@triton.jit
-def _mode_count(values, counted, ABOVE_ALL: tl.constexpr):
-    """How often each row's commonest value occurs. One turn for each distinct value: rarely more than three."""
-    left = tl.broadcast_to(counted, values.shape)
-    remaining = tl.sum(left.to(tl.int32), 1)
-    mode = remaining * 0
-    while tl.max(remaining - mode) > 0:
-        same = left & (values == tl.min(tl.where(left, values, ABOVE_ALL), 1)[:, None])
-        count = tl.sum(same.to(tl.int32), 1)
-        left, remaining, mode = left & ~same, remaining - count, tl.maximum(mode, count)
-    return mode
-
-
-@triton.jit
-def _mix(key):
-    """SplitMix64's finaliser. Summed over the tags that a draw changed, it names the draw's sequence."""
-    key = key.to(tl.uint64)
-    key = (key ^ (key >> 30)) * 0xBF58476D1CE4E5B9
-    key = (key ^ (key >> 27)) * 0x94D049BB133111EB
-    return (key ^ (key >> 31)).to(tl.int64)
-
-
-@triton.jit
-def _share(count, draws):
-    return tl.div_rn(count.to(tl.float32), (count * 0 + draws).to(tl.float32))  # "/" is approximate on a GPU
+def _draw(tokens, teacher, bank, queue, m_queued, has_drawn, CONFIG: tl.constexpr):
+    if CONFIG.LOGITS:
+        b_tags, m_broken = tags_by_logits(tokens, teacher, queue.b_slot, m_queued, queue.b_voter, CONFIG)
+    else:
+        if bank is not None and not has_drawn:
+            complete_bank(bank, teacher, CONFIG)
+        b_tags, m_broken = tags_by_weights(tokens, teacher, bank, queue.b_slot, m_queued, CONFIG)
+    return b_tags, m_broken

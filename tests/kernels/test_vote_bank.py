@@ -1,0 +1,78 @@
+"""Each way to a drawn weight. The interpreter runs programs in turn, so the first finds the bank unfinished."""
+
+import pytest
+import torch
+
+from tabs_kernels.vote import check
+from tabs_kernels.vote.cases import Case
+from tests.kernels.backends import GPU, TRITON_DEVICE, run_triton
+
+triton_launch = pytest.importorskip("tabs_kernels.vote.triton_launch")
+needs_interpreter = pytest.mark.skipif(GPU, reason="only the interpreter can count")
+
+TILE = triton_launch.TILES["bank"][0]._replace(classes=2, draws=16, hidden=16, looks=2)
+CASE = Case("", lengths=(20, 25, 20), hidden=32, classes=3, n_samples=16, noise=0.4)
+WEIGHTS = 3 * 16 * 33
+
+
+@pytest.fixture
+def bank(monkeypatch):
+    """The same memory for every launch, as torch's allocator will often give."""
+    memory = torch.zeros(triton_launch.bank_words(CASE.classes, CASE.hidden, TILE), dtype=torch.int64)
+    memory = memory.to(TRITON_DEVICE)
+    monkeypatch.setattr(triton_launch, "_new_bank", lambda like, words: memory if words else None)
+    return memory
+
+
+def counted(problem, source="bank", **changes):
+    from bench.work import counting
+
+    with counting() as work:
+        assert check.compare(problem, run_triton(problem, source, TILE, **changes)).faults == []
+    return work
+
+
+@needs_interpreter
+@pytest.mark.parametrize("programs", [1, 3, 7])
+def test_each_weight_is_drawn_once_whoever_draws_it(programs):
+    work = counted(CASE.problem(), programs=programs)
+    assert (len(work.draws), max(work.draws.values())) == (WEIGHTS, 1)
+    assert (work.drawn_for_another > 0) == (programs > 1)
+
+
+@needs_interpreter
+def test_nothing_is_drawn_again_from_a_ready_bank(bank, monkeypatch):
+    monkeypatch.setattr(triton_launch, "_stamps", iter([5, 5]))
+    assert [len(counted(CASE.problem()).draws) for _ in range(2)] == [WEIGHTS, 0]
+
+
+@needs_interpreter
+def test_without_a_bank_every_tile_draws_for_itself():
+    work = counted(CASE.problem(), "no bank")
+    assert set(work.draws.values()) == {work.rows // TILE.unsure} != {1}
+
+
+@needs_interpreter
+def test_only_unsure_tokens_reach_the_products():
+    problem = Case("", (14,) * 30, hidden=16, classes=3, n_samples=16, noise=0.02, rho_spread=0).problem()
+    work = counted(problem, programs=1)
+    assert 0 < work.unsure < len(problem.features) / 4
+    assert work.rows < work.unsure + TILE.unsure
+
+
+def test_what_an_earlier_launch_left_in_the_bank_is_never_used(bank):
+    first = CASE.problem()
+    for problem in (first, first._replace(seed=1), first._replace(seed=1, mu=-first.mu, rho=first.rho + 1)):
+        assert check.compare(problem, run_triton(problem, tile=TILE)).faults == []
+
+
+def test_a_program_that_never_looks_gives_the_same_bits():
+    problem = CASE.problem()
+    patient, hasty = (run_triton(problem, tile=TILE._replace(looks=looks)) for looks in (3, 0))
+    assert all(map(torch.equal, patient, hasty))
+
+
+def test_a_captured_call_clears_its_bank(monkeypatch):
+    monkeypatch.setattr(triton_launch.triton_device, "is_capturing", lambda device: True)
+    monkeypatch.setattr(torch.Tensor, "new_empty", lambda like, words: like.new_full((words,), 9))
+    assert triton_launch._new_bank(torch.zeros(1, dtype=torch.int64), 64).tolist() == [0] * 64
