@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-EXTRAS := demo,dev,accelerate,lightning,onnx
+EXTRAS := demo,dev,triton,accelerate,lightning,onnx
 KERNEL_SOURCES := $(wildcard kernels/tabs_kernels/*/csrc/* kernels/tabs_kernels/csrc/*)
 
 .PHONY: demo test test-oldest test-installs test-sanitizers bench gpu-check
@@ -16,12 +16,12 @@ test: $(VENV)/.dev
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:benchmark --numprocesses 2 --dist loadfile
 
-# Every lower bound in pyproject.toml at once. Register spills differ between Triton's releases, so they are left out.
+# Every lower bound in pyproject.toml at once.
 test-oldest:
 	$(PYTHON) -m venv build/oldest
 	$(PYTHON) -m tests.installs.lower_bounds > build/oldest/constraints.txt
 	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt --editable ".[$(EXTRAS)]"
-	build/oldest/bin/pytest -q --ignore tests/kernels/test_ahead_of_time.py
+	build/oldest/bin/pytest -q
 
 test-installs:
 	$(PYTHON) -m tests.installs.check

@@ -1,4 +1,5 @@
 import ast
+import tomllib
 from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
@@ -32,3 +33,13 @@ def test_imports_point_one_way():
         part = path.relative_to(ROOT / "tabs").parts[0].removesuffix(".py")
         if not part.startswith("__"):
             assert set(imported_parts(path)) <= set(LOWEST_FIRST[: LOWEST_FIRST.index(part) + 1]), path
+
+
+def test_every_copy_that_does_not_wait_goes_through_one_function():
+    sources = [*(ROOT / "tabs").rglob("*.py"), *(ROOT / "kernels").rglob("*.py")]
+    assert [path.name for path in sources if "non_blocking" in path.read_text(encoding="utf-8")] == ["tensors.py"]
+
+
+def test_triton_is_left_to_torch():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
+    assert [line for line in project["dependencies"] if line.startswith("triton")] == []

@@ -5,6 +5,8 @@ import operator
 import torch
 from torch import Tensor
 
+from tabs_kernels.tensors import is_freed, plain
+
 
 def whole_number(name: str, value: int, low: int, high: int | None = None) -> int:
     if not isinstance(value, int):
@@ -24,10 +26,16 @@ def signed_seed(seed: int) -> int:
 
 
 def check_tensor(name: str, value: object, *, floating: bool) -> Tensor:
+    """Use what this returns: it is never a subclass."""
     if not isinstance(value, Tensor):
         raise TypeError(f"{name} must be a torch.Tensor, got {type(value).__name__}")
     if value.is_floating_point() != floating or value.is_complex():
         raise TypeError(f"{name} must hold {'floating-point numbers' if floating else 'integers'}, got {value.dtype}")
+    if torch.compiler.is_compiling():
+        return value
+    value = plain(name, value)
+    if is_freed(value):
+        raise ValueError(f"{name} has shape {list(value.shape)} but no memory; if it is sharded, gather it first")
     return value
 
 

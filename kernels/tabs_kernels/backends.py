@@ -36,7 +36,8 @@ class Backends:
             try:
                 self._loaded[name] = importlib.import_module(f"{self._package}.{MODULES[name]}")
             except ImportError as error:
-                self._loaded[name] = str(error)
+                advice = "; install tabs with its triton extra" if error.name == "triton" else ""
+                self._loaded[name] = f"{error}{advice}"
         return self._loaded[name]
 
     def resolve(self, name: str, device: torch.device, problem: object) -> str:

@@ -4,6 +4,8 @@ import os
 
 from torch import Tensor
 
+from tabs_kernels.tensors import is_freed
+
 try:
     import tabs_kernels._native as module
 except ImportError as error:
@@ -25,4 +27,8 @@ def obstacle(tensor: Tensor) -> str | None:
 
 
 def addresses(*tensors: Tensor | None) -> tuple[int, ...]:
-    return tuple([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
+    found = tuple([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
+    for address, tensor in zip(found, tensors, strict=True):
+        if not address and tensor is not None and is_freed(tensor):
+            raise ValueError(f"a tensor of shape {list(tensor.shape)} has no memory; if it is sharded, gather it first")
+    return found

@@ -93,7 +93,8 @@ def _check(
     found = {}
     for case in all_cases:
         try:
-            with np.errstate(all="ignore"):  # the interpreter is NumPy, and some cases are about NaN
+            # The interpreter is NumPy, and some cases are about NaN.
+            with np.errstate(all="ignore"), torch.device("cpu"):
                 found[case.name] = compare(case)
         except Exception as error:  # a crash is a finding, and the other back ends still need their turn
             found[case.name] = Comparison(0, 0, [f"{type(error).__name__}: {error}"])

@@ -38,9 +38,14 @@ def rank(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[di
             n_samples=MAX_SAMPLES,
         )
         doubts = (1 - votes.token_frequency).sum(dim=1)
-        confidences = batch.scores.double().softmax(dim=2).amax(dim=2).where(batch.words, 1).prod(dim=1)
+        confidences = _confidences(batch.scores, batch.words)
         columns = doubts.tolist(), votes.frequency.tolist(), confidences.tolist()
         for index, doubt, frequency, confidence in zip(batch.indices, *columns, strict=True):
             listed[filled[index]] |= {"doubt": doubt, "frequency": frequency, "confidence": confidence}
     # Where all draws agree, the student's own confidence decides.
     return sorted(listed, key=lambda item: (-item["doubt"], item["confidence"]))
+
+
+def _confidences(scores: torch.Tensor, words: torch.Tensor) -> torch.Tensor:
+    """In float64, or most would be exactly 1; on the host, since Apple's GPUs have none."""
+    return scores.cpu().double().softmax(dim=2).amax(dim=2).where(words.cpu(), 1).prod(dim=1)

@@ -134,7 +134,9 @@ class _Bidirectional(nn.Module):
         def mirror(values: Tensor) -> Tensor:
             return values.gather(1, mirrored[..., None].expand_as(values))
 
-        return torch.cat([self.rightward(states)[0], mirror(self.leftward(mirror(states))[0])], dim=-1)
+        # Even under bf16 autocast, cuDNN's LSTM would run in fp16, whose gradients underflow without loss scaling.
+        with torch.autocast("cuda", enabled=False):
+            return torch.cat([self.rightward(states)[0], mirror(self.leftward(mirror(states))[0])], dim=-1)
 
 
 def _word_key(word: str, settings: BiLSTMSettings) -> str:

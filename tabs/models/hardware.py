@@ -51,3 +51,19 @@ def uses_bf16(precision: str, device: torch.device, hidden: int) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return device.type == "cpu" and has_instructions and hidden >= _NARROWEST_FOR_BF16
+
+
+def needs_warm_up(device: torch.device) -> bool:
+    """An accelerator loads or compiles each kernel on its first use, which can take seconds."""
+    return device.type != "cpu"
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """It builds a plan for each new shape, and batches by length have dozens. torch's other attentions need none."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)

@@ -14,9 +14,11 @@ from tabs.data.corpus import Sentence
 from tabs.data.schemes import mark_spans
 from tabs.errors import InputError
 from tabs.models import bilstm
+from tabs.models.hardware import without_cudnn_attention
 from tabs.models.heads import HEADS
 from tabs.models.settings import BILSTM, ModelSettings
 from tabs.models.student import IGNORED, Student, padded
+from tabs_kernels.tensors import sent_to
 
 INFERENCE_TOKENS = 2048
 _HEAD_FILE, _HEAD_VERSION = "head.safetensors", 1
@@ -94,7 +96,7 @@ class Tagger(nn.Module):
     def collate(self, examples: Sequence[Example]) -> dict[str, Tensor]:
         batch = self.student.collate([example.encoded for example in examples])
         batch["labels"] = padded([example.labels for example in examples], IGNORED)
-        return {name: value.to(self.device, non_blocking=True) for name, value in batch.items()}
+        return {name: sent_to(value, self.device) for name, value in batch.items()}
 
     def forward(
         self, labels: Tensor, loss: Callable[[Tensor, Tensor], Tensor] | None = None, **inputs: Tensor
@@ -113,9 +115,10 @@ class Tagger(nn.Module):
             lengths = torch.tensor([len(examples[index].labels) for index in indices], device=self.device)
             words = torch.arange(batch["labels"].shape[1], device=self.device) < lengths[:, None]
             features: list[Tensor] = []
-            with self.student.classifier.register_forward_hook(
+            hook = self.student.classifier.register_forward_hook(
                 lambda _, given, __, kept=features: kept.append(given[0])
-            ):
+            )
+            with hook, without_cudnn_attention():
                 scores = self(**batch)
             yield Scored(indices, scores, batch["labels"], words, features[0])
 

@@ -1,5 +1,6 @@
 """A pass of the student over every sentence, for the policy that needs one."""
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -49,10 +50,12 @@ def scan(
         batches = [everything[start : start + _BATCH_SENTENCES] for start in everything[::_BATCH_SENTENCES]]
     else:
         batches = for_inference(np.asarray(lengths), _BATCH_TOKENS)
-    batches = batches[world.rank :: world.size]
+    # A sharded model's forward pass waits for the other processes, so some repeat a batch to keep step.
+    turns = math.ceil(len(batches) / world.size) * world.size
+    batches = [batches[turn % len(batches)] for turn in range(world.rank, turns, world.size)]
     loader = DataLoader(dataset, batch_sampler=map(list, batches), collate_fn=collate_fn)
     bar = tqdm(batches, desc="voting", leave=False, delay=1, disable=True if world.rank else None)
-    # The wrapper would wait for the other processes, whose numbers of batches differ.
+    # Without gradients the wrapper has nothing to share.
     bare = model.module if isinstance(model, DistributedDataParallel) else model
     with untouched(model):
         for indices, batch in zip(bar, loader, strict=True):

@@ -18,8 +18,9 @@ from tabs.errors import InputError
 from tabs.selection import scan
 from tabs.selection.epoch import Batcher, EpochRecord, Order, thinning
 from tabs.selection.policies import POLICIES
-from tabs.selection.policies.base import Batch, Context, Stopwatch
+from tabs.selection.policies.base import Batch, Context
 from tabs.selection.settings import TeacherSettings
+from tabs.selection.stopwatch import Stopwatch
 from tabs.selection.tap import NO_HEAD_ADVICE, Tap, find_decoder, resolve_head
 from tabs.selection.world import World
 from tabs_kernels.arguments import whole_number
@@ -77,6 +78,7 @@ class Selector:
         self._world = World.current()
         self._shards = self._world.size == 1 or (not _accelerate_is_running() if shard is None else shard)
         self._select_time, self._vote_time = Stopwatch(clock), Stopwatch(clock)
+        self._device = torch.device("cpu")  # of the last batch that the policy read
 
         def scanned() -> Iterator[Batch]:
             for indices, seen in scan.scan(model, dataset, collate_fn, forward, lengths, self._world):
@@ -138,8 +140,9 @@ class Selector:
         indices = self._order.batch_at(self._order.position(self._record.steps, self._rows), len(labels))
         weights = None
         if self._policy.reads_batches:
-            with self._select_time.running(), torch.no_grad():
-                batch = self._batch(indices, labels, features, logits)
+            batch = self._batch(indices, labels, features, logits)
+            self._device = batch.features.device
+            with self._select_time.running(self._device), torch.no_grad():
                 weights = self._policy.observe(batch, self._steps)
         self._rows += len(labels)
         self._record.steps += 1
@@ -162,7 +165,7 @@ class Selector:
         self._started = self._clock() if self._started is None else self._started
         record = self._record
         self._epochs_done += 1
-        with self._select_time.running():
+        with self._select_time.running(self._device):
             self._plan_epoch()
         self._read_clock(record)
         self._started = None
@@ -187,7 +190,10 @@ class Selector:
 
     @property
     def seconds(self) -> dict[str, float]:
-        """`total` is the time inside epochs, `select` its part spent here, and `vote` the kernel's part of that."""
+        """`total` is the time inside epochs, `select` its part spent here, and `vote` the kernel's part of that.
+
+        On a GPU the two parts are the device's time, whatever the clock, and asking for them waits for it.
+        """
         return {"total": self._seconds, "select": self._select_time.seconds, "vote": self._vote_time.seconds}
 
     def lr_schedule(self, optimizer: torch.optim.Optimizer, warmup_steps: int = 0) -> torch.optim.lr_scheduler.LambdaLR:

@@ -8,7 +8,9 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tabs import state_file, storage
+from tabs.errors import InputError
 from tabs.selection.settings import TeacherSettings
+from tabs_kernels.tensors import is_freed, plain
 
 TRAINING_DRAWS = 2
 LOGIT_NOISE = 1.2  # the standard deviation that a centred teacher's draws give a typical token's logits
@@ -18,8 +20,14 @@ _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
 
 def centred_on(head: nn.Linear, mean_squared_norm: Tensor) -> tuple[Tensor, Tensor]:
     """μ and ρ of a teacher that needs no training: the student's own head, with noise to suit the features' scale."""
-    bias = head.weight.new_zeros(head.out_features) if head.bias is None else head.bias
-    mu = torch.column_stack([head.weight, bias]).detach().float()
+    weight = plain("the head's weight", head.weight.detach())
+    if weight.dim() != 2 or not weight.numel() or is_freed(weight):
+        raise InputError(
+            "the head's weight is sharded, as under ZeRO-3, so the teacher cannot be centred on it: use "
+            'select="paper", or call observe inside deepspeed.zero.GatheredParameters(head.parameters())'
+        )
+    bias = weight.new_zeros(len(weight)) if head.bias is None else plain("the head's bias", head.bias.detach())
+    mu = torch.column_stack([weight, bias]).float()
     return mu, (LOGIT_NOISE / (mean_squared_norm + 1).sqrt()).expm1().log().expand_as(mu)
 
 

@@ -44,7 +44,12 @@ class World:
     def _reduce(self, values: Tensor, operation: str) -> Tensor:
         if self.size == 1:
             return values
-        only_gpu = distributed.get_backend() == "nccl"
-        shared = values.to(torch.device("cuda", torch.cuda.current_device()) if only_gpu else values.device, copy=True)
+        shared = values.to(_served_device(values.device), copy=True)
         distributed.all_reduce(shared, getattr(distributed.ReduceOp, operation))
         return shared.to(values.device)
+
+
+def _served_device(wanted: torch.device) -> torch.device:
+    """NCCL takes no CPU tensor, and a group may have it alone without being named after it."""
+    kinds = [pair.split(":")[0] for pair in distributed.get_backend_config().split(",")]  # "cpu:gloo,cuda:nccl"
+    return wanted if wanted.type in kinds else torch.device(kinds[0])

@@ -9,6 +9,7 @@ from torch import Tensor
 from tabs.data.corpus import Sentence
 from tabs.models.tagger import Example, Tagger, positions
 from tabs.selection.world import World
+from tabs_kernels.tensors import sent_to
 
 _CONTEXT = 4  # words on either side
 _UNSEEN = -1
@@ -42,9 +43,7 @@ class Crops:
     def add(self, indices: list[int], doubted: Tensor) -> None:
         """`doubted` is `[batch, words]`. A sentence without a doubt comes back whole."""
         rows = torch.tensor(indices)
-        rows, starts, words = torch.stack([rows, self.starts[rows], self._words[rows]]).to(
-            doubted.device, non_blocking=True
-        )
+        rows, starts, words = sent_to(torch.stack([rows, self.starts[rows], self._words[rows]]), doubted.device)
         start = starts + doubted.byte().argmax(dim=1) - _CONTEXT
         end = starts + doubted.shape[1] - doubted.flip(1).byte().argmax(dim=1) + _CONTEXT
         any_doubt = doubted.any(dim=1)

@@ -30,6 +30,7 @@ from tabs.training.cropping import Crops
 from tabs.training.objective import Objective
 from tabs.training.optimizer import build_optimizer
 from tabs.training.settings import SelectionSettings, TrainingSettings, describe
+from tabs.training.warm_up import warm_up
 from tabs_kernels.vote.dispatch import backend_for
 from tabs_kernels.vote.problem import MAX_CLASSES
 
@@ -46,7 +47,7 @@ class Training:
         self, splits: Splits, model: ModelSettings, selection: SelectionSettings, settings: TrainingSettings
     ) -> None:
         check_settings(selection.select, selection.epochs, selection.budget, selection.keep)
-        self.splits, self.settings = splits, settings
+        self.splits, self.settings, self._selection = splits, settings, selection
         self.description = describe(splits, model, selection, settings)
         device = hardware.choose_device(settings.device)
         try:
@@ -107,12 +108,15 @@ class Training:
         self.totals = torch.zeros(2, device=device)  # the loss and the words of the epoch under way
         self.epochs: list[dict[str, Any]] = []
 
+    @hardware.without_cudnn_attention()
     def run(
         self,
         on_epoch: Callable[[dict[str, Any]], None] = lambda epoch: None,
         before_step: Callable[[], None] = lambda: None,
     ) -> dict[str, Any]:
         """Trains to the end, and returns what metrics.json holds."""
+        if hardware.needs_warm_up(self.tagger.device) and not self.selector.finished:
+            self._warm_up()
         dev = None
         while not self.selector.finished:
             loss = self.train_epoch(before_step)
@@ -184,6 +188,12 @@ class Training:
         start = self._clock()
         yield
         self._uncounted += self._clock() - start
+
+    def _warm_up(self) -> None:
+        def losses(scores: Tensor, labels: Tensor) -> Tensor:
+            return self.objective.losses(scores, labels, self.selector.progress)
+
+        warm_up(self.tagger, self.examples, self._selection, self.settings.batch_size, losses, self._autocast)
 
     def _diverged(self, loss: float) -> InputError:
         advice = "start again with a lower --lr, or --precision fp32"

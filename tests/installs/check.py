@@ -57,7 +57,7 @@ def main(scratch):
 
     with tempfile.TemporaryDirectory() as folder:
         environment_with(sdist, folder, CC="/no/compiler")
-        run("env/bin/pip", "uninstall", "--yes", "triton", folder=folder)
+        run("env/bin/pip", "uninstall", "--yes", "triton", folder=folder)  # if torch brought one
         check_training(Path(folder), "torch")
         results = json.loads(run("env/bin/tabs", "verify", "--json", folder=folder))["results"]
         missing = {result["backend"]: result["missing"] for result in results if result["status"] == "missing"}

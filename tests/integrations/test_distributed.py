@@ -61,6 +61,16 @@ def test_a_subset_too_small_for_a_batch_ends_the_run(ranks):
     assert len(ranks[0]["accelerate, drop_last"]["sizes"]) < 12
 
 
+def test_a_sharded_model_selects_and_learns_as_a_replicated_one(tmp_path):
+    python(*TORCHRUN, Path(__file__).with_name("sharded.py"), tmp_path)
+    results = json.loads((tmp_path / "0.json").read_text())
+    assert len(results) == 4
+    for name, (replicated, sharded) in results.items():
+        assert sharded["seen"] == replicated["seen"], name
+        assert len(sharded["seen"][-1]) < len(sharded["seen"][0]), name
+        assert sharded["weights"] == pytest.approx(replicated["weights"], abs=1e-4), name
+
+
 @pytest.fixture
 def flags(tmp_path):
     corpus = samples.write_conll(tmp_path / "corpus", samples.sentences(160))

@@ -7,12 +7,14 @@ from torch import Tensor
 
 from tabs_kernels.backends import Backends
 from tabs_kernels.chain.problem import Chain
+from tabs_kernels.tensors import plain
 
 BACKENDS = Backends("tabs_kernels.chain")
 
 
 def log_partition(chain: Chain, path: Tensor | None = None, backend: str = "auto") -> Tensor:
     """`[batch]`, differentiable. With `path`, less that path's score: its negative log-likelihood."""
+    chain, path = chain.plain(), None if path is None else plain("tags", path)
     if torch.is_grad_enabled() and any(scores.requires_grad for scores in chain[:4]):
         return _LogPartition.apply(*chain, path, backend)
     module, ready = _prepared(chain, backend)
@@ -22,15 +24,17 @@ def log_partition(chain: Chain, path: Tensor | None = None, backend: str = "auto
 @torch.no_grad()
 def marginals(chain: Chain, backend: str = "auto") -> Tensor:
     """`[batch, length, tags]`, zero where masked."""
-    module, ready = _prepared(chain, backend)
+    module, ready = _prepared(chain.plain(), backend)
     return module.forward_backward(ready, None, True).per_position.to(_result_dtype(chain))
 
 
 @torch.no_grad()
 def best_paths(chain: Chain, gold: Tensor | None = None, costs: Tensor | None = None, backend: str = "auto") -> Tensor:
     """`[batch, length]`, -100 where masked. With `costs[gold tag, tag]`, the best by score plus cost."""
-    module, ready = _prepared(chain, backend)
-    return module.viterbi(ready, gold, None if costs is None else costs.to(ready.emissions).contiguous())
+    module, ready = _prepared(chain.plain(), backend)
+    gold = None if gold is None else plain("tags", gold)
+    costs = None if costs is None else plain("costs", costs).to(ready.emissions).contiguous()
+    return module.viterbi(ready, gold, costs)
 
 
 def _result_dtype(chain: Chain) -> torch.dtype:

@@ -5,6 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from tabs_kernels.tensors import plain
+
 NO_TAG = -100
 
 
@@ -19,6 +21,9 @@ class Chain(NamedTuple):
 
     def cast(self, dtype: torch.dtype) -> "Chain":
         return Chain(*(scores.to(dtype).contiguous() for scores in self[:4]), mask=self.mask.contiguous())  # type: ignore[misc]
+
+    def plain(self) -> "Chain":
+        return Chain._make(map(plain, self._fields, self))
 
     def to(self, device: torch.device | str) -> "Chain":
         return Chain._make(field.to(device) for field in self)

@@ -73,7 +73,7 @@ def vote(
 
 
 def _checked_features(features: Tensor) -> Tensor:
-    check_tensor("features", features, floating=True)
+    features = check_tensor("features", features, floating=True)
     if features.dim() not in (2, 3) or features.shape[-1] == 0:
         raise ValueError(
             f"features must have shape [tokens, hidden] or [batch, length, hidden], got {list(features.shape)}"
@@ -85,14 +85,15 @@ def _checked_features(features: Tensor) -> Tensor:
 def _checked_teacher(
     features: Tensor, mu: Tensor, rho: Tensor, bias_mu: Tensor | None, bias_rho: Tensor | None
 ) -> tuple[Tensor, Tensor, Tensor | None, Tensor | None]:
-    check_tensor("mu", mu, floating=True)
+    mu = check_tensor("mu", mu, floating=True)
     if mu.dim() != 2 or not 2 <= mu.shape[0] <= MAX_CLASSES:
         raise ValueError(f"mu must have shape [classes, hidden] with 2 to {MAX_CLASSES} classes, got {list(mu.shape)}")
     if bias_rho is not None and bias_mu is None:
         raise ValueError("bias_rho was given without bias_mu")
 
     def checked(name: str, value: Tensor, shape: tuple[int, ...], meaning: str) -> Tensor:
-        check_fits(name, check_tensor(name, value, floating=True), shape, meaning, features.device)
+        value = check_tensor(name, value, floating=True)
+        check_fits(name, value, shape, meaning, features.device)
         return value.detach().float().contiguous()
 
     weights = (mu.shape[0], features.shape[-1])
@@ -119,13 +120,14 @@ def _checked_sentences(
             raise ValueError("offsets must have shape [sentences + 1], got [0]")
         return None, offsets, None
     if isinstance(lengths, list | tuple):
-        lengths = torch.tensor(lengths) if lengths else torch.zeros(0, dtype=torch.int64)
+        lengths = torch.tensor(lengths, dtype=None if lengths else torch.int64, device="cpu")
     return _per_sentence("lengths", lengths, features), None, None
 
 
 def _per_token(name: str, value: Tensor, features: Tensor) -> Tensor:
     meaning = "[tokens]" if features.dim() == 2 else "[batch, length]"
-    check_fits(name, check_tensor(name, value, floating=False), features.shape[:-1], meaning, features.device)
+    value = check_tensor(name, value, floating=False)
+    check_fits(name, value, features.shape[:-1], meaning, features.device)
     return value
 
 

@@ -3,17 +3,19 @@
 import torch
 
 from tabs_kernels.backends import Backends, check_name
+from tabs_kernels.tensors import sent_to
 from tabs_kernels.vote.problem import Problem, Votes
 
 BACKENDS = Backends("tabs_kernels.vote")
 
 
 def backend_for(name: str, device: torch.device) -> str:
-    """The back end that float32 features on this device would get. Raises if a named one cannot run."""
+    """The back end that training on this device would get. Raises if a named one cannot run."""
     check_name(name)
-    weights = torch.zeros(2, 16, device=device)
-    probe = Problem(weights[None], weights, weights, None, None, None, None, None, None, 32, 1.0, 0, False, True)
-    return BACKENDS.resolve(name, device, probe)
+    weights = torch.zeros(2, 16, dtype=torch.float32, device=device)
+    labels, bias = weights.new_zeros(1, 2).long(), weights.new_zeros(2)
+    tensors = (weights[None], weights, weights, labels, None, None, labels == 0, bias, bias)
+    return BACKENDS.resolve(name, device, Problem(*tensors, 32, 1.0, 0, False, True))
 
 
 def run(problem: Problem, name: str, validate: bool) -> Votes:
@@ -37,5 +39,5 @@ def _with_checked_boundaries(problem: Problem, validate: bool) -> Problem:
             raise ValueError(f"{name} covers {sum(lengths.tolist())} tokens, but features has {tokens}")
     if given.device == problem.features.device:
         return problem
-    moved = given.to(problem.features.device, non_blocking=True)
+    moved = sent_to(given, problem.features.device)
     return problem._replace(lengths=moved) if name == "lengths" else problem._replace(offsets=moved)

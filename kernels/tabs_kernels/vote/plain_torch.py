@@ -58,7 +58,8 @@ class _Election:
         sentence_disagrees = self.labels.new_zeros(problem.sentences).index_add_(0, self.sentence_of, disagrees.long())
         sentence_count = _mode_count(self.sequence_hash)
         # A table, since a device may divide by multiplying with a rounded reciprocal.
-        share = (torch.arange(problem.n_samples + 1, dtype=torch.float32) / problem.n_samples).to(self.device)
+        share = torch.arange(problem.n_samples + 1, dtype=torch.float32, device="cpu").div(problem.n_samples)
+        share = share.to(self.device)
         return Votes(
             problem.spread(self.labels, NO_LABEL),
             problem.spread(share[self.mode_count], 1),

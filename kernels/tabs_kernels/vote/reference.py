@@ -15,7 +15,12 @@ def obstacle(problem: Problem) -> str | None:
 
 
 def run(problem: Problem) -> Votes:
-    device, problem = problem.features.device, problem.to("cpu")
+    with torch.device("cpu"):  # whatever the user's default device is
+        votes = _on_the_host(problem.to("cpu"))
+    return Votes._make(field.to(problem.features.device) for field in votes)
+
+
+def _on_the_host(problem: Problem) -> Votes:
     student = None if problem.student_labels is None else problem.voting(problem.student_labels).tolist()
     labels: list[int] = []
     token_frequency, token_disagrees, frequency, disagrees, selected = [], [], [], [], []
@@ -36,7 +41,7 @@ def run(problem: Problem) -> Votes:
         disagrees.append(any(differs))
         selected.append(any(differs) or tau < problem.threshold)
 
-    votes = (
+    return Votes(
         problem.spread(torch.tensor(labels, dtype=torch.int64), NO_LABEL),
         problem.spread(torch.tensor(token_frequency, dtype=torch.float32), 1),
         problem.spread(torch.tensor(token_disagrees, dtype=torch.bool), False),
@@ -44,7 +49,6 @@ def run(problem: Problem) -> Votes:
         torch.tensor(disagrees, dtype=torch.bool),
         torch.tensor(selected, dtype=torch.bool),
     )
-    return Votes._make(field.to(device) for field in votes)
 
 
 def sentence_logits(problem: Problem) -> Iterator[tuple[Tensor, Tensor]]:

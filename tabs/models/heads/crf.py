@@ -62,9 +62,8 @@ class CRF(Head):
         return self._refuse_forbidden(losses, tags, mask)
 
     def _chain(self, emissions: Tensor, mask: Tensor) -> Chain:
+        chain = Chain(emissions, self.transitions, self.start_transitions, self.end_transitions, mask).plain()
         if self.penalties is None:
-            return Chain(emissions, self.transitions, self.start_transitions, self.end_transitions, mask)
+            return chain
         steps, first, last = self.penalties[:-1, :-1], self.penalties[-1, :-1], self.penalties[:-1, -1]
-        return Chain(
-            emissions, self.transitions + steps, self.start_transitions + first, self.end_transitions + last, mask
-        )
+        return chain._replace(transitions=chain.transitions + steps, start=chain.start + first, end=chain.end + last)

@@ -6,6 +6,7 @@ from torch import Tensor
 from tabs.errors import InputError
 from tabs.selection.policies.base import DISAGREEING, SETTLED, UNSURE, Batch, Choice, Context, Policy, verdicts
 from tabs.selection.teacher import centred_on
+from tabs_kernels.tensors import sent_to
 
 _VOTING, _REVISITING = 1, 2  # purposes of random streams
 _UNSEEN = -1
@@ -38,7 +39,7 @@ class Auto(Policy):
         votes = self._vote(batch, mu, rho, batch.labels, self.context.seed_for(_VOTING, step))
         self.doubted = (votes.token_frequency < 1) | votes.token_disagrees
         fresh = self._per_sentence("fresh_verdicts", mask.device)
-        fresh[batch.indices.to(mask.device, non_blocking=True)] = verdicts(votes.selected, votes.disagrees)
+        fresh[sent_to(batch.indices, mask.device)] = verdicts(votes.selected, votes.disagrees)
         return None
 
     def share(self) -> None:

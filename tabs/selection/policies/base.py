@@ -1,9 +1,7 @@
 """What a policy is given, and what it answers."""
 
 import math
-import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 
@@ -14,11 +12,13 @@ from torch import Tensor, nn
 from tabs.models.heads import Head
 from tabs.models.student import IGNORED
 from tabs.selection.settings import TeacherSettings
+from tabs.selection.stopwatch import Stopwatch
 from tabs.selection.world import World
 from tabs_kernels.vote import Votes, vote
 
 # A sentence's verdict, in one byte.
 SETTLED, UNSURE, DISAGREEING = 0, 1, 2
+_ROW_UNITS = 16  # rows whose width is a multiple of this are read with wide loads
 
 
 class Batch(NamedTuple):
@@ -44,20 +44,6 @@ class Choice(NamedTuple):
     unsure: int = 0
     disagreeing: int = 0
     revisited: int = 0
-
-
-@dataclass
-class Stopwatch:
-    clock: Callable[[], float] = time.perf_counter
-    seconds: float = 0.0
-
-    @contextmanager
-    def running(self) -> Iterator[None]:
-        start = self.clock()
-        try:
-            yield
-        finally:
-            self.seconds += self.clock() - start
 
 
 @dataclass(frozen=True)
@@ -127,20 +113,22 @@ class Policy:
 
     def _vote(self, batch: Batch, mu: Tensor, rho: Tensor, against: Tensor, seed: int) -> Votes:
         """`mu` and `rho` are `[classes, hidden + 1]`."""
+        bias_mu: Tensor | None
+        bias_rho: Tensor | None
         settings, mask, features = self.context.settings, batch.mask, batch.features
-        if (added := self._neighbours_say(batch)) is not None:  # as further features, whose weights are known
-            identity = torch.eye(len(mu), device=mu.device)
-            features = torch.cat([added, features.float()], dim=-1)
-            mu, rho = torch.column_stack([identity, mu]), torch.column_stack([identity - torch.inf, rho])
-        with self.context.vote_time.running():
+        if (added := self._neighbours_say(batch)) is None:
+            mu, rho, bias_mu, bias_rho = mu[:, :-1], rho[:, :-1], mu[:, -1], rho[:, -1]
+        else:
+            (features, mu, rho), bias_mu, bias_rho = _as_further_features(added, features, mu, rho), None, None
+        with self.context.vote_time.running(features.device):
             return vote(
                 features,
-                mu[:, :-1],
-                rho[:, :-1],
+                mu,
+                rho,
                 against,
                 mask=mask,
-                bias_mu=mu[:, -1],
-                bias_rho=rho[:, -1],
+                bias_mu=bias_mu,
+                bias_rho=bias_rho,
                 n_samples=settings.n_samples,
                 threshold=settings.threshold,
                 seed=seed,
@@ -152,6 +140,19 @@ class Policy:
         """A table of the state, moved to where the batches are, so that filling it makes the host wait for nothing."""
         self.state[name] = self.state[name].to(device)
         return self.state[name]
+
+
+def _as_further_features(added: Tensor, features: Tensor, mu: Tensor, rho: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """What is added to the logits, with known weights; the features; a 1 for the bias; and padding with no weight."""
+    classes, width = mu.shape
+    padding = -(classes + width) % _ROW_UNITS
+    ones = added.new_ones(()).expand(*added.shape[:-1], 1 + padding)
+    identity, zeros = torch.eye(classes, dtype=mu.dtype, device=mu.device), mu.new_zeros(classes, padding)
+    return (
+        torch.cat([added, features.float(), ones], dim=-1),
+        torch.column_stack([identity, mu, zeros]),
+        torch.column_stack([identity - torch.inf, rho, zeros - torch.inf]),
+    )
 
 
 def verdicts(selected: Tensor, disagrees: Tensor) -> Tensor:

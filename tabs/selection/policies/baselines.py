@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tabs.selection.policies.base import Batch, Choice, Context, Policy
+from tabs_kernels.tensors import sent_to
 
 _SAMPLING = 1  # purpose of the random stream
 
@@ -49,7 +50,7 @@ class InfoBatch(Policy):
 
     def observe(self, batch: Batch, step: int) -> Tensor:
         device = batch.labels.device
-        indices = batch.indices.to(device, non_blocking=True)
+        indices = sent_to(batch.indices, device)
         self._per_sentence("fresh_losses", device)[indices] = batch.losses().nan_to_num(1e4, 1e4)
         return torch.where(self._per_sentence("thinned", device)[indices], 1 / self.keep, 1.0)
 

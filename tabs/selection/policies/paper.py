@@ -5,6 +5,7 @@ from torch import Tensor
 
 from tabs.selection.policies.base import DISAGREEING, UNSURE, Batch, Choice, Context, Policy, verdicts
 from tabs.selection.teacher import TRAINING_DRAWS, Teacher
+from tabs_kernels.tensors import sent_to
 
 _TRAINING, _VOTING = 1, 2  # purposes of random streams
 
@@ -27,9 +28,7 @@ class Paper(Policy):
         added = self._neighbours_say(batch)
         added = None if added is None else added.flatten(0, 1).nan_to_num(0, 0, 0)
         with torch.enable_grad(), torch.autocast(features.device.type, enabled=False):
-            loss = teacher.loss(
-                features, batch.labels.flatten(), epsilon.to(features.device, non_blocking=True), share, added
-            )
+            loss = teacher.loss(features, batch.labels.flatten(), sent_to(epsilon, features.device), share, added)
             gradients = torch.autograd.grad(loss, [teacher.mu, teacher.rho])
         teacher.mu.grad, teacher.rho.grad = context.world.sum(torch.stack(gradients))
         optimizer.step()
@@ -45,8 +44,7 @@ class Paper(Policy):
             indices.append(batch.indices)
             found.append(verdicts(votes.selected, votes.disagrees))
         table = torch.zeros(self.context.sentences, dtype=torch.int8)
-        if indices:
-            table[torch.cat(indices)] = torch.cat(found).cpu()
+        table[torch.cat(indices)] = torch.cat(found).cpu()
         table = self.context.world.max(table)
         return Choice(table > 0, int((table == UNSURE).sum()), int((table == DISAGREEING).sum()))
 

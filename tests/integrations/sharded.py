@@ -1,0 +1,45 @@
+"""Run by torchrun from test_distributed.py: the same training under DDP and under FSDP2, whose weights are DTensors."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+from torch.distributed.fsdp import fully_shard
+from torch.nn.parallel import DistributedDataParallel
+
+import tabs
+from tabs_kernels.tensors import plain
+from tests.selection import toy
+
+
+class WithCRF(toy.Model):
+    def __init__(self):
+        super().__init__()
+        self.crf = tabs.CRF(3)
+
+    def forward(self, ids, labels, index=None):
+        return self.crf.loss(self.out(self.body(ids)), labels, reduction="mean")
+
+
+def trained(model, select, sharded):
+    if sharded:
+        for part in (*model.children(), model):
+            fully_shard(part)
+    # Three batches to scan, for two processes.
+    loop = toy.Loop(select, 3, model=model, data=toy.dataset(150), teacher=tabs.TeacherSettings(teacher_lr=0.02))
+    loop.run(forward=model if sharded else DistributedDataParallel(model))
+    weights = [plain(name, value.detach()).flatten() for name, value in model.named_parameters()]
+    return {"seen": loop.seen, "weights": torch.cat(weights).tolist()}
+
+
+torch.distributed.init_process_group("cpu:gloo")
+results = {
+    f"{kind.__name__} {select}": [trained(kind(), select, sharded) for sharded in (False, True)]
+    for kind in (toy.Model, WithCRF)
+    for select in ("auto", "paper")
+}
+Path(sys.argv[1], f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
+torch.distributed.barrier()
+os._exit(0)  # DTensor's caches keep the group, so gloo's threads would run into Python's exit
