@@ -5,12 +5,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-_PLAIN = (Tensor, torch.nn.Parameter)
+PLAIN_TYPES = (Tensor, torch.nn.Parameter)
 
 
 def plain(name: str, value: Tensor) -> Tensor:
     """The same values, with gradients, in a tensor that has an address. A subclass may have none."""
-    if type(value) in _PLAIN or torch.compiler.is_compiling():
+    if type(value) in PLAIN_TYPES or torch.compiler.is_compiling():
         return value
     if hasattr(value, "full_tensor"):
         return plain(name, _gathered(value))

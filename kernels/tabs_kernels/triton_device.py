@@ -66,12 +66,12 @@ def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
-def launch(kernel: Any, programs: int, device: torch.device, *arguments: Any, **options: Any) -> None:
+def launch(kernel: Any, programs: int, device: torch.device, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
     """Triton launches on the current device's current stream."""
     if not programs:
         return
     if INTERPRETED or device.index == torch.cuda.current_device():
-        kernel[(programs,)](*arguments, **options)
+        kernel.run(*arguments, grid=(programs,), warmup=False, **named)
     else:
         with torch.cuda.device(device):
-            kernel[(programs,)](*arguments, **options)
+            kernel.run(*arguments, grid=(programs,), warmup=False, **named)

@@ -49,7 +49,7 @@ def specialise(kernel, target, *arguments, **keywords):
 
 def vote_source(problem, binary, target):
     plan = triton_launch.plan_of(binary, torch.device("cpu"), problem.classes, problem.hidden)
-    arguments = triton_launch.launch_arguments(problem, problem.empty_votes(), plan)
+    arguments = triton_launch.Launch(problem, plan).arguments(problem.tensors, problem.seed, problem.empty_votes())
     return specialise(triton_launch.vote_kernel, target, *arguments, **binary.options(target.backend, target.arch))
 
 

@@ -20,7 +20,7 @@ def bank(monkeypatch):
     """The same memory for every launch, as torch's allocator will often give."""
     memory = torch.zeros(triton_launch.bank_words(CASE.classes, CASE.hidden, TILE), dtype=torch.int64)
     memory = memory.to(TRITON_DEVICE)
-    monkeypatch.setattr(triton_launch, "_new_bank", lambda like, words: memory if words else None)
+    monkeypatch.setattr(triton_launch, "_new_bank", lambda device, words: memory)
     return memory
 
 
@@ -73,6 +73,6 @@ def test_a_program_that_never_looks_gives_the_same_bits():
 
 
 def test_a_captured_call_clears_its_bank(monkeypatch):
-    monkeypatch.setattr(triton_launch.triton_device, "is_capturing", lambda device: True)
-    monkeypatch.setattr(torch.Tensor, "new_empty", lambda like, words: like.new_full((words,), 9))
-    assert triton_launch._new_bank(torch.zeros(1, dtype=torch.int64), 64).tolist() == [0] * 64
+    monkeypatch.setattr(triton_launch, "is_capturing", lambda device: True)
+    monkeypatch.setattr(torch, "empty", torch.ones)
+    assert triton_launch._new_bank(torch.device("cpu"), 64).tolist() == [0] * 64

@@ -35,12 +35,11 @@ def test_is_one_launch_and_no_torch_computation(sample_logits, layout, monkeypat
 
     monkeypatch.setattr(type(triton_launch.vote_kernel), "run", lambda kernel, *_, **__: launches.append(kernel))
     monkeypatch.setattr(triton_launch, "self_check", lambda *_: [])
-    # Offsets on the host are always checked; on a device they are not.
-    monkeypatch.setattr(dispatch, "_with_checked_boundaries", lambda problem, validate: problem)
+    monkeypatch.setattr(dispatch, "_launches", {})
     with Recorder():
         public_call(problem)
     assert launches == [triton_launch.vote_kernel]
-    assert operations <= {"empty", "new_empty", "empty_like"}
+    assert operations == {"empty"}
 
 
 @pytest.mark.parametrize("sample_logits", [False, True])
@@ -104,3 +103,39 @@ def test_wide_loads_are_promised_only_where_every_row_allows_them(change, aligne
     problem = problem._replace(features=change(problem.features))
     assert triton_launch.plan_for(problem).binary.aligned is aligned
     assert check.compare(problem, run_triton(problem)).faults == []
+
+
+def test_a_call_in_a_known_form_skips_the_checks_but_not_its_values(monkeypatch):
+    first = Case("", (6, 3), hidden=16, layout="offsets").problem().to(TRITON_DEVICE)
+    second = Case("", (2, 7), hidden=16, layout="offsets", seed=1).problem().to(TRITON_DEVICE)
+    public_call(first)
+    monkeypatch.setattr(dispatch.inputs, "checked", None)
+    assert check.compare(second, public_call(second)).faults == []
+    with pytest.raises(ValueError, match="offsets covers 18 tokens"):
+        public_call(second._replace(offsets=2 * second.offsets), validate=True)
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda p: p._replace(features=p.features.bfloat16()),
+        lambda p: p._replace(features=p.features.mT.contiguous().mT),
+        lambda p: p._replace(features=torch.nn.functional.pad(p.features.flatten(), (1, 0))[1:].view_as(p.features)),
+        lambda p: p._replace(mu=p.mu.T.contiguous().T),
+        lambda p: p._replace(mask=None, features=p.features.nan_to_num()),
+        lambda p: p._replace(bias_rho=None),
+        lambda p: p._replace(n_samples=7),
+        lambda p: p._replace(sample_logits=True),
+    ],
+)
+def test_a_call_in_another_form_gets_its_own_launch(change):
+    problem = Case("", (6, 3), hidden=16, layout="mask", noise=1.0).problem().to(TRITON_DEVICE)
+    for given in (problem, change(problem), change(problem)):
+        assert check.compare(given, public_call(given)).faults == []
+
+
+def test_a_launch_that_may_be_unchecked_is_not_remembered(monkeypatch):
+    monkeypatch.setattr(dispatch, "_launches", {})
+    monkeypatch.setattr(triton_launch, "is_capturing", lambda device: True)
+    public_call(Case("", (2,), hidden=16).problem().to(TRITON_DEVICE))
+    assert dispatch._launches == {}

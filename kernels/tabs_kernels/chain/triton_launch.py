@@ -27,13 +27,13 @@ def self_check(device: torch.device, block: int) -> list[str]:
 
 def forward_backward(chain: Chain, path: Tensor | None, gradients: bool) -> Sums:
     sums = chain.empty_sums(gradients)
-    triton_device.launch(sum_kernel, len(chain.mask), chain.mask.device, **sum_arguments(chain, path, sums))
+    triton_device.launch(sum_kernel, len(chain.mask), chain.mask.device, (), sum_arguments(chain, path, sums))
     return sums
 
 
 def viterbi(chain: Chain, gold: Tensor | None, costs: Tensor | None) -> Tensor:
     paths = torch.empty_like(chain.mask, dtype=torch.int64)
-    triton_device.launch(viterbi_kernel, len(paths), paths.device, **viterbi_arguments(chain, gold, costs, paths))
+    triton_device.launch(viterbi_kernel, len(paths), paths.device, (), viterbi_arguments(chain, gold, costs, paths))
     return paths
 
 

@@ -1,12 +1,19 @@
-"""Hands a checked problem to its back end."""
+"""Hands a problem to its back end."""
+
+from collections.abc import Callable, Hashable
+from typing import Any
 
 import torch
 
 from tabs_kernels.backends import Backends, check_name
 from tabs_kernels.tensors import sent_to
-from tabs_kernels.vote.problem import Problem, Votes
+from tabs_kernels.vote import inputs
+from tabs_kernels.vote.problem import Problem, Settings, Votes, problem_of
 
 BACKENDS = Backends("tabs_kernels.vote")
+_MOST_LAUNCHES = 4096  # an epoch's batches have some hundred shapes
+
+_launches: dict[Hashable, Callable[[tuple[Any, ...], int], Votes]] = {}
 
 
 def backend_for(name: str, device: torch.device) -> str:
@@ -18,26 +25,41 @@ def backend_for(name: str, device: torch.device) -> str:
     return BACKENDS.resolve(name, device, Problem(*tensors, 32, 1.0, 0, False, True))
 
 
+def check_and_run(tensors: tuple[Any, ...], settings: Settings, seed: int, name: str, validate: bool) -> Votes:
+    """A call in the form of one that Triton has served skips the checks, which can outlast the kernel."""
+    launch = _launches.get((inputs.form(tensors), settings, name)) if _launches else None
+    if launch is None:
+        return run(problem_of(inputs.checked(*tensors), settings, seed), name, validate)
+    _check_boundaries(tensors, validate)
+    return launch(tensors, seed)
+
+
 def run(problem: Problem, name: str, validate: bool) -> Votes:
-    problem = _with_checked_boundaries(problem, validate)
-    return BACKENDS.load(BACKENDS.resolve(name, problem.features.device, problem)).run(problem)
+    _check_boundaries(problem, validate)
+    problem, device = _with_boundaries_on_the_device(problem), problem.features.device
+    backend = BACKENDS.resolve(name, device, problem)
+    module = BACKENDS.load(backend)
+    if backend != "triton" or module.is_capturing(device):  # which may be letting an unchecked kernel run
+        return module.run(problem)
+    if len(_launches) >= _MOST_LAUNCHES:
+        _launches.clear()
+    launch = _launches[inputs.form(problem.tensors), problem.settings, name] = module.Launch(problem)
+    return launch(problem.tensors, problem.seed)
 
 
-def _with_checked_boundaries(problem: Problem, validate: bool) -> Problem:
+def _check_boundaries(tensors: tuple[Any, ...], validate: bool) -> None:
     """Values on the host are always checked; reading those on a device would make the host wait."""
-    name, given = ("lengths", problem.lengths) if problem.offsets is None else ("offsets", problem.offsets)
-    if given is None:
+    features, _, _, _, lengths, offsets = tensors[:6]
+    name, given = ("lengths", lengths) if offsets is None else ("offsets", offsets)
+    if given is not None and (validate or given.is_cpu):
+        inputs.check_boundaries(name, given, features.shape[0])
+
+
+def _with_boundaries_on_the_device(problem: Problem) -> Problem:
+    if problem.features.is_cpu:
         return problem
-    if validate or given.is_cpu:
-        tokens = problem.features.shape[0]
-        lengths = problem.voting_lengths().cpu().numpy()
-        if name == "offsets" and int(given[0]) != 0:
-            raise ValueError(f"offsets must start at 0, got {int(given[0])}")
-        if lengths.min(initial=0) < 0:
-            raise ValueError(f"{name} gives sentence {lengths.argmin()} the negative length {lengths.min()}")
-        if lengths.max(initial=0) > tokens or lengths.sum() != tokens:
-            raise ValueError(f"{name} covers {sum(lengths.tolist())} tokens, but features has {tokens}")
-    if given.device == problem.features.device:
-        return problem
-    moved = sent_to(given, problem.features.device)
-    return problem._replace(lengths=moved) if name == "lengths" else problem._replace(offsets=moved)
+    lengths, offsets = (
+        given if given is None or not given.is_cpu else sent_to(given, problem.features.device)
+        for given in (problem.lengths, problem.offsets)
+    )
+    return problem._replace(lengths=lengths, offsets=offsets)

@@ -2,7 +2,7 @@
 
 import math
 from statistics import NormalDist
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor
@@ -11,6 +11,8 @@ NO_LABEL = -100
 MAX_CLASSES = 512
 MAX_SAMPLES = 256
 SCREEN_ERROR = 2.5e-7  # the most that the screen adds to a token's chance of a wrong vote
+
+Settings = tuple[int, float, bool, bool]  # a Problem's n_samples, threshold, sample_logits and screen
 
 
 class Votes(NamedTuple):
@@ -22,6 +24,25 @@ class Votes(NamedTuple):
     frequency: Tensor  # per sentence, float32: the share of draws that gave the commonest tag sequence
     disagrees: Tensor  # per sentence, bool: some token disagrees
     selected: Tensor  # per sentence, bool: it disagrees, or its frequency is below the threshold
+
+
+class Shapes(NamedTuple):
+    """Of the results."""
+
+    tokens: tuple[int, ...]
+    sentences: int
+    device: torch.device
+
+    def empty_votes(self) -> Votes:
+        tokens, sentences, device = self
+        return Votes(  # torch parses loose sizes twice as fast as a tuple
+            torch.empty(*tokens, dtype=torch.int64, device=device),
+            torch.empty(*tokens, dtype=torch.float32, device=device),
+            torch.empty(*tokens, dtype=torch.bool, device=device),
+            torch.empty(sentences, dtype=torch.float32, device=device),
+            torch.empty(sentences, dtype=torch.bool, device=device),
+            torch.empty(sentences, dtype=torch.bool, device=device),
+        )
 
 
 class Problem(NamedTuple):
@@ -55,6 +76,18 @@ class Problem(NamedTuple):
         if self.offsets is not None:
             return self.offsets.shape[0] - 1
         return (self.features if self.lengths is None else self.lengths).shape[0]
+
+    @property
+    def tensors(self) -> tuple[Any, ...]:
+        return self[:9]
+
+    @property
+    def settings(self) -> Settings:
+        return self.n_samples, self.threshold, self.sample_logits, self.screen
+
+    @property
+    def shapes(self) -> Shapes:
+        return Shapes(tuple(self.features.shape)[:-1], self.sentences, self.features.device)
 
     @property
     def sure_count(self) -> int:
@@ -99,15 +132,11 @@ class Problem(NamedTuple):
         return mu.to(dtype), torch.nn.functional.softplus(rho.to(dtype))
 
     def empty_votes(self) -> Votes:
-        tokens, sentences, device = self.features.shape[:-1], self.sentences, self.features.device
-        return Votes(
-            torch.empty(tokens, dtype=torch.int64, device=device),
-            torch.empty(tokens, dtype=torch.float32, device=device),
-            torch.empty(tokens, dtype=torch.bool, device=device),
-            torch.empty(sentences, dtype=torch.float32, device=device),
-            torch.empty(sentences, dtype=torch.bool, device=device),
-            torch.empty(sentences, dtype=torch.bool, device=device),
-        )
+        return self.shapes.empty_votes()
 
     def to(self, device: torch.device | str) -> "Problem":
         return Problem._make(field.to(device) if isinstance(field, Tensor) else field for field in self)
+
+
+def problem_of(tensors: tuple[Any, ...], settings: Settings, seed: int) -> Problem:
+    return Problem._make((*tensors, *settings[:2], seed, *settings[2:]))

@@ -19,15 +19,16 @@ from tabs_kernels.vote.triton_tally import Sequences, record_draws, record_label
 _UNSPECIALISED = [
     "p_features", "p_mask", "p_student", "p_ends", "p_mu", "p_rho", "p_bias_mu", "p_bias_rho",
     "sentences", "slots", "sentence_stride", "token_stride", "hidden_stride",
-    "classes", "hidden", "draws", "seed", "stamp", "sure_count",
+    "first_end", "classes", "hidden", "draws", "seed", "stamp", "sure_count",
 ]  # fmt: skip
 
 
 @triton.jit(do_not_specialize=_UNSPECIALISED)
 def vote_kernel(
     p_features, p_mask, p_student, p_ends, p_mu, p_rho, p_bias_mu, p_bias_rho, p_bank, votes,
+    seed: tl.int64, stamp: tl.int64,
     sentences: tl.int64, slots: tl.int64, sentence_stride: tl.int64, token_stride: tl.int64, hidden_stride: tl.int64,
-    classes, hidden, draws, seed: tl.int64, stamp: tl.int64, sure_count, screen_width,
+    first_end, classes, hidden, draws, sure_count, screen_width,
     CONFIG: tl.constexpr,
 ):  # fmt: skip
     if CONFIG.ALIGN > 1:  # true already, but the compiler must see it to make the loads wide
@@ -35,6 +36,8 @@ def vote_kernel(
         hidden, hidden_stride = hidden // UNITS * UNITS, 1
     slots, sentences = slots.to(tl.int64), sentences.to(tl.int64)  # the interpreter ignores the annotations
     row_length = slots // sentences if p_ends is None else None
+    if p_ends is not None:
+        p_ends += first_end  # offsets begin with a 0 that ends nothing
     tokens = Tokens(p_features, p_mask, p_student, row_length, sentence_stride, token_stride, hidden_stride)
     teacher = Teacher(p_mu, p_rho, p_bias_mu, p_bias_rho, classes, hidden, draws, seed)
 

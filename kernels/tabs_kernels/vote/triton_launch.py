@@ -2,6 +2,7 @@
 
 import functools
 import itertools
+import math
 import secrets
 from typing import Any, NamedTuple
 
@@ -9,6 +10,7 @@ import torch
 from torch import Tensor
 
 from tabs_kernels import triton_device
+from tabs_kernels.triton_device import is_capturing
 from tabs_kernels.vote import cases, check
 from tabs_kernels.vote.problem import Problem, Votes
 from tabs_kernels.vote.triton_bank import bank_words
@@ -30,19 +32,41 @@ class Plan(NamedTuple):
     options: dict[str, Any]
 
 
+class Launch:
+    """Serves every call whose tensors have the shapes, strides, types and alignments of the problem's."""
+
+    def __init__(self, problem: Problem, plan: Plan | None = None) -> None:
+        self._plan, self._shapes, strides = plan or plan_for(problem), problem.shapes, problem.features.stride()
+        self._sizes = (
+            *(problem.sentences, math.prod(self._shapes.tokens), strides[0], strides[-2], strides[-1]),
+            *(int(problem.offsets is not None), problem.classes, problem.hidden, problem.n_samples),
+            *(problem.sure_count, problem.screen_width),
+        )
+
+    def __call__(self, tensors: tuple[Any, ...], seed: int) -> Votes:
+        plan, shapes = self._plan, self._shapes
+        votes = shapes.empty_votes()
+        if shapes.sentences:
+            arguments = self.arguments(tensors, seed, votes)
+            triton_device.launch(vote_kernel, plan.programs, shapes.device, arguments, plan.options)
+        return votes
+
+    def arguments(self, tensors: tuple[Any, ...], seed: int, votes: Votes) -> tuple[Any, ...]:
+        """In the kernel's order."""
+        features, mu, rho, student, lengths, offsets, mask, bias_mu, bias_rho = tensors
+        ends, words = offsets if lengths is None else lengths.cumsum(0), self._plan.bank_words
+        bank = _new_bank(self._shapes.device, words) if words else None
+        return features, mask, student, ends, mu, rho, bias_mu, bias_rho, bank, votes, seed, next(_stamps), *self._sizes
+
+
 def obstacle(problem: Problem) -> str | None:
-    features = problem.features
-    return triton_device.obstacle(features) or triton_device.verdict(
-        self_check, features.device, plan_for(problem).binary
-    )
+    if reason := triton_device.obstacle(problem.features):
+        return reason
+    return triton_device.verdict(self_check, problem.features.device, plan_for(problem).binary)
 
 
 def run(problem: Problem, plan: Plan | None = None) -> Votes:
-    plan, votes = plan or plan_for(problem), problem.empty_votes()
-    if problem.sentences:
-        arguments = launch_arguments(problem, votes, plan)
-        triton_device.launch(vote_kernel, plan.programs, votes.labels.device, *arguments, **plan.options)
-    return votes
+    return Launch(problem, plan)(problem.tensors, problem.seed)
 
 
 def self_check(device: torch.device, binary: Binary) -> list[str]:
@@ -108,24 +132,6 @@ def plan_of(binary: Binary, device: torch.device, classes: int, hidden: int) -> 
     return Plan(binary, programs, words, binary.options(card.backend, card.architecture))
 
 
-def launch_arguments(problem: Problem, votes: Votes, plan: Plan) -> tuple[Any, ...]:
-    """In the kernel's order."""
-    features, labels, strides = problem.features, votes.labels, problem.features.stride()
-    ends = None if problem.offsets is None else problem.offsets[1:]
-    if problem.lengths is not None:
-        ends = problem.lengths.cumsum(0)
-    return (
-        *(features, problem.mask, problem.student_labels, ends),
-        *(problem.mu, problem.rho, problem.bias_mu, problem.bias_rho),
-        *(_new_bank(labels, plan.bank_words), votes),
-        *(problem.sentences, labels.numel(), strides[0], strides[-2], strides[-1]),
-        *(*problem.mu.shape, problem.n_samples, problem.seed),
-        *(next(_stamps), problem.sure_count, problem.screen_width),
-    )
-
-
-def _new_bank(like: Tensor, words: int) -> Tensor | None:
+def _new_bank(device: torch.device, words: int) -> Tensor:
     """From torch's allocator, which keeps streams apart. A graph repeats its stamp, so there the bank is cleared."""
-    if not words:
-        return None
-    return like.new_zeros(words) if triton_device.is_capturing(like.device) else like.new_empty(words)
+    return (torch.zeros if is_capturing(device) else torch.empty)(words, dtype=torch.int64, device=device)

@@ -95,8 +95,7 @@ def _commonest_tag_count(b_tags, draws):
     b_remaining = b_most + draws
     while any_along(b_remaining > b_most, 0):
         m_same = b_left == tl.min(b_left, 0)[None, :]
-        # Counted in floats: Triton 3.9 sums bits by way of the stack.
-        b_count = tl.minimum(tl.sum(tl.where(m_same, 1.0, 0.0), 0).to(tl.int32), b_remaining)
+        b_count = tl.minimum(_count_draws(m_same), b_remaining)
         b_left = tl.where(m_same, _MAX_CLASSES, b_left)
         b_remaining, b_most = b_remaining - b_count, tl.maximum(b_most, b_count)
     return b_most
@@ -110,8 +109,13 @@ def _commonest_hash_count(b_hash, draws):
         b_picked = first + tl.arange(0, _HASHES_AT_ONCE)[None, :]
         b_candidate = tl.sum(tl.where(b_draw == b_picked, b_hash[:, None], 0), 0)  # [_HASHES_AT_ONCE]
         m_same = (b_hash[:, None] == b_candidate[None, :]) & (b_draw < draws)
-        most = tl.maximum(most, tl.max(tl.sum(m_same.to(tl.int32), 0)))
+        most = tl.maximum(most, tl.max(_count_draws(m_same)))
     return most
+
+
+@triton.jit
+def _count_draws(m_flags):
+    return tl.sum(tl.where(m_flags, 1.0, 0.0), 0).to(tl.int32)  # Triton 3.9 sums bits by way of the stack
 
 
 @triton.jit
