@@ -42,7 +42,7 @@ bench: $(VENV)/.bench
 	TABS_BENCH_CORPUS="$(CORPUS)" $(BIN)/pytest -q bench --benchmark-json=build/bench/results.json --benchmark-quiet
 	$(BIN)/python -m bench.report build/bench/results.json build/bench
 
-# Installs nothing: it runs from the source tree with the torch, triton, pytest and pytest-benchmark at hand.
+# Installs nothing: it runs from the source tree with the torch, triton, transformers and pytest at hand.
 gpu-check:
 	PYTHONPATH=.:kernels $(PYTHON) -m bench.gpu_check $(FLAGS)
 

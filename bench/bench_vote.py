@@ -9,13 +9,10 @@ import torch
 import tabs
 from bench import rivals, workloads
 from bench.timing import time_it
-from bench.workloads import CORPUS, DEVICE, REHEARSAL, Inputs, Workload, inputs
+from bench.workloads import CORPUS, DEVICE, ON_GPU, REHEARSAL, Inputs, Workload, inputs
 
-ON_GPU = DEVICE.type == "cuda"
 KERNEL = "triton" if ON_GPU else "cpu"  # never Triton on a CPU: that would time the interpreter
 LARGEST_RIVAL_BYTES = 2 * 2**30
-# torch.compile takes far longer to compile than anything takes to run, so a GPU's short visit gets only these.
-COMPILED_ON_GPU = {"4000 tokens", "200000 tokens", "worst case", "real"}
 SEEDS = itertools.count(1)
 
 
@@ -38,29 +35,29 @@ def ours(x: Inputs, backend: str = KERNEL, *, same_seed: bool = False, **options
 
 CONTENDERS = {
     f"tabs {KERNEL}": ours,
-    **({"tabs triton, bank": ours} if ON_GPU else {"tabs cpu, same seed": lambda x: ours(x, same_seed=True)}),
+    **({} if ON_GPU else {"tabs cpu, same seed": lambda x: ours(x, same_seed=True)}),
     f"tabs {KERNEL}, no screen": lambda x: ours(x, screen=False),
     f"tabs {KERNEL}, logits": lambda x: ours(x, sampling="logits"),
     "tabs torch": lambda x: ours(x, "torch"),
     "tabs reference": lambda x: ours(x, "reference"),
     **rivals.RIVALS,
+    **(rivals.REDUCED_PRECISION if ON_GPU or REHEARSAL else {}),
     "read": lambda x: x.features.sum,
 }
 
 
 @pytest.mark.parametrize("contender", CONTENDERS)
 @pytest.mark.parametrize("workload", workloads.workloads(), ids=lambda workload: workload.name)
-def test_vote(benchmark, workload: Workload, contender: str, monkeypatch):
+def test_vote(benchmark, workload: Workload, contender: str):
     x = inputs(workload)
     if contender in rivals.HOLD_ALL_LOGITS and 4 * len(x.features) * x.draws * len(x.mu) > LARGEST_RIVAL_BYTES:
         pytest.skip("needs over 2 GB")
     if contender == "tabs reference" and len(x.features) > 256:
         pytest.skip("the reference is timed on one batch only")
-    if contender == "stacked, compiled" and ON_GPU and workload.name not in COMPILED_ON_GPU:
-        pytest.skip("compiled for the main workloads only")
+    if "compiled" in contender and ON_GPU and (workload not in workloads.headline() or "graph" not in contender):
+        pytest.skip("compiling takes long, so a GPU gets only the strongest forms, on the headline workloads")
     if contender == "bayesian-torch":
         pytest.importorskip("bayesian_torch.layers", reason="install the bench extra")
-    monkeypatch.setenv("TABS_TRITON_BANK", str(int(contender.endswith("bank"))))
     function = CONTENDERS[contender](x)
     benchmark.group = workload.name
     time_it(benchmark, function, workload=workload.name, contender=contender, tokens=len(x.features))
@@ -68,7 +65,12 @@ def test_vote(benchmark, workload: Workload, contender: str, monkeypatch):
         with torch.no_grad():
             labels, token_frequency = function()[:2]
         wanted = ours(x, "torch")()
-        assert (labels == wanted.labels).float().mean() > 0.99
+        if contender in rivals.REDUCED_PRECISION:  # it may take a class that is best within bf16's rounding
+            means = x.features.float() @ x.mu.T + x.bias_mu
+            rounding = 2**-6 * (x.features.float().abs() @ x.mu.abs().T + x.bias_mu.abs()).amax(dim=1)
+            assert (means.amax(dim=1) - means.gather(1, labels[:, None])[:, 0] <= rounding).all()
+        else:
+            assert (labels == wanted.labels).float().mean() > 0.99
         assert abs(token_frequency.mean() - wanted.token_frequency.mean()) < 0.05
 
 

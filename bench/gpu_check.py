@@ -1,79 +1,111 @@
-"""`make gpu-check`: tests, benchmarks and a sweep on a GPU, within 8 minutes, saved as one report."""
+"""`make gpu-check`: correctness, races, timings, a sweep of tiles and training on a GPU, saved as one report."""
 
 import argparse
+import json
 import os
-import subprocess
+import signal
 import sys
-import time
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from datetime import datetime
+from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+import triton
 
 from bench.report import Results
+from bench.steps import FAILED, PASSED, ROOT, Report, Step
 
-ROOT = Path(__file__).parents[1]
-TOTAL_SECONDS = 465
-TESTS = [
-    "tests/kernels/test_chain.py",
-    "tests/kernels/test_vote_triton.py",
-    "tests/kernels/test_vote.py",
-    "tests/kernels/test_vote_arguments.py",
-]
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
+TESTS = ["chain", "vote_triton", "vote_bank", "vote", "vote_arguments", "first_use", "unusual_tensors"]
+RACES = ["in_a_row", "two_streams", "replayed_graphs", "never_wait_for_ever", "profiler", "current_stream"]
+PARTS = ["tests", "timings", "sweep", "training"]
 
 
-class Report:
-    def __init__(self, path: Path, title: str) -> None:
-        self.path, self.deadline = path, time.monotonic() + TOTAL_SECONDS
-        path.write_text(f"# {title}\n")
+def first_launch(report: Report) -> list[str]:
+    step = Step("The first launch", ["-m", "bench.sweep", "0"], 40)
+    outcomes = [report.run(step)]
+    if outcomes != [PASSED]:  # ptxas has miscompiled sm_90's wgmma before
+        os.environ["DISABLE_MMA_V3"] = "1"
+        if report.run(replace(step, title="The first launch, with DISABLE_MMA_V3=1")) == PASSED:
+            report.add("All that follows ran with DISABLE_MMA_V3=1.")
+        else:
+            del os.environ["DISABLE_MMA_V3"]
+    return outcomes
 
-    def add(self, text: str) -> None:
-        """Written at once, so that a run which is cut short keeps what it found."""
-        with self.path.open("a") as file:
-            file.write(f"\n{text}\n")
-        print(text, flush=True)
 
-    def step(self, title: str, arguments: list[str], most_seconds: float, *, fenced: bool = True) -> str:
-        """Each step is a process of its own: a kernel that hangs or faults cannot take the others with it."""
-        start = time.monotonic()
-        seconds = max(1, min(most_seconds, self.deadline - start))
-        try:
-            done = subprocess.run([sys.executable, *arguments], cwd=ROOT, capture_output=True, timeout=seconds)
-            outcome, output = ("FAILED", done.stdout + done.stderr) if done.returncode else ("passed", done.stdout)
-        except subprocess.TimeoutExpired as expired:
-            outcome, output = "out of time", expired.stdout or b""
-        text = output.decode(errors="replace")[-20_000:].strip()
-        self.add(
-            f"## {title}: {outcome} ({time.monotonic() - start:.0f} s)\n\n" + (f"```\n{text}\n```" if fenced else text)
-        )
-        return outcome
+def tests(report: Report, rehearse: bool) -> list[str]:
+    """Side by side, since most of their time goes into compiling."""
+    workers = ["--numprocesses", "8"] if find_spec("xdist") else []
+    files = [f"tests/kernels/test_{name}.py" for name in TESTS]
+    steps = [Step("Correctness", [*PYTEST, *files, *(["-k", "one_launch"] if rehearse else workers)], 150)]
+    steps += [
+        Step(f"Races: {name.replace('_', ' ')}", [*PYTEST, "tests/kernels/test_vote_gpu.py", "-k", name], 150)
+        for name in RACES[: 1 if rehearse else None]
+    ]
+    with ThreadPoolExecutor(len(steps)) as pool:
+        return list(pool.map(report.run, steps))
+
+
+def timings(report: Report, machine: str) -> list[str]:
+    """The headline workloads come first, and the others take the time that is left."""
+    rows = report.path.with_name("timings.jsonl")
+    rows.touch()
+    earlier = len(rows.read_text().splitlines())
+    os.environ["TABS_BENCH_ROWS"] = str(rows)
+    outcome = report.run(
+        Step("Benchmarks", [*PYTEST, "bench/bench_vote.py", "bench/bench_chain.py", "--benchmark-quiet"], 130)
+    )
+    found = [json.loads(line) for line in rows.read_text().splitlines()[earlier:]]
+    report.add(Results(machine, found).markdown())
+    host = report.run(Step("The host's part of a call", ["-m", "bench.host_time"], 30, prints_markdown=True))
+    return [PASSED if found and outcome != FAILED else FAILED, host]
+
+
+def parse() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rehearse", action="store_true", help="run every step, small, on the CPU")
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--patience", type=float, default=1, help="multiplies each step's limit of time")
+    parser.add_argument("--features", type=Path, help="real features from bench.carry; by default synthetic ones")
+    parser.add_argument("--train", type=Path, help="a tagged corpus; by default a made-up one")
+    parser.add_argument("--model", type=Path, help="a model's folder; by default BERT-base's shape with random weights")
+    parser.add_argument("--out", type=Path, default=ROOT / "build" / "gpu-check")
+    arguments = parser.parse_args()
+    for name in ("features", "train", "model"):
+        if (path := getattr(arguments, name)) and not path.exists():
+            parser.error(f"--{name}: {path} does not exist")
+    if not (arguments.rehearse or torch.cuda.is_available()):
+        parser.exit(2, "torch sees no GPU. To try the steps on the CPU: make gpu-check FLAGS=--rehearse\n")
+    return arguments
 
 
 def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rehearse", action="store_true", help="run every step, small, on the CPU")
-    parser.add_argument("--out", type=Path, default=ROOT / "build" / "gpu-check")
-    arguments = parser.parse_args()
+    arguments = parse()
+    signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the step under way is stopped and saved
     if arguments.rehearse:
         os.environ.update(TABS_BENCH_REHEARSAL="1", TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
-        title = "Rehearsal on the CPU: no figure here measures anything"
-    elif torch.cuda.is_available():
-        title = f"GPU check on {torch.cuda.get_device_name()}"
-    else:
-        parser.exit(2, "torch sees no GPU. To try the steps on the CPU: make gpu-check FLAGS=--rehearse\n")
-    folder = arguments.out.resolve()
-    folder.mkdir(parents=True, exist_ok=True)
-    report, results = Report(folder / "report.md", title), folder / "results.json"
-    results.unlink(missing_ok=True)
+    if arguments.features:
+        os.environ["TABS_BENCH_FEATURES"] = str(arguments.features.resolve())
+    card = "Rehearsal on the CPU: no figure measures anything" if arguments.rehearse else torch.cuda.get_device_name()
+    machine = f"{card}, Triton {triton.__version__}, torch {torch.__version__}"
+    arguments.out.mkdir(parents=True, exist_ok=True)
+    title = f"{machine}, {datetime.now():%Y-%m-%d %H:%M}"
+    report = Report(arguments.out.resolve() / "report.md", title, arguments.patience)
 
-    few = ["-k", "one_launch"] if arguments.rehearse else []  # `make test` runs them all in the interpreter
-    tests = report.step("Correctness, races and launch counts", [*PYTEST, *TESTS, *few], 240)
-    benchmarks = report.step("Benchmarks", [*PYTEST, "bench", f"--benchmark-json={results}", "--benchmark-quiet"], 180)
-    if results.exists() and results.stat().st_size:
-        report.add(Results(results).markdown())
-    sweep = report.step("Sweep of tiles", ["-m", "bench.sweep"], TOTAL_SECONDS, fenced=False)
-    passed = tests == benchmarks == "passed" and sweep != "FAILED"  # the sweep takes whatever time is left
-    report.add(f"**{'Passed' if passed else 'FAILED'}.**")
+    outcomes = first_launch(report)
+    if "tests" in arguments.only:
+        outcomes += tests(report, arguments.rehearse)
+    if "timings" in arguments.only:
+        outcomes += timings(report, machine)
+    if "sweep" in arguments.only:
+        outcomes.append(report.run(Step("Sweep of tiles", ["-m", "bench.sweep"], 70, prints_markdown=True)))
+    if "training" in arguments.only:
+        flags = [f"--{name}={path.resolve()}" for name in ("train", "model") if (path := getattr(arguments, name))]
+        outcomes.append(report.run(Step("Training", ["-m", "bench.gpu_training", *flags], 140, prints_markdown=True)))
+    passed = set(outcomes) == {PASSED}
+    report.add(f"**{'Passed' if passed else 'Not passed'}.**")
     print(f"wrote {report.path}")
     return int(not passed)
 

@@ -5,7 +5,7 @@ import sys
 from collections import defaultdict
 from pathlib import Path
 
-SAME_RESULT = ["product per draw", "bayesian-torch", "stacked", "stacked, compiled", "stacked, screened", "tabs torch"]
+SAME_RESULT = ("product per draw", "bayesian-torch", "stacked", "tabs torch")  # how such rivals' names begin
 
 
 def markdown_table(header: list[str], rows: list[list[str]]) -> str:
@@ -18,28 +18,31 @@ def figure(value: float | None) -> str:
 
 
 class Results:
-    def __init__(self, path: Path) -> None:
-        content = json.loads(path.read_text())
-        self.machine = content["machine_info"]["tabs"]
-        self.rows = [{**row["extra_info"], "ms": 1000 * row["stats"]["median"]} for row in content["benchmarks"]]
+    def __init__(self, machine: str, rows: list[dict]) -> None:
+        self.machine, self.rows = machine, rows
         self.votes: dict[str, dict[str, dict]] = defaultdict(dict)
         for row in self.rows:
             if "workload" in row:
                 self.votes[row["workload"]][row["contender"]] = row
         self.contenders = list(dict.fromkeys(name for timed in self.votes.values() for name in timed))
-        self.kernel = self.contenders[0]
+        self.kernel = next(iter(self.contenders), "")
 
-    def ms(self, workload: str, contender: str) -> float | None:
-        return self.votes[workload].get(contender, {}).get("ms")
+    @classmethod
+    def read(cls, path: Path) -> "Results":
+        content = json.loads(path.read_text())
+        rows = [{**row["extra_info"], "ms": 1000 * row["stats"]["median"]} for row in content["benchmarks"]]
+        return cls(content["machine_info"]["tabs"], rows)
 
-    def ratio(self, workload: str, slower: str, faster: str) -> float | None:
-        times = self.ms(workload, slower), self.ms(workload, faster)
+    def ms(self, workload: str, contender: str, kind: str = "ms") -> float | None:
+        return self.votes[workload].get(contender, {}).get(kind)
+
+    def ratio(self, workload: str, slower: str, faster: str, kind: str = "ms") -> float | None:
+        times = self.ms(workload, slower, kind), self.ms(workload, faster, kind)
         return None if None in times else times[0] / times[1]
 
-    def best_rival(self, workload: str) -> str:
-        return min(
-            (name for name in SAME_RESULT if name in self.votes[workload]), key=lambda name: self.ms(workload, name)
-        )
+    def best_rival(self, workload: str, kind: str = "ms") -> str:
+        rivals = (name for name in self.votes[workload] if name.startswith(SAME_RESULT))
+        return min(rivals, key=lambda name: self.ms(workload, name, kind), default="–")
 
     def markdown(self) -> str:
         sections = {
@@ -51,6 +54,10 @@ class Results:
                 lambda row: None if row["peak_bytes"] is None else round(row["peak_bytes"] / 2**20, 1)
             ),
         }
+        if any("device_ms" in row for row in self.rows):
+            sections["The same ratios, by the device's time alone"] = self._ratios("device_ms")
+            sections["The vote: the device's milliseconds"] = self._grid(lambda row: row["device_ms"])
+            sections["The vote: the host's milliseconds"] = self._grid(lambda row: row["host_ms"])
         for row in self.rows:
             if "selector_sentences" in row and row["peak_bytes"] is not None:
                 title = f"Choosing and shuffling an epoch of {row['selector_sentences']:,} sentences"
@@ -58,20 +65,20 @@ class Results:
         body = "\n\n".join(f"## {title}\n\n{table}" for title, table in sections.items())
         return f"# Kernel timings\n\nWritten by `bench/report.py`. {self.machine}.\n\n{body}\n"
 
-    def _ratios(self) -> str:
+    def _ratios(self, kind: str = "ms") -> str:
         header = ["Workload", "Tokens", "Product per draw", "Stacked", "Best rival", "which is"]
         header += ["Sampled logits, both sides", "Time ÷ one read"]
         rows = [
             [
                 name,
-                f"{timed[self.kernel]['tokens']:,}",
+                f"{next(iter(timed.values()))['tokens']:,}",
                 *(
-                    figure(self.ratio(name, rival, self.kernel))
-                    for rival in ("product per draw", "stacked", self.best_rival(name))
+                    figure(self.ratio(name, rival, self.kernel, kind))
+                    for rival in ("product per draw", "stacked", self.best_rival(name, kind))
                 ),
-                self.best_rival(name),
-                figure(self.ratio(name, "sampled logits", f"{self.kernel}, logits")),
-                figure(self.ratio(name, self.kernel, "read")),
+                self.best_rival(name, kind),
+                figure(self.ratio(name, "sampled logits", f"{self.kernel}, logits", kind)),
+                figure(self.ratio(name, self.kernel, "read", kind)),
             ]
             for name, timed in self.votes.items()
         ]
@@ -104,6 +111,7 @@ class Results:
                 *(f"{figure(timed[name])} ({figure(timed[name] / timed[names[0]])}×)" for name in names[1:]),
             ]
             for task, timed in times.items()
+            if set(timed) >= set(names)  # a run may have been cut short
         ]
         shares = [
             f"\n\nThe CRF adds {row['crf_adds']:.1%} to the tiny BERT's training steps."
@@ -143,7 +151,7 @@ class Results:
 
 
 if __name__ == "__main__":
-    results, folder = Results(Path(sys.argv[1])), Path(sys.argv[2])
+    results, folder = Results.read(Path(sys.argv[1])), Path(sys.argv[2])
     (folder / "timings.md").write_text(results.markdown())
     results.plot(folder / "timings.png")
     print(results.markdown())

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import linear, softplus
 
-from bench.workloads import Inputs
+from bench.workloads import ON_GPU, REHEARSAL, Inputs
 
 Timed = Callable[[], object]
 
@@ -82,20 +82,54 @@ def bayesian_torch(x: Inputs) -> Timed:
 
 
 def _stacked(features: Tensor, mu: Tensor, bias_mu: Tensor, weights: Tensor, biases: Tensor, finish) -> tuple:
-    h = features.float()
+    h = features.to(weights.dtype)
     return finish(linear(h, mu, bias_mu).argmax(dim=1), _stacked_tags(h, weights, biases))
 
 
-def stacked(x: Inputs, function=_stacked) -> Timed:
-    finish = _finisher(x)
-    return lambda: function(
-        x.features, x.mu, x.bias_mu, _draw(x.mu, x.rho, x.draws), _draw(x.bias_mu, x.bias_rho, x.draws), finish
-    )
+def stacked(x: Inputs, function=_stacked, dtype: torch.dtype = torch.float32) -> Timed:
+    finish, mu, bias_mu = _finisher(x), x.mu.to(dtype), x.bias_mu.to(dtype)
+
+    def run():
+        weights, biases = _draw(x.mu, x.rho, x.draws), _draw(x.bias_mu, x.bias_rho, x.draws)
+        return function(x.features, mu, bias_mu, weights.to(dtype), biases.to(dtype), finish)
+
+    return run
 
 
-def compiled(x: Inputs) -> Timed:
+def compiled(x: Inputs, dtype: torch.dtype = torch.float32) -> Timed:
     torch.compiler.reset()
-    return stacked(x, torch.compile(_stacked, fullgraph=True, dynamic=False))
+    backend = "eager" if REHEARSAL else "inductor"
+    return stacked(x, torch.compile(_stacked, fullgraph=True, dynamic=False, backend=backend), dtype)
+
+
+def in_tf32(function: Timed) -> Timed:
+    def run():
+        torch.set_float32_matmul_precision("high")
+        try:
+            return function()
+        finally:
+            torch.set_float32_matmul_precision("highest")
+
+    return run
+
+
+def as_graph(function: Timed) -> Timed:
+    """Each replay makes new draws, since torch moves its generator on."""
+    if not ON_GPU:
+        return function
+    graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+    torch.cuda.synchronize()
+    with torch.no_grad(), torch.cuda.stream(stream):
+        for _ in range(3):
+            function()
+    with torch.no_grad(), torch.cuda.graph(graph, stream=stream):
+        results = function()
+
+    def run(kept=function):  # it holds the tensors that the graph reads
+        graph.replay()
+        return results
+
+    return run
 
 
 def screened(x: Inputs) -> Timed:
@@ -136,4 +170,16 @@ RIVALS: dict[str, Callable[[Inputs], Timed]] = {
     "stacked, screened": screened,
     "sampled logits": sampled_logits,
 }
-HOLD_ALL_LOGITS = {"stacked", "stacked, compiled", "sampled logits"}
+# Less exact than we are, which favours them. The screen's result has a size that no graph can follow.
+REDUCED_PRECISION: dict[str, Callable[[Inputs], Timed]] = {
+    "stacked, tf32": lambda x: in_tf32(stacked(x)),
+    "stacked, bf16": lambda x: stacked(x, dtype=torch.bfloat16),
+    "stacked, screened, tf32": lambda x: in_tf32(screened(x)),
+    "stacked, tf32, graph": lambda x: as_graph(in_tf32(stacked(x))),
+    "stacked, bf16, graph": lambda x: as_graph(stacked(x, dtype=torch.bfloat16)),
+    "stacked, compiled, tf32, graph": lambda x: as_graph(in_tf32(compiled(x))),
+    "stacked, compiled, bf16, graph": lambda x: as_graph(compiled(x, torch.bfloat16)),
+}
+HOLD_ALL_LOGITS = {"sampled logits"} | {
+    name for name in RIVALS | REDUCED_PRECISION if name.startswith("stacked") and "screened" not in name
+}

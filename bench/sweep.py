@@ -1,48 +1,76 @@
-"""Times other tiles of the Triton vote beside the shipped ones, and prints a table row as each ends."""
+"""Times other tiles of the Triton vote beside the shipped one, and prints a table row as each ends.
+
+With a number, it only compiles and checks that tile. The sweep has each done so, since a new binary might hang.
+"""
 
 import itertools
-
-import torch
-import triton.testing
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 from bench.report import figure, markdown_table
-from bench.workloads import DEVICE, REHEARSAL, Workload, inputs
+from bench.timing import host_and_device
+from bench.workloads import ON_GPU, REHEARSAL, Workload, headline, inputs
 from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.problem import Problem
-from tabs_kernels.vote.triton_launch import Config, Tile
+from tabs_kernels.vote.triton_config import TILES, Tile
 
-TILES = [
-    Tile(tokens, classes, 32, hidden, warps)
-    for (tokens, warps), classes, hidden in itertools.product([(64, 8), (128, 8), (64, 4), (32, 4)], [2, 4], [16, 32])
-]
-WORKLOADS = [Workload(f"{tokens} tokens", tokens=tokens) for tokens in (256, 4000, 200_000)]
+SHIPPED = TILES["bank"][0]
+CHANGES = [
+    {},
+    *({"stages": stages} for stages in (2, 4, 6)),
+    *({"hidden": hidden} for hidden in (16, 64)),
+    *({"unsure": unsure} for unsure in (16, 64)),
+    *({"classes": classes} for classes in (1, 2, 8)),
+    {"tokens": 64},
+    {"looks": 512},
+    {"tokens": 64, "warps": 4, "classes": 2, "programs": 2},
+    {"tokens": 64, "warps": 4, "classes": 2, "unsure": 16, "programs": 3},
+][: 1 if REHEARSAL else None]
+WORKLOADS = headline() + ([] if REHEARSAL else [Workload("worst case", unsure=1.0, rho=0.0)])
+_SECONDS_TO_CHECK = 45
 
 
-def problem_of(workload: Workload) -> Problem:
-    x = inputs(workload)
-    return Problem(
-        x.features, x.mu, x.rho, x.student_labels, None, x.offsets, None, x.bias_mu, x.bias_rho, 32, 1.0, 0, False, True
-    )
+def plan(tile: Tile, problem: Problem) -> triton_launch.Plan:
+    binary = triton_launch.plan_for(problem).binary._replace(tile=tile)
+    return triton_launch.plan_of(binary, problem.features.device, problem.classes, problem.hidden)
 
 
-def row(config: Config, problems: list[Problem]) -> list[str]:
-    shipped = " (shipped)" if config.tile in triton_launch.TILES[config.design] else ""
-    name = f"{config.design} {tuple(config.tile)}{shipped}"
-    fault = triton_launch.self_check(config, DEVICE, torch.float32, problems[0].hidden)
-    if fault:
-        return [f"{name}: {fault.splitlines()[0]}", *["–"] * len(problems)]
-    if DEVICE.type != "cuda":  # the interpreter is run, never timed
-        return [f"{name}: {len(triton_launch.run(problems[0], config).selected)} sentences, not timed", "–"]
-    times = [
-        triton.testing.do_bench(lambda p=problem: triton_launch.run(p, config), 5, 30, return_mode="median")
-        for problem in problems
-    ]
-    return [name, *map(figure, times)]
+def check(number: int) -> str:
+    small = inputs(Workload("", tokens=16)).problem(0)
+    binary = plan(SHIPPED._replace(**CHANGES[number]), small).binary
+    return "; ".join(triton_launch.self_check(small.features.device, binary))
+
+
+def fault(number: int) -> str:
+    command = [sys.executable, "-m", "bench.sweep", str(number)]
+    try:
+        done = subprocess.run(command, capture_output=True, text=True, timeout=_SECONDS_TO_CHECK)
+    except subprocess.TimeoutExpired:
+        return "out of time"
+    return (done.stderr.strip() or "killed").splitlines()[-1] if done.returncode else ""
+
+
+def device_ms(tile: Tile, problem: Problem) -> str:
+    launch, seeds = triton_launch.Launch(problem, plan(tile, problem)), itertools.count(1)
+    launch(problem.tensors, 0)
+    if not ON_GPU:
+        return "not timed"
+    return figure(host_and_device(lambda: launch(problem.tensors, next(seeds)))["device_ms"])
+
+
+def sweep() -> str:
+    """Returns the shipped tile's fault."""
+    problems = [inputs(workload).problem(0) for workload in WORKLOADS]
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        faults = list(pool.map(fault, range(len(CHANGES))))
+    print(markdown_table([f"Change to {SHIPPED}", *(f"{workload.name}, device ms" for workload in WORKLOADS)], []))
+    for change, found in zip(CHANGES, faults, strict=True):
+        times = [found or device_ms(SHIPPED._replace(**change), problem) for problem in problems]
+        print(f"| {change or 'none'} | {' | '.join(times)} |", flush=True)
+    return faults[0]
 
 
 if __name__ == "__main__":
-    chosen = [Workload("rehearsal", tokens=20, hidden=16)] if REHEARSAL else WORKLOADS
-    problems = [problem_of(workload) for workload in chosen]
-    print(markdown_table(["Design (tokens, classes, draws, hidden, warps)", *(f"{w.name}, ms" for w in chosen)], []))
-    for tile, design in itertools.product(TILES[:1] if REHEARSAL else TILES, ("redraw", "bank")):
-        print("| " + " | ".join(row(Config(design, tile), problems)) + " |", flush=True)
+    sys.exit((check(int(sys.argv[1])) if sys.argv[1:] else sweep()) or None)

@@ -1,16 +1,20 @@
 """Timing and peak memory, the same way for every contender."""
 
 import ctypes
+import functools
 import re
+import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import torch
 
-from bench.workloads import DEVICE, REHEARSAL
+from bench.workloads import DEVICE, ON_GPU, REHEARSAL
 
-_SECONDS_EACH = 0.0 if REHEARSAL else 0.25 if DEVICE.type == "cuda" else 0.6
+_SECONDS_EACH = 0.0 if REHEARSAL else 0.1 if ON_GPU else 0.6
+_CYCLES_A_SECOND = 3e9  # more than any GPU has
+_APART_ROUNDS = 15
 
 
 def time_it(benchmark, function: Callable[[], object], **labels: object) -> None:
@@ -18,21 +22,58 @@ def time_it(benchmark, function: Callable[[], object], **labels: object) -> None
 
     def finished() -> None:
         function()
-        if DEVICE.type == "cuda":
+        if ON_GPU:
+            torch.cuda.synchronize()
+
+    def cold() -> None:
+        if ON_GPU:
+            _flush_cache()
             torch.cuda.synchronize()
 
     with torch.no_grad():
         finished()
         start = time.perf_counter()
         finished()
-        rounds = max(5, min(2000, int(_SECONDS_EACH / (time.perf_counter() - start))))
-        benchmark.pedantic(finished, rounds=rounds)
+        rounds = max(5, min(500 if ON_GPU else 2000, int(_SECONDS_EACH / (time.perf_counter() - start))))
+        benchmark.pedantic(finished, setup=cold, rounds=rounds)
         benchmark.extra_info.update(labels, peak_bytes=peak_bytes(finished))
+        if ON_GPU:
+            benchmark.extra_info.update(host_and_device(function))
+
+
+def host_and_device(function: Callable[[], object]) -> dict[str, float]:
+    """Until the call returns, with the GPU idle; and the GPU's own time, with every launch queued before it begins."""
+    host, device = [], []
+    for _ in range(_APART_ROUNDS):
+        torch.cuda.synchronize()
+        start = time.perf_counter()
+        function()
+        host.append(time.perf_counter() - start)
+    for _ in range(_APART_ROUNDS):
+        begin, end = (torch.cuda.Event(enable_timing=True) for _ in range(2))
+        _flush_cache()
+        torch.cuda._sleep(int(_CYCLES_A_SECOND * (statistics.median(host) + 2e-4)))
+        begin.record()
+        function()
+        end.record()
+        end.synchronize()
+        device.append(begin.elapsed_time(end))
+    return {"host_ms": 1000 * statistics.median(host), "device_ms": statistics.median(device)}
+
+
+def _flush_cache() -> None:
+    """By reading: a write would leave dirty lines for the timed call to pay for."""
+    _larger_than_the_cache().sum()
+
+
+@functools.cache
+def _larger_than_the_cache() -> torch.Tensor:
+    return torch.ones(torch.cuda.get_device_properties(DEVICE).L2_cache_size, device=DEVICE)  # four times its bytes
 
 
 def peak_bytes(function: Callable[[], object]) -> int | None:
     """The most memory that one call adds, its results included. On a CPU it is resident memory, so C's counts too."""
-    if DEVICE.type == "cuda":
+    if ON_GPU:
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         function()

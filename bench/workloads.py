@@ -8,8 +8,12 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
+from tabs_kernels.vote.problem import Problem
+
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+ON_GPU = DEVICE.type == "cuda"
 CORPUS = os.environ.get("TABS_BENCH_CORPUS", "")  # CoNLL-2003's test set, or any tagged English corpus
+CARRIED = os.environ.get("TABS_BENCH_FEATURES", "")  # a file that bench.carry wrote
 TRAINED_MODEL = "dslim/bert-base-NER"
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
 TINY_LR = 5e-4
@@ -21,7 +25,7 @@ _MEAN_LENGTH = 14
 @dataclass(frozen=True)
 class Workload:
     name: str
-    model: str = ""  # whose features of the corpus; none for synthetic ones
+    model: str = ""  # whose features of the corpus, or CARRIED; none for synthetic ones
     tokens: int | None = 8192  # None: the whole corpus
     hidden: int = 768
     classes: int = 9
@@ -42,6 +46,18 @@ class Inputs:
     student_labels: Tensor
     draws: int
 
+    def problem(self, seed: int) -> Problem:
+        tensors = (self.features, self.mu, self.rho, self.student_labels, None, self.offsets, None)
+        return Problem(*tensors, self.bias_mu, self.bias_rho, self.draws, 1.0, seed, False, True)
+
+
+def headline() -> list[Workload]:
+    """What a GPU is judged by."""
+    if REHEARSAL:
+        return [Workload("rehearsal", CARRIED, tokens=64, hidden=32)]
+    kind = "real, repeated" if CARRIED else "synthetic"
+    return [Workload(f"{tokens} tokens, {kind}", CARRIED, tokens) for tokens in (46_000, 1000)]
+
 
 def workloads() -> list[Workload]:
     base = Workload("synthetic")
@@ -51,7 +67,7 @@ def workloads() -> list[Workload]:
         Workload("real, 256 tokens", TRAINED_MODEL, tokens=256),
         Workload("real, a tenth", TRAINED_MODEL, tokens=4644),
     ]
-    sizes = [256, 4000, 200_000] if DEVICE.type == "cuda" else [256, 81_920]
+    sizes = [256, 4000, 200_000] if ON_GPU else [256, 81_920]
     synthetic = [
         base,
         replace(base, name="worst case", unsure=1.0, rho=0.0),
@@ -63,13 +79,13 @@ def workloads() -> list[Workload]:
         replace(base, name="bf16", dtype=torch.bfloat16),
     ]
     if REHEARSAL:
-        return [replace(base, tokens=64, hidden=32)]
-    return (real if CORPUS else []) + synthetic
+        return headline()
+    return (headline() if ON_GPU else []) + (real if CORPUS else []) + synthetic
 
 
 @functools.lru_cache(maxsize=1)
 def inputs(workload: Workload) -> Inputs:
-    features, lengths, mu, bias = real_features(workload.model)[0] if workload.model else _synthetic(workload)
+    features, lengths, mu, bias = _source(workload)
     features = features[: workload.tokens].to(workload.dtype).clone()
     offsets = torch.nn.functional.pad(lengths.cumsum(0), (1, 0)).clamp(max=len(features)).unique_consecutive()
     labels = (features.float() @ mu.T + bias).argmax(dim=1)
@@ -83,6 +99,16 @@ def inputs(workload: Workload) -> Inputs:
         labels,
     )
     return Inputs(*(tensor.to(DEVICE) for tensor in tensors), workload.draws)
+
+
+def _source(workload: Workload) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    if not workload.model:
+        return _synthetic(workload)
+    if workload.model != CARRIED:
+        return real_features(workload.model)[0]
+    features, lengths, mu, bias = torch.load(CARRIED)
+    copies = -(-(workload.tokens or 1) // len(features))
+    return features.repeat(copies, 1), lengths.repeat(copies), mu, bias
 
 
 def _synthetic(workload: Workload) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -1,21 +1,18 @@
+import json
 import os
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
+import torch
+
+from bench.report import Results
+from bench.steps import Report, Step
 
 ROOT = Path(__file__).parents[1]
-NOT_NEEDED = [
-    "transformers",
-    "datasets",
-    "seqeval",
-    "hypothesis",
-    "matplotlib",
-    "scipy",
-    "safetensors",
-    "bayesian_torch",
-]
+NOT_NEEDED = ["datasets", "seqeval", "hypothesis", "matplotlib", "scipy", "sklearn", "openpyxl", "bayesian_torch"]
 
 
 def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
@@ -25,12 +22,66 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
         "PYTHONPATH": os.pathsep.join(map(str, [tmp_path, ROOT, ROOT / "kernels"])),
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_PLUGINS": "pytest_benchmark.plugin",
+        "HF_HUB_OFFLINE": "1",
     }
-    command = [sys.executable, "-m", "bench.gpu_check", "--rehearse", "--out", tmp_path]
-    done = subprocess.run(command, env=environment, capture_output=True, text=True)
+    torch.save((torch.randn(10, 32), torch.tensor([3, 7]), torch.randn(9, 32), torch.zeros(9)), tmp_path / "tenth")
+    flags = ["--rehearse", "--patience", "5", "--features", tmp_path / "tenth", "--out", tmp_path]
+    done = subprocess.run(
+        [sys.executable, "-m", "bench.gpu_check", *flags], env=environment, capture_output=True, text=True
+    )
     assert done.returncode == 0, done.stdout + done.stderr
     report = (tmp_path / "report.md").read_text()
-    assert report.count(": passed (") == 3
-    assert all(
-        part in report for part in ("Rehearsal on the CPU", "BERT-base, random weights", "(shipped): ", "not timed")
-    )
+    assert report.count(": passed (") == 7
+    wanted = ["Rehearsal on the CPU", "| none | not timed", "| auto | ", "and 0 others", "share of a forward pass"]
+    assert [part for part in wanted if part not in report] == []
+    rows = [json.loads(line) for line in (tmp_path / "timings.jsonl").read_text().splitlines()]
+    assert "stacked, compiled, bf16, graph" in {row.get("contender") for row in rows}
+    for cut_short in range(len(rows)):
+        assert "# Kernel timings" in Results("", rows[:cut_short]).markdown()
+
+
+def test_a_step_that_hangs_is_stopped_with_its_children_and_keeps_its_figures(tmp_path):
+    late = tmp_path / "late"
+    child = f"import pathlib, time; time.sleep(4); pathlib.Path({str(late)!r}).touch()"
+    hanging = f"import subprocess, sys; print('| a figure |'); subprocess.run([sys.executable, '-c', {child!r}])"
+    report = Report(tmp_path / "report.md", "first")
+    assert report.run(Step("Hangs", ["-c", hanging], 2)) == "out of time"
+    assert Report(report.path, "second").run(Step("Faults", ["-c", "1 / 0"], 60)) == "FAILED"
+    time.sleep(3)
+    assert not late.exists()
+    assert all(part in report.path.read_text() for part in ("| a figure |", "Hangs: out of time", "ZeroDivisionError"))
+
+
+def test_the_devices_times_get_tables_of_their_own():
+    times = {"tabs triton": (4, 1), "stacked": (8, 6), "stacked, bf16, graph": (6, 5), "read": (1, 0.5)}
+    common = {"workload": "w", "tokens": 9, "peak_bytes": None, "host_ms": 1}
+    rows = [{"contender": name, "ms": ms, "device_ms": device, **common} for name, (ms, device) in times.items()]
+    text = Results("", rows).markdown()
+    assert "| 2.00 | 1.50 | stacked, bf16, graph | – | 4.00 |" in text
+    assert "| 6.00 | 5.00 | stacked, bf16, graph | – | 2.00 |" in text
+
+
+def test_the_count_of_work_and_the_comparison_of_selections(monkeypatch):
+    launcher = pytest.importorskip("tabs_kernels.vote.triton_launch")
+    if torch.cuda.is_available():
+        pytest.skip("only the interpreter can count")
+    from bench import count_work, same_selection
+    from tabs_kernels.vote.cases import Case
+    from tests.kernels.backends import public_call
+
+    problem = Case("", (5, 4), hidden=16, classes=2, screen=False).problem()
+    monkeypatch.setattr(count_work, "_MULTIPROCESSORS", 2)
+    assert count_work.table(problem).splitlines()[-2:] == [
+        "| unfinished | 9 | 64 | 1,088 | 0 | 7.11 | none |",
+        "| ready | 9 | 64 | 0 | 0 | 7.11 | none |",
+    ]
+
+    call = launcher.Launch.__call__
+    with same_selection.compared() as tally:
+        public_call(problem)
+        assert tally.passed
+        monkeypatch.setattr(
+            launcher.Launch, "__call__", lambda *given: (v := call(*given))._replace(selected=~v.selected)
+        )
+        public_call(problem)
+    assert (tally.sentences, tally.wrong, tally.passed) == (4, 2, False)

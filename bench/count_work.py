@@ -1,0 +1,51 @@
+"""Counts the Triton vote's work on the real features, with the shipped tile and as many programs as an H100 gets.
+
+Usage: TRITON_INTERPRET=1 TABS_BENCH_CORPUS=test.txt python -m bench.count_work
+"""
+
+import sys
+from unittest.mock import patch
+
+import torch
+
+from bench.report import markdown_table
+from bench.work import counting
+from bench.workloads import CORPUS, TRAINED_MODEL, Workload, inputs
+from tabs_kernels import triton_device
+from tabs_kernels.vote import check, triton_launch
+from tabs_kernels.vote.problem import Problem
+from tabs_kernels.vote.triton_config import TILES
+
+_MULTIPROCESSORS = 132
+
+
+def table(problem: Problem) -> str:
+    tile = TILES["bank"][0]
+    binary = triton_launch.plan_for(problem).binary._replace(tile=tile)
+    plan = triton_launch.plan_of(binary, problem.features.device, problem.classes, problem.hidden)
+    plan, bank = plan._replace(programs=_MULTIPROCESSORS * tile.programs), torch.zeros(plan.bank_words).long()
+    rows = []
+    # The interpreter runs programs in turn, so only a second launch with the same bank and stamp finds it ready.
+    with patch.multiple(triton_launch, _new_bank=lambda *_: bank, _stamps=iter([1, 1])):
+        for state in ("unfinished", "ready"):
+            with counting() as work:
+                votes = triton_launch.run(problem, plan)
+            counts = (work.unsure, work.rows, len(work.draws), sum(times > 1 for times in work.draws.values()))
+            faults = "; ".join(check.compare(problem, votes).faults) or "none"
+            rows.append([state, *(f"{count:,}" for count in counts), f"{work.rows / max(1, work.unsure):.2f}", faults])
+    header = [
+        "Bank",
+        "Unsure tokens",
+        "Rows in the products",
+        "Weights drawn",
+        "Drawn twice",
+        "Rows ÷ unsure",
+        "Faults",
+    ]
+    return f"{len(problem.features):,} tokens\n\n{markdown_table(header, rows)}"
+
+
+if __name__ == "__main__":
+    if not (CORPUS and triton_device.INTERPRETED):
+        sys.exit(__doc__)
+    print(table(inputs(Workload("real", TRAINED_MODEL, tokens=None)).problem(1).to("cpu")))

@@ -1,0 +1,98 @@
+"""Trains with and without selection, and gives the vote's share of a forward pass. It needs no network or seqeval."""
+
+import argparse
+import random
+import sys
+import tempfile
+from dataclasses import replace
+
+import torch
+
+from bench.report import figure, markdown_table
+from bench.same_selection import compared
+from bench.workloads import ON_GPU, REHEARSAL
+from tabs.data.corpus import Corpus, Sentence
+from tabs.data.reading import read_corpus
+from tabs.data.schemes import PLAIN
+from tabs.data.splits import Splits, hold_out
+from tabs.models.hardware import without_cudnn_attention
+from tabs.models.settings import ModelSettings
+from tabs.selection.settings import TeacherSettings
+from tabs.selection.stopwatch import Stopwatch
+from tabs.training.loop import Training
+from tabs.training.settings import SelectionSettings, TrainingSettings
+
+_SENTENCES, _LONGEST, _EPOCHS = (20, 4, 2) if REHEARSAL else (6000, 28, 3)
+_WORDS, _TAGS = 5000, 9
+
+
+def made_up_corpus() -> Corpus:
+    """Words as frequent as Zipf's law says, each with one tag."""
+    chance, frequencies = random.Random(0), [1 / rank for rank in range(1, _WORDS + 1)]
+    rows = (chance.choices(range(_WORDS), frequencies, k=chance.randint(1, _LONGEST)) for _ in range(_SENTENCES))
+    sentences = [Sentence([f"w{word}" for word in row], [f"T{word % _TAGS}" for word in row]) for row in rows]
+    return Corpus("a made-up corpus", sentences, "conll", "utf-8", PLAIN)
+
+
+def save_random_bert(corpus: Corpus, folder: str) -> None:
+    """BERT-base's shape, with a piece for each word."""
+    import tokenizers
+    import transformers
+
+    words = dict.fromkeys(["[PAD]", "[UNK]", *(word for sentence in corpus.sentences for word in sentence.tokens)])
+    core = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(words)}, "[UNK]"))
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]", unk_token="[UNK]")
+    tokenizer.save_pretrained(folder)
+    small = {"hidden_size": 48, "num_hidden_layers": 1, "intermediate_size": 48} if REHEARSAL else {}
+    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **small)).save_pretrained(folder)
+
+
+def training(splits: Splits, model: str, select: str, epochs: int) -> Training:
+    selection = SelectionSettings(select, epochs, teacher=TeacherSettings(backend="triton"))
+    return Training(splits, ModelSettings(model), selection, TrainingSettings())
+
+
+def print_runs(splits: Splits, model: str) -> None:
+    print(markdown_table(["Policy", "Steps", "Dev accuracy", "Seconds", "of them selecting", "of those voting"], []))
+    for select in ("none", "auto"):
+        metrics = training(splits, model, select, _EPOCHS).run()
+        seconds = " | ".join(figure(part) if ON_GPU else "not timed" for part in metrics["seconds"].values())
+        print(f"| {select} | {metrics['steps']} | {metrics['dev']['accuracy']:.2%} | {seconds} |", flush=True)
+
+
+def print_share_and_agreement(splits: Splits, model: str) -> bool:
+    """One epoch with each vote repeated on the CPU, then the next one's forward passes and votes, timed."""
+    run = training(splits, model, "auto", 2)
+    with without_cudnn_attention():
+        with compared() as tally:
+            run.train_epoch()
+        print(f"\n{tally}", flush=True)
+        run.selector.end_epoch()
+        forward, device, voted = Stopwatch(), run.tagger.device, run.selector.seconds["vote"]
+        for _, batch in run.loader:
+            with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, run.bf16), forward.running(device):
+                run.tagger(**batch)
+            run.selector.observe(batch["labels"])
+    share = (run.selector.seconds["vote"] - voted) / forward.seconds
+    print(f"\nThe vote's share of a forward pass: {f'{share:.2%}' if ON_GPU else 'not timed'}.")
+    return tally.passed
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--train", help="a tagged corpus, of which a tenth is held out; by default a made-up one")
+    parser.add_argument("--model", help="a model's folder; by default BERT-base's shape with random weights")
+    arguments = parser.parse_args()
+    # As plain tags, since scoring entities takes seqeval.
+    corpus = replace(read_corpus(arguments.train), scheme=PLAIN) if arguments.train else made_up_corpus()
+    splits = Splits(*hold_out(corpus, 0))
+    print(f"{arguments.model or 'A BERT with random weights'} on {corpus.name}, for {_EPOCHS} epochs.\n")
+    with tempfile.TemporaryDirectory() as folder:
+        if not arguments.model:
+            save_random_bert(corpus, folder)
+        print_runs(splits, arguments.model or folder)
+        return int(not print_share_and_agreement(splits, arguments.model or folder))
+
+
+if __name__ == "__main__":
+    sys.exit(main())
