@@ -12,7 +12,7 @@ import torch
 
 import tabs
 from bench.report import figure, markdown_table
-from bench.workloads import DEVICE, REHEARSAL, Workload, inputs
+from bench.workloads import ON_GPU, REHEARSAL, Workload, inputs
 from tabs_kernels.vote import dispatch
 from tabs_kernels.vote.triton_kernel import vote_kernel
 
@@ -33,8 +33,9 @@ def microseconds(features: torch.Tensor, labels: torch.Tensor, **sentences: torc
             **sentences,
         )  # fmt: skip
 
-    if DEVICE.type == "cuda":
+    if ON_GPU:
         call()  # the first use checks the kernel
+        dispatch._launches.clear()  # a launch that has run goes past the patch
     with patch.object(type(vote_kernel), "run", lambda *_, **__: None):
         return 1e6 * statistics.median(timeit.repeat(call, number=_CALLS, repeat=_ROUNDS)) / _CALLS
 

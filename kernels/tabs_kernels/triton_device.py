@@ -66,12 +66,16 @@ def is_capturing(device: torch.device) -> bool:
     return device.type == "cuda" and torch.cuda.is_current_stream_capturing()
 
 
-def launch(kernel: Any, programs: int, device: torch.device, arguments: tuple[Any, ...], named: dict[str, Any]) -> None:
-    """Triton launches on the current device's current stream."""
+def launch(kernel: Any, programs: int, device: torch.device, arguments: tuple[Any, ...], named: dict[str, Any]) -> Any:
+    """Returns the compiled kernel, if one ran."""
     if not programs:
-        return
+        return None
+    return on_device(device, functools.partial(kernel.run, grid=(programs,), warmup=False, **named), arguments)
+
+
+def on_device(device: torch.device, start: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """Triton launches on the current device's current stream."""
     if INTERPRETED or device.index == torch.cuda.current_device():
-        kernel.run(*arguments, grid=(programs,), warmup=False, **named)
-    else:
-        with torch.cuda.device(device):
-            kernel.run(*arguments, grid=(programs,), warmup=False, **named)
+        return start(*arguments)
+    with torch.cuda.device(device):
+        return start(*arguments)

@@ -15,10 +15,10 @@ ROOT = Path(__file__).parents[2]
 SHARED_KIB = {"sm_75": 64, "sm_80": 163, "sm_89": 99, "sm_90": 227, "sm_100": 227, "gfx942": 64}
 
 
-def without_interpreter(*arguments):
+def without_interpreter(*arguments, **variables):
     environment = {name: value for name, value in os.environ.items() if name != "TRITON_INTERPRET"}
     environment["PYTHONPATH"] = os.pathsep.join([str(ROOT), str(ROOT / "kernels")])
-    done = subprocess.run([sys.executable, *arguments], env=environment, capture_output=True, text=True)
+    done = subprocess.run([sys.executable, *arguments], env=environment | variables, capture_output=True, text=True)
     assert done.returncode == 0, done.stderr[-3000:]
     return done.stdout
 
@@ -50,3 +50,11 @@ def test_no_spills_wide_loads_and_matrix_instructions(compiled, card):
 def test_the_binary_that_is_checked_serves_every_size_seed_and_stride():
     code = "from tests.kernels.ahead_of_time import binaries_for_varied_calls as count; print(count())"
     assert without_interpreter("-c", code).strip() == "1"
+
+
+def test_tritons_own_launcher_hands_the_driver_every_argument_in_its_place(tmp_path):
+    source, library = Path(__file__).with_name("idle_cuda.c"), tmp_path / "libcuda.so.1"
+    subprocess.run(["cc", "-shared", "-fPIC", f"-Wl,-soname,{library.name}", source, "-o", library], check=True)
+    (tmp_path / "libcuda.so").symlink_to(library)
+    variables = dict.fromkeys(["TRITON_LIBCUDA_PATH", "LD_LIBRARY_PATH", "TRITON_CACHE_DIR"], str(tmp_path))
+    assert without_interpreter("-m", "tests.kernels.idle_launch", **variables, CUDA_VISIBLE_DEVICES="").strip() == "8"

@@ -4,6 +4,7 @@ import functools
 import itertools
 import math
 import secrets
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import torch
@@ -37,6 +38,7 @@ class Launch:
 
     def __init__(self, problem: Problem, plan: Plan | None = None) -> None:
         self._plan, self._shapes, strides = plan or plan_for(problem), problem.shapes, problem.features.stride()
+        self._start: Callable[..., None] | None = None
         self._sizes = (
             *(problem.sentences, math.prod(self._shapes.tokens), strides[0], strides[-2], strides[-1]),
             *(int(problem.offsets is not None), problem.classes, problem.hidden, problem.n_samples),
@@ -46,9 +48,13 @@ class Launch:
     def __call__(self, tensors: tuple[Any, ...], seed: int) -> Votes:
         plan, shapes = self._plan, self._shapes
         votes = shapes.empty_votes()
-        if shapes.sentences:
-            arguments = self.arguments(tensors, seed, votes)
-            triton_device.launch(vote_kernel, plan.programs, shapes.device, arguments, plan.options)
+        if not shapes.sentences:
+            return votes
+        arguments = self.arguments(tensors, seed, votes)
+        if self._start is not None:  # Triton's search for the binary would take longer than all the rest
+            triton_device.on_device(shapes.device, self._start, (*arguments, plan.options["CONFIG"]))
+        elif compiled := triton_device.launch(vote_kernel, plan.programs, shapes.device, arguments, plan.options):
+            self._start = compiled[plan.programs, 1, 1]
         return votes
 
     def arguments(self, tensors: tuple[Any, ...], seed: int, votes: Votes) -> tuple[Any, ...]:
