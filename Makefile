@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 EXTRAS := demo,dev,triton,accelerate,lightning,onnx
 KERNEL_SOURCES := $(wildcard kernels/tabs_kernels/*/csrc/* kernels/tabs_kernels/csrc/*)
 
-.PHONY: demo test test-oldest test-installs test-sanitizers bench gpu-check
+.PHONY: demo test test-compile test-oldest test-installs test-sanitizers bench gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/tabs demo
@@ -15,6 +15,11 @@ test: $(VENV)/.dev
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:benchmark --numprocesses 2 --dist loadfile
+
+test-compile: $(VENV)/.dev
+	$(BIN)/pip install --quiet --no-deps --upgrade --target build/oldest-triton "$$($(PYTHON) -m tests.installs.lower_bounds | grep ^triton)"
+	TABS_COMPILE_ALL=1 $(BIN)/pytest -q tests/kernels/test_ahead_of_time.py
+	TABS_COMPILE_ALL=1 PYTHONPATH=$(CURDIR)/build/oldest-triton $(BIN)/pytest -q tests/kernels/test_ahead_of_time.py
 
 # Every lower bound in pyproject.toml at once.
 test-oldest:

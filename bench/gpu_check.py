@@ -39,9 +39,9 @@ def tests(report: Report, rehearse: bool) -> list[str]:
     """Side by side, since most of their time goes into compiling."""
     workers = ["--numprocesses", "8"] if find_spec("xdist") else []
     files = [f"tests/kernels/test_{name}.py" for name in TESTS]
-    steps = [Step("Correctness", [*PYTEST, *files, *(["-k", "one_launch"] if rehearse else workers)], 150)]
+    steps = [Step("Correctness", [*PYTEST, *files, *(["-k", "one_launch"] if rehearse else workers)], 140)]
     steps += [
-        Step(f"Races: {name.replace('_', ' ')}", [*PYTEST, "tests/kernels/test_vote_gpu.py", "-k", name], 150)
+        Step(f"Races: {name.replace('_', ' ')}", [*PYTEST, "tests/kernels/test_vote_gpu.py", "-k", name], 140)
         for name in RACES[: 1 if rehearse else None]
     ]
     with ThreadPoolExecutor(len(steps)) as pool:
@@ -55,7 +55,7 @@ def timings(report: Report, machine: str) -> list[str]:
     earlier = len(rows.read_text().splitlines())
     os.environ["TABS_BENCH_ROWS"] = str(rows)
     outcome = report.run(
-        Step("Benchmarks", [*PYTEST, "bench/bench_vote.py", "bench/bench_chain.py", "--benchmark-quiet"], 130)
+        Step("Benchmarks", [*PYTEST, "bench/bench_vote.py", "bench/bench_chain.py", "--benchmark-quiet"], 120)
     )
     found = [json.loads(line) for line in rows.read_text().splitlines()[earlier:]]
     report.add(Results(machine, found).markdown())
