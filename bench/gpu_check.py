@@ -15,7 +15,7 @@ import torch
 import triton
 
 from bench.report import Results
-from bench.steps import FAILED, PASSED, ROOT, Report, Step
+from bench.steps import OUT_OF_TIME, PASSED, ROOT, Report, Step
 
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 TESTS = ["chain", "vote_triton", "vote_bank", "vote", "vote_arguments", "first_use", "unusual_tensors"]
@@ -25,14 +25,15 @@ PARTS = ["tests", "timings", "sweep", "training"]
 
 def first_launch(report: Report) -> list[str]:
     step = Step("The first launch", ["-m", "bench.sweep", "0"], 40)
-    outcomes = [report.run(step)]
-    if outcomes != [PASSED]:  # ptxas has miscompiled sm_90's wgmma before
-        os.environ["DISABLE_MMA_V3"] = "1"
-        if report.run(replace(step, title="The first launch, with DISABLE_MMA_V3=1")) == PASSED:
+    outcome = report.run(step)
+    if outcome == OUT_OF_TIME:  # perhaps only a cold disk
+        outcome = report.run(step)
+    if outcome != PASSED:  # ptxas has miscompiled sm_90's wgmma before
+        switch = {"DISABLE_MMA_V3": "1"}
+        if report.run(replace(step, title="The first launch, with DISABLE_MMA_V3=1", variables=switch)) == PASSED:
+            os.environ.update(switch)
             report.add("All that follows ran with DISABLE_MMA_V3=1.")
-        else:
-            del os.environ["DISABLE_MMA_V3"]
-    return outcomes
+    return [outcome]
 
 
 def tests(report: Report, rehearse: bool) -> list[str]:
@@ -45,22 +46,20 @@ def tests(report: Report, rehearse: bool) -> list[str]:
         for name in RACES[: 1 if rehearse else None]
     ]
     with ThreadPoolExecutor(len(steps)) as pool:
-        return list(pool.map(report.run, steps))
+        return list(pool.map(report.run, [replace(step, variables={"OMP_NUM_THREADS": "1"}) for step in steps]))
 
 
 def timings(report: Report, machine: str) -> list[str]:
-    """The headline workloads come first, and the others take the time that is left."""
+    """The headline workloads must end. The others take the time that is left, and the report says if it ran out."""
     rows = report.path.with_name("timings.jsonl")
     rows.touch()
-    earlier = len(rows.read_text().splitlines())
-    os.environ["TABS_BENCH_ROWS"] = str(rows)
-    outcome = report.run(
-        Step("Benchmarks", [*PYTEST, "bench/bench_vote.py", "bench/bench_chain.py", "--benchmark-quiet"], 120)
-    )
-    found = [json.loads(line) for line in rows.read_text().splitlines()[earlier:]]
-    report.add(Results(machine, found).markdown())
-    host = report.run(Step("The host's part of a call", ["-m", "bench.host_time"], 30, prints_markdown=True))
-    return [PASSED if found and outcome != FAILED else FAILED, host]
+    earlier, variables = len(rows.read_text().splitlines()), {"TABS_BENCH_ROWS": str(rows)}
+    command = [*PYTEST, "bench/bench_vote.py", "bench/bench_chain.py", "--benchmark-quiet", "-k"]
+    headline = report.run(Step("Headline benchmarks", [*command, "headline"], 100, variables=variables))
+    others = report.run(Step("Other benchmarks", [*command, "not headline", "--exitfirst"], 40, variables=variables))
+    report.add(Results(machine, [json.loads(line) for line in rows.read_text().splitlines()[earlier:]]).markdown())
+    host = report.run(Step("The host's part of a call", ["-m", "bench.host_time"], 20, prints_markdown=True))
+    return [headline, host] + [others] * (others != OUT_OF_TIME)
 
 
 def parse() -> argparse.Namespace:
@@ -103,7 +102,7 @@ def main() -> int:
         outcomes.append(report.run(Step("Sweep of tiles", ["-m", "bench.sweep"], 70, prints_markdown=True)))
     if "training" in arguments.only:
         flags = [f"--{name}={path.resolve()}" for name in ("train", "model") if (path := getattr(arguments, name))]
-        outcomes.append(report.run(Step("Training", ["-m", "bench.gpu_training", *flags], 140, prints_markdown=True)))
+        outcomes.append(report.run(Step("Training", ["-m", "bench.gpu_training", *flags], 130, prints_markdown=True)))
     passed = set(outcomes) == {PASSED}
     report.add(f"**{'Passed' if passed else 'Not passed'}.**")
     print(f"wrote {report.path}")

@@ -13,7 +13,7 @@ import torch
 import tabs
 from bench.report import figure, markdown_table
 from bench.workloads import ON_GPU, REHEARSAL, Workload, inputs
-from tabs_kernels.vote import dispatch
+from tabs_kernels.vote import dispatch, known_calls
 from tabs_kernels.vote.triton_kernel import vote_kernel
 
 _CALLS, _ROUNDS = (1, 1) if REHEARSAL else (500, 41)
@@ -24,7 +24,7 @@ class _Forgetful(dict):
         pass
 
 
-def microseconds(features: torch.Tensor, labels: torch.Tensor, **sentences: torch.Tensor) -> float:
+def microseconds(features: torch.Tensor, labels: torch.Tensor, **sentences: object) -> float:
     x, seeds = inputs(Workload("", tokens=1024)), itertools.count()
 
     def call() -> None:
@@ -35,7 +35,7 @@ def microseconds(features: torch.Tensor, labels: torch.Tensor, **sentences: torc
 
     if ON_GPU:
         call()  # the first use checks the kernel
-        dispatch._launches.clear()  # a launch that has run goes past the patch
+        known_calls._launches.clear()  # a launch that has run goes past the patch
     with patch.object(type(vote_kernel), "run", lambda *_, **__: None):
         return 1e6 * statistics.median(timeit.repeat(call, number=_CALLS, repeat=_ROUNDS)) / _CALLS
 
@@ -46,13 +46,15 @@ def table() -> str:
     packed = x.features, x.student_labels
     times = {
         "mask": microseconds(*padded, mask=padded[1] >= 0),
+        "mask of integers": microseconds(*padded, mask=(padded[1] >= 0).long()),
+        "lengths in a list": microseconds(*packed, lengths=x.offsets.diff().tolist()),
         "offsets on the host, which are checked": microseconds(*packed, offsets=x.offsets.cpu()),
     }
     # What lies on a GPU is not read, so here it is not read on a CPU either.
     with patch.object(dispatch, "_check_boundaries", lambda tensors, validate: None):
         times["offsets on the device"] = microseconds(*packed, offsets=x.offsets)
         times["lengths on the device"] = microseconds(*packed, lengths=x.offsets.diff())
-    with patch.object(dispatch, "_launches", _Forgetful(other=None)):
+    with patch.object(known_calls, "_launches", _Forgetful(other=None)):
         times["mask, in a shape not seen before"] = microseconds(*padded, mask=padded[1] >= 0)
     return markdown_table(["Sentences given by", "Host, µs"], [[name, figure(time)] for name, time in times.items()])
 

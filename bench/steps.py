@@ -6,7 +6,7 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -22,6 +22,7 @@ class Step:
     arguments: list[str]  # Python's
     seconds: float
     prints_markdown: bool = False
+    variables: dict[str, str] = field(default_factory=dict)
 
 
 class Report:
@@ -41,7 +42,9 @@ class Report:
         start = time.monotonic()
         with TemporaryFile() as output, TemporaryFile() as errors:
             command = [sys.executable, "-u", *step.arguments]
-            process = subprocess.Popen(command, cwd=ROOT, stdout=output, stderr=errors, process_group=0)
+            process = subprocess.Popen(
+                command, cwd=ROOT, env=os.environ | step.variables, stdout=output, stderr=errors, process_group=0
+            )
             outcome = OUT_OF_TIME
             try:
                 with suppress(subprocess.TimeoutExpired):

@@ -54,9 +54,9 @@ class Inputs:
 def headline() -> list[Workload]:
     """What a GPU is judged by."""
     if REHEARSAL:
-        return [Workload("rehearsal", CARRIED, tokens=64, hidden=32)]
+        return [Workload("headline", CARRIED, tokens=64, hidden=32)]
     kind = "real, repeated" if CARRIED else "synthetic"
-    return [Workload(f"{tokens} tokens, {kind}", CARRIED, tokens) for tokens in (46_000, 1000)]
+    return [Workload(f"headline, {tokens} tokens, {kind}", CARRIED, tokens) for tokens in (46_000, 1000)]
 
 
 def workloads() -> list[Workload]:

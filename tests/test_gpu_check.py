@@ -31,7 +31,7 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     report = (tmp_path / "report.md").read_text()
-    assert report.count(": passed (") == 7
+    assert report.count(": passed (") == 8
     wanted = ["Rehearsal on the CPU", "| none | not timed", "| auto | ", "and 0 others", "share of a forward pass"]
     assert [part for part in wanted if part not in report] == []
     rows = [json.loads(line) for line in (tmp_path / "timings.jsonl").read_text().splitlines()]

@@ -28,7 +28,10 @@ def plain(name: str, value: Tensor) -> Tensor:
 
 def is_freed(value: Tensor) -> bool:
     """Sharded training frees a parameter's memory and leaves its shape."""
-    return (value.is_cuda or value.is_cpu) and not value.data_ptr() and value.numel() > 0
+    try:
+        return (value.is_cuda or value.is_cpu) and not value.data_ptr() and value.numel() > 0
+    except RuntimeError:  # under torch.func it has values but no address, which will do for the torch back end
+        return False
 
 
 def sent_to(value: Tensor, device: torch.device) -> Tensor:

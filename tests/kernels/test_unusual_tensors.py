@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 import tabs
 from tabs_kernels import verification
 from tabs_kernels.tensors import sent_to
-from tabs_kernels.vote import dispatch
+from tabs_kernels.vote import dispatch, known_calls
 from tabs_kernels.vote.cases import Case
 from tests.kernels.backends import ALL, TRITON_DEVICE, needs_cpu_kernel, public_call
 
@@ -72,6 +72,18 @@ def test_the_chain_takes_a_subclass_and_refuses_what_has_no_values():
     crf.transitions = torch.nn.Parameter(FakeTensorMode().from_tensor(torch.zeros(3, 3)))
     with pytest.raises(TypeError, match="transitions is a FakeTensor"):
         crf.decode(emissions)
+
+
+def test_the_torch_back_end_votes_under_torch_func(monkeypatch):
+    problem = problem_on("torch", layout="full")
+    monkeypatch.setattr(known_calls, "_launches", {"another call": None})
+
+    def weighted(features):
+        votes = public_call(problem._replace(features=features), backend="torch")
+        return (votes.token_frequency * features[..., 0]).sum()
+
+    wanted = public_call(problem, backend="torch").token_frequency
+    assert torch.equal(torch.func.grad(weighted)(problem.features)[..., 0], wanted)
 
 
 @pytest.fixture

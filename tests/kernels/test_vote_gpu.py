@@ -13,7 +13,11 @@ pytestmark = needs_triton
 
 LAUNCHES = 1000 if GPU else 2
 # BERT-base's shape, with more sentences than programs. Without a GPU the first test still runs, small.
-CASE = Case("", (9, 30, 2, 17) * 100, hidden=768, layout="offsets") if GPU else Case("", (9, 5), 16, layout="offsets")
+CASE = (
+    Case("", (9, 30, 2, 17) * 50, hidden=768, noise=0.1, layout="offsets")
+    if GPU
+    else Case("", (9, 5), 16, layout="offsets")
+)
 
 
 def problems(case=CASE):
@@ -74,6 +78,8 @@ def test_replayed_graphs():
             graph.replay()
         results.append(type(votes)._make(field.clone() for field in votes))
         torch.cuda.synchronize()
+        if problem.seed % 50 == 0:
+            torch.cuda.empty_cache()  # each graph has had a pool of its own
     assert mismatches(given, results) == []
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from tabs_kernels.vote import check, dispatch
+from tabs_kernels.vote import check, dispatch, known_calls
 from tabs_kernels.vote.cases import Case
 from tests.kernels.backends import GPU, TRITON_DEVICE, public_call, run_triton
 
@@ -35,7 +35,7 @@ def test_is_one_launch_and_no_torch_computation(sample_logits, layout, monkeypat
 
     monkeypatch.setattr(type(triton_launch.vote_kernel), "run", lambda kernel, *_, **__: launches.append(kernel))
     monkeypatch.setattr(triton_launch, "self_check", lambda *_: [])
-    monkeypatch.setattr(dispatch, "_launches", {})
+    monkeypatch.setattr(known_calls, "_launches", {})
     with Recorder():
         public_call(problem)
     assert launches == [triton_launch.vote_kernel]
@@ -135,7 +135,31 @@ def test_a_call_in_another_form_gets_its_own_launch(change):
 
 
 def test_a_launch_that_may_be_unchecked_is_not_remembered(monkeypatch):
-    monkeypatch.setattr(dispatch, "_launches", {})
+    monkeypatch.setattr(known_calls, "_launches", {})
     monkeypatch.setattr(triton_launch, "is_capturing", lambda device: True)
     public_call(Case("", (2,), hidden=16).problem().to(TRITON_DEVICE))
-    assert dispatch._launches == {}
+    assert known_calls._launches == {}
+
+
+@pytest.mark.parametrize("layout", ["mask", "offsets"])
+def test_a_known_call_is_converted_without_its_checks(layout, monkeypatch):
+    def unconverted(problem):
+        table = torch.column_stack([problem.mu, problem.bias_mu]).double()
+        changes = {"mu": table[:, :-1], "bias_mu": table[:, -1], "student_labels": problem.student_labels.int()}
+        sentences = problem.mask.long() if layout == "mask" else problem.offsets.int().cpu()
+        return problem._replace(**changes, **{layout: sentences})
+
+    first, second = (Case("", (6, 3), 16, layout=layout, seed=seed).problem().to(TRITON_DEVICE) for seed in (0, 1))
+    public_call(unconverted(first))
+    monkeypatch.setattr(dispatch.inputs, "checked", None)
+    assert check.compare(second, public_call(unconverted(second))).faults == []
+
+
+def test_a_subclass_that_reached_the_operation_unchecked_excuses_no_later_call():
+    class Labelled(torch.Tensor):
+        pass
+
+    problem = Case("", (6, 3), 16, layout="mask").problem().to(TRITON_DEVICE)
+    dispatch.run(problem._replace(mask=problem.mask.as_subclass(Labelled)), "triton", False)
+    with pytest.raises(ValueError, match="mask must have shape"):
+        public_call(problem._replace(mask=problem.mask[:1].as_subclass(Labelled)))

@@ -1,19 +1,14 @@
 """Hands a problem to its back end."""
 
-from collections.abc import Callable, Hashable
-from typing import Any
-
 import torch
 
 from tabs_kernels.backends import Backends, check_name
 from tabs_kernels.tensors import sent_to
-from tabs_kernels.vote import inputs
+from tabs_kernels.vote import inputs, known_calls
+from tabs_kernels.vote.known_calls import Tensors
 from tabs_kernels.vote.problem import Problem, Settings, Votes, problem_of
 
 BACKENDS = Backends("tabs_kernels.vote")
-_MOST_LAUNCHES = 4096  # an epoch's batches have some hundred shapes
-
-_launches: dict[Hashable, Callable[[tuple[Any, ...], int], Votes]] = {}
 
 
 def backend_for(name: str, device: torch.device) -> str:
@@ -25,29 +20,30 @@ def backend_for(name: str, device: torch.device) -> str:
     return BACKENDS.resolve(name, device, Problem(*tensors, 32, 1.0, 0, False, True))
 
 
-def check_and_run(tensors: tuple[Any, ...], settings: Settings, seed: int, name: str, validate: bool) -> Votes:
-    """A call in the form of one that Triton has served skips the checks, which can outlast the kernel."""
-    launch = _launches.get((inputs.form(tensors), settings, name)) if _launches else None
+def check_and_run(tensors: Tensors, settings: Settings, seed: int, name: str, validate: bool) -> Votes:
+    launch = known_calls.find(tensors, settings, name)
     if launch is None:
-        return run(problem_of(inputs.checked(*tensors), settings, seed), name, validate)
+        return run(problem_of(inputs.checked(*tensors), settings, seed), name, validate, tensors)
     _check_boundaries(tensors, validate)
     return launch(tensors, seed)
 
 
-def run(problem: Problem, name: str, validate: bool) -> Votes:
-    _check_boundaries(problem, validate)
+def run(problem: Problem, name: str, validate: bool, given: Tensors | None = None) -> Votes:
+    """`given` are the tensors from which the checks made the problem's."""
+    _check_boundaries(problem.tensors, validate)
     problem, device = _with_boundaries_on_the_device(problem), problem.features.device
-    backend = BACKENDS.resolve(name, device, problem)
-    module = BACKENDS.load(backend)
-    if backend != "triton" or module.is_capturing(device):  # which may be letting an unchecked kernel run
-        return module.run(problem)
-    if len(_launches) >= _MOST_LAUNCHES:
-        _launches.clear()
-    launch = _launches[inputs.form(problem.tensors), problem.settings, name] = module.Launch(problem)
+    launch = known_calls.find(problem.tensors, problem.settings, name)
+    if launch is None:
+        backend = BACKENDS.resolve(name, device, problem)
+        module = BACKENDS.load(backend)
+        if backend != "triton" or module.is_capturing(device):  # which may be letting an unchecked kernel run
+            return module.run(problem)
+        launch = module.Launch(problem)
+    known_calls.remember(launch, problem, given or problem.tensors, name)
     return launch(problem.tensors, problem.seed)
 
 
-def _check_boundaries(tensors: tuple[Any, ...], validate: bool) -> None:
+def _check_boundaries(tensors: Tensors, validate: bool) -> None:
     """Values on the host are always checked; reading those on a device would make the host wait."""
     features, _, _, _, lengths, offsets = tensors[:6]
     name, given = ("lengths", lengths) if offsets is None else ("offsets", offsets)

@@ -2,29 +2,15 @@
 
 from collections.abc import Sequence
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from tabs_kernels.arguments import check_fits, check_tensor
-from tabs_kernels.tensors import PLAIN_TYPES
 from tabs_kernels.vote.problem import MAX_CLASSES
 
 _FEATURE_TYPES = (torch.float32, torch.bfloat16, torch.float16)
-
-
-def form(tensors: tuple[Any, ...]) -> tuple[Any, ...]:
-    """All that `checked` and a kernel's launcher can tell about them. An address is null, or has an alignment."""
-    return tuple(
-        [
-            (value.dtype, value.shape, value.stride(), value.device, (address := value.data_ptr()) and address % 16 + 1)
-            if type(value) in PLAIN_TYPES
-            else value is None
-            for value in tensors
-        ]
-    )
 
 
 def checked(

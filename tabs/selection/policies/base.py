@@ -117,8 +117,7 @@ class Policy:
         bias_rho: Tensor | None
         settings, mask, features = self.context.settings, batch.mask, batch.features
         if (added := self._neighbours_say(batch)) is None:
-            parts = mu[:, :-1], rho[:, :-1], mu[:, -1], rho[:, -1]
-            mu, rho, bias_mu, bias_rho = (part.contiguous() for part in parts)  # or the vote would check them anew
+            mu, rho, bias_mu, bias_rho = mu[:, :-1], rho[:, :-1], mu[:, -1], rho[:, -1]
         else:
             (features, mu, rho), bias_mu, bias_rho = _as_further_features(added, features, mu, rho), None, None
         with self.context.vote_time.running(features.device):
