@@ -141,7 +141,8 @@ def real_features(model: str) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], fl
     padded = {index: row for batch in batches for index, row in zip(*batch, strict=True)}
     lengths = [len(sentence.tokens) for sentence in corpus.sentences]
     features = torch.cat([padded[index][:length] for index, length in enumerate(lengths)])
-    return (features, torch.tensor(lengths), head.weight.detach().cpu(), head.bias.detach().cpu()), seconds
+    mu, bias = (part.detach().cpu().clone() for part in (head.weight, head.bias))  # a mapped file may misalign them
+    return (features, torch.tensor(lengths), mu, bias), seconds
 
 
 def _trained_on(corpus, model: str):
