@@ -42,7 +42,8 @@ def table(problem: Problem) -> str:
         "Rows ÷ unsure",
         "Faults",
     ]
-    return f"{len(problem.features):,} tokens, in tiles of {plan.options['CONFIG'].BT} unsure ones\n\n{markdown_table(header, rows)}"
+    title = f"{len(problem.features):,} tokens, in tiles of {plan.options['CONFIG'].BT} unsure ones"
+    return f"{title}\n\n{markdown_table(header, rows)}"
 
 
 if __name__ == "__main__":
