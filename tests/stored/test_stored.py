@@ -9,13 +9,18 @@ import torch
 
 import tabs
 from tabs import state_file
+from tests import samples
 from tests.selection.toy import Loop
 from tests.stored.write import COMMANDS
+
+# The sentences and the loss of epochs 6 to 8 of "unfinished-auto", as the release that wrote it went on.
+WITHOUT_A_STOP = {"v1": [(37, 0.062283), (31, 0.073441), (28, 0.062258)]}
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("v[0-9]*")), ids=lambda path: path.name, autouse=True)
 def stored(request, tmp_path, monkeypatch):
     monkeypatch.chdir(shutil.copytree(request.param, tmp_path / "stored"))
+    return request.param.name
 
 
 @pytest.mark.parametrize("name", ["bert", "crf", "autoregressive"])
@@ -32,6 +37,25 @@ def test_a_checkpoint_resumes(tabs_command):
     done = tabs_command(*COMMANDS["unfinished"].split(), "--out", "unfinished", "--resume")
     assert "resuming after step 12" in done.err
     assert [epoch["steps"] for epoch in json.loads(Path("unfinished/metrics.json").read_text())["epochs"]] == [8] * 3
+
+
+def test_a_checkpoint_with_crops_goes_on_as_it_would_have(tabs_command, stored):
+    assert tabs_command(*COMMANDS["unfinished-auto"].split(), "--out", "unfinished-auto", "--resume").status == 0
+    epochs = json.loads(Path("unfinished-auto/metrics.json").read_text())["epochs"]
+    assert len(epochs) == 12
+    if not torch.cuda.is_available():  # whose dropout draws otherwise
+        assert [(epoch["sentences"], epoch["train_loss"]) for epoch in epochs[5:8]] == [
+            (sentences, pytest.approx(loss, rel=1e-3)) for sentences, loss in WITHOUT_A_STOP[stored]
+        ]
+
+
+def test_a_transformers_checkpoint_resumes(tabs_command):
+    samples.save_transformer("base")
+    done = tabs_command(*COMMANDS["unfinished-bert"].split(), "--out", "unfinished-bert", "--resume")
+    assert "resuming after step" in done.err
+    metrics = json.loads(Path("unfinished-bert/metrics.json").read_text())
+    assert len(metrics["epochs"]) == 8
+    assert metrics["dev"]["f1"] > 0.95
 
 
 def test_a_study_is_not_run_again(tabs_command):

@@ -21,6 +21,8 @@ COMMANDS = {
     "autoregressive": f"train {BILSTM} --head autoregressive",
     "study": f"compare {BILSTM} --seeds 1",
     "unfinished": f"train {BILSTM} --head crf --select paper",
+    "unfinished-auto": f"train {BILSTM} --embedding-size 8 --hidden-size 8 --epochs 12",
+    "unfinished-bert": f"train {COMMON} --model base --lr 0.02 --epochs 8",
 }
 
 
@@ -36,11 +38,14 @@ def write():
         return losses(objective, scores, labels, progress)
 
     with mock.patch.object(Objective, "losses", stopping):
-        assert main([*COMMANDS["unfinished"].split(), "--out", "unfinished"]) == 143
+        for name in (name for name in COMMANDS if name.startswith("unfinished")):
+            assert main([*COMMANDS[name].split(), "--out", name]) == 143
     for select in ("auto", "paper", "infobatch"):
         torch.save(Loop(select).run(steps=20).selector.state_dict(), f"selector-{select}.pt")
 
-    never_read = ["base/*", "*/.lock", "*/report.html", "*/results.csv", "*/checkpoints/00000001.*"]
+    for folder in Path().glob("*/checkpoints"):
+        min(folder.iterdir()).unlink()
+    never_read = ["base/*", "*/.lock", "*/report.html", "*/results.csv"]
     for path in [path for pattern in never_read for path in Path().glob(pattern)]:
         path.unlink()
     Path("base").rmdir()
