@@ -17,7 +17,11 @@
 enum { NO_LABEL = -100 };
 
 #include "../chain/csrc/chain.h"
+#include "../encoder/csrc/encoder.h"
 #include "../vote/csrc/vote.h"
+
+/* One thread's share of a call whose tasks the threads take in turn. False when out of memory. */
+typedef bool tasks_work(const void *call, atomic_llong *next_task);
 
 struct kernel {
     const char *name;
@@ -25,7 +29,7 @@ struct kernel {
     struct teacher *(*prepare)(const struct kernel *, const struct problem *, struct teacher *earlier);
     /* One thread's share. False when out of memory. */
     bool (*work)(const struct problem *, struct teacher *, struct schedule *);
-    bool (*chain_work)(const struct chain *, atomic_llong *next_sentence);
+    tasks_work *chain_work, *attention_work, *gelu_work, *residual_work;
 };
 
 extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512, kernel_avx512_bf16;

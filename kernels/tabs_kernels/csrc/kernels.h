@@ -3,6 +3,7 @@
 
 #include "simd.h"
 #include "../chain/csrc/kernel.h"
+#include "../encoder/csrc/kernel.h"
 #include "../vote/csrc/kernel.h"
 
-const struct kernel KERNEL = {KERNEL_NAME, prepare, work, chain_work};
+const struct kernel KERNEL = {KERNEL_NAME, prepare, work, chain_work, attention_work, gelu_work, residual_work};

@@ -56,14 +56,18 @@ static bool run_vote(const struct kernel *kernel, const struct problem *p, int t
     return succeeded;
 }
 
-static bool run_chain(const struct kernel *kernel, const struct chain *c, int threads) {
-    atomic_llong next_sentence = 0;
-    if (forked || threads == 1 || c->batch < 2 || c->batch * c->length * c->tags * c->tags < PRODUCTS_PER_THREAD / 2)
-        return kernel->chain_work(c, &next_sentence);
+static PyObject *run_tasks(tasks_work *work, const void *call, int threads) {
+    atomic_llong next_task = 0;
     atomic_bool succeeded = true;
+    Py_BEGIN_ALLOW_THREADS
+    if (forked || threads == 1) {
+        succeeded = work(call, &next_task);
+    } else {
 #pragma omp parallel num_threads(threads)
-    if (!kernel->chain_work(c, &next_sentence)) succeeded = false;
-    return succeeded;
+        if (!work(call, &next_task)) succeeded = false;
+    }
+    Py_END_ALLOW_THREADS
+    return succeeded ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
 static const struct kernel *kernel_named(const char *name) {
@@ -114,11 +118,49 @@ static PyObject *chain(PyObject *module, PyObject *arguments) {
         return NULL;
     const struct kernel *kernel = kernel_named(name);
     if (!kernel) return NULL;
-    bool succeeded = true;
-    Py_BEGIN_ALLOW_THREADS
-    if (c.value || c.paths) succeeded = run_chain(kernel, &c, threads); /* an empty tensor has no address */
-    Py_END_ALLOW_THREADS
-    return succeeded ? Py_NewRef(Py_None) : PyErr_NoMemory();
+    if (!c.value && !c.paths) return Py_NewRef(Py_None); /* an empty tensor has no address */
+    if (c.batch < 2 || c.batch * c.length * c.tags * c.tags < PRODUCTS_PER_THREAD / 2) threads = 1;
+    return run_tasks(kernel->chain_work, &c, threads);
+}
+
+static PyObject *attention(PyObject *module, PyObject *arguments) {
+    (void)module;
+    struct attention a;
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "si(LLLLp)(Kf)(O&O&O&O&)", &name, &threads,
+                          &a.windows, &a.heads, &a.width, &a.longest, &a.in_bf16, &a.dropout.seed, &a.dropout.rate,
+                          address, &a.offsets, address, &a.qkv, address, &a.gradient, address, &a.result))
+        return NULL;
+    const struct kernel *kernel = kernel_named(name);
+    return kernel ? run_tasks(kernel->attention_work, &a, threads) : NULL;
+}
+
+static PyObject *gelu(PyObject *module, PyObject *arguments) {
+    (void)module;
+    struct gelu g;
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "siLp(O&O&O&)", &name, &threads, &g.count, &g.in_bf16,
+                          address, &g.values, address, &g.gradient, address, &g.result))
+        return NULL;
+    const struct kernel *kernel = kernel_named(name);
+    return kernel ? run_tasks(kernel->gelu_work, &g, threads) : NULL;
+}
+
+static PyObject *residual(PyObject *module, PyObject *arguments) {
+    (void)module;
+    struct residual r;
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "si(LLpf)(Kf)(O&O&O&O&O&O&O&O&O&)", &name, &threads,
+                          &r.rows, &r.width, &r.in_bf16, &r.epsilon, &r.dropout.seed, &r.dropout.rate,
+                          address, &r.weight, address, &r.bias, address, &r.normalised, address, &r.scales,
+                          address, &r.states, address, &r.values, address, &r.result, address, &r.result_copy,
+                          address, &r.gradient))
+        return NULL;
+    const struct kernel *kernel = kernel_named(name);
+    return kernel ? run_tasks(kernel->residual_work, &r, threads) : NULL;
 }
 
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
@@ -134,6 +176,9 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 static PyMethodDef methods[] = {
     {"vote", vote, METH_VARARGS, "Votes on tensors given by address."},
     {"chain", chain, METH_VARARGS, "Sums over, or decodes, chains given by address."},
+    {"attention", attention, METH_VARARGS, "Attention within windows of packed rows, or its backward pass."},
+    {"gelu", gelu, METH_VARARGS, "GELU, or its backward pass."},
+    {"residual", residual, METH_VARARGS, "Dropout, a residual sum and LayerNorm, or their backward pass."},
     {"instruction_sets", instruction_sets, METH_NOARGS, "The kernels that this processor runs, best first."},
     {NULL, NULL, 0, NULL},
 };

@@ -177,6 +177,14 @@ INLINE float lane_sum(floats x) {
     return (four[0] + four[1]) + (four[2] + four[3]);
 }
 
+/* exp(x) for x <= 0, and 0 below -87. */
+INLINE floats exp_of_negative(floats x) {
+    floats shifted = x * (float)M_LOG2E + 0x1.8p23f, n = shifted - 0x1.8p23f;
+    floats r = x - n * 0.693359375f + n * 2.12194440e-4f; /* log(2) in two parts, the first exact in a product */
+    floats series = 1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)))))));
+    return CHOOSE(x < -87, (floats){0}, series * (floats)(((words)shifted + 127) << 23));
+}
+
 /* log(x * 2^-power) for positive, normal x. */
 INLINE floats scaled_log(floats x, int power) {
     /* x = m * 2^exponent with m in [sqrt(1/2), sqrt(2)), and log(m) = 2 atanh((m - 1) / (m + 1)). */

@@ -4,7 +4,8 @@
 #include "sums.h"
 #include "viterbi.h"
 
-static bool chain_work(const struct chain *chain, atomic_llong *next_sentence) {
+static bool chain_work(const void *call, atomic_llong *next_sentence) {
+    const struct chain *chain = call;
     struct tables t = {.chain = chain, .tags = chain->tags, .width = round_up(chain->tags, LANES)};
     char *scratch = aligned_alloc(64, lay_out_tables(&t, NULL));
     if (!scratch) return false;

@@ -31,14 +31,6 @@ static size_t lay_out_tables(struct tables *t, char *base) {
 
 #define EACH_VECTOR(at, t) for (int at = 0; at < (t)->width; at += LANES)
 
-/* exp(x) for x <= 0, and 0 below -87. */
-INLINE floats exp_of_negative(floats x) {
-    floats shifted = x * (float)M_LOG2E + 0x1.8p23f, n = shifted - 0x1.8p23f;
-    floats r = x - n * 0.693359375f + n * 2.12194440e-4f; /* log(2) in two parts, the first exact in a product */
-    floats series = 1 + r * (1 + r * (1.f / 2 + r * (1.f / 6 + r * (1.f / 24 + r * (1.f / 120 + r * (1.f / 720 + r * (1.f / 5040)))))));
-    return CHOOSE(x < -87, (floats){0}, series * (floats)(((words)shifted + 127) << 23));
-}
-
 /* The row's largest score, or 0 if all are forbidden: what to take off it without making a NaN. */
 INLINE float shift_of(const struct tables *t, const float *row) {
     floats top = load(row);

@@ -1,0 +1,34 @@
+"""Checks the shapes, and runs the C kernels where they fit and torch elsewhere."""
+
+from typing import Any
+
+from torch import Tensor, nn
+
+from tabs_kernels.backends import Backends
+from tabs_kernels.encoder import plain_torch
+from tabs_kernels.encoder.problem import Packing
+
+_BACKENDS = Backends(__package__)
+
+
+def attention(qkv: Tensor, packing: Packing, heads: int, dropout: float) -> Tensor:
+    """From `[rows, 3 × hidden]` to `[rows, hidden]`. Each row attends to its own window, and spare rows give 0."""
+    if qkv.dim() != 2 or qkv.shape[1] % (3 * heads) or len(qkv) < packing.rows:
+        raise ValueError(f"qkv has shape {list(qkv.shape)}, for {packing.rows} rows and {heads} heads")
+    return _backend(qkv, qkv.shape[1] // (3 * heads), dropout).attention(qkv, packing, heads, dropout)
+
+
+def gelu(values: Tensor) -> Tensor:
+    return _backend(values, values.shape[-1], 0).gelu(values)
+
+
+def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: float) -> tuple[Tensor, Tensor]:
+    """`norm(states + dropout(values))`, twice: for the next sum, and for the next product, which may get it in bf16."""
+    if states.shape != values.shape or states.shape[1:] != norm.weight.shape or states.device != values.device:
+        raise ValueError(f"states {list(states.shape)} and values {list(values.shape)} do not fit each other or {norm}")
+    return _backend(values, values.shape[1], dropout).residual_norm(states, values, norm, dropout)
+
+
+def _backend(values: Tensor, width: int, dropout: float) -> Any:
+    cpu = _BACKENDS.load("cpu")
+    return cpu if not isinstance(cpu, str) and cpu.takes(values, width, dropout) else plain_torch

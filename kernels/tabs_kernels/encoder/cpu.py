@@ -1,0 +1,117 @@
+"""The C kernels' back end. The kernels themselves are in csrc/."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
+
+from tabs_kernels import native
+from tabs_kernels.encoder.problem import Packing
+
+_NORM_ROWS = 32  # as in encoder.h
+_WIDTH_UNIT = 16  # the widest vector
+
+
+def takes(values: Tensor, width: int, dropout: float) -> bool:
+    fits = values.dtype in (torch.float32, torch.bfloat16) and width % _WIDTH_UNIT == 0 and dropout < 1
+    return fits and native.obstacle(values) is None
+
+
+def attention(qkv: Tensor, packing: Packing, heads: int, dropout: float) -> Tensor:
+    return _Attention.apply(qkv.contiguous(), packing, heads, _draw(dropout))
+
+
+def gelu(values: Tensor) -> Tensor:
+    return _Gelu.apply(values.contiguous())
+
+
+def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: float) -> tuple[Tensor, Tensor]:
+    weight, bias = norm.weight.float().contiguous(), norm.bias.float().contiguous()
+    result, copy = _ResidualNorm.apply(
+        states.float().contiguous(), values.contiguous(), weight, bias, norm.eps, _draw(dropout)
+    )
+    return result, result if copy is None else copy
+
+
+def _draw(rate: float) -> tuple[int, float]:
+    """The seed comes from torch's stream, so saving that stream is enough to resume."""
+    return int(torch.randint(2**63 - 1, ())) if rate else 0, rate
+
+
+class _Attention(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, qkv: Tensor, packing: Packing, heads: int, dropout: tuple[int, float]) -> Tensor:
+        context.save_for_backward(qkv)
+        context.call = packing, heads, dropout
+        return _attend(qkv, None, qkv.new_empty(len(qkv), qkv.shape[1] // 3), *context.call)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (qkv,) = context.saved_tensors
+        return _attend(qkv, gradient.contiguous(), torch.empty_like(qkv), *context.call), None, None, None
+
+
+def _attend(
+    qkv: Tensor, gradient: Tensor | None, result: Tensor, packing: Packing, heads: int, dropout: tuple[int, float]
+) -> Tensor:
+    shape = len(packing.lengths), heads, qkv.shape[1] // 3 // heads, packing.longest, qkv.dtype == torch.bfloat16
+    addresses = native.addresses(packing.offsets, qkv, gradient, result)
+    native.module.attention(native.instruction_set(), torch.get_num_threads(), shape, dropout, addresses)
+    result[packing.rows :] = 0
+    return result
+
+
+class _Gelu(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor) -> Tensor:
+        context.save_for_backward(values)
+        return _activate(values, None)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> Tensor:
+        return _activate(context.saved_tensors[0], gradient.contiguous())
+
+
+def _activate(values: Tensor, gradient: Tensor | None) -> Tensor:
+    result, in_bf16 = torch.empty_like(values), values.dtype == torch.bfloat16
+    addresses = native.addresses(values, gradient, result)
+    native.module.gelu(native.instruction_set(), torch.get_num_threads(), values.numel(), in_bf16, addresses)
+    return result
+
+
+class _ResidualNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(
+        context: Any,
+        states: Tensor,
+        values: Tensor,
+        weight: Tensor,
+        bias: Tensor,
+        epsilon: float,
+        dropout: tuple[int, float],
+    ) -> tuple[Tensor, Tensor | None]:
+        in_bf16 = values.dtype == torch.bfloat16
+        saved = weight, bias, torch.empty_like(states), states.new_empty(len(states))
+        context.save_for_backward(*saved)
+        context.call = (*states.shape, in_bf16, epsilon), dropout
+        result, copy = torch.empty_like(states), torch.empty_like(values) if in_bf16 else None
+        _normalise(context.call, *saved, states, values, result, copy, None)
+        return result, copy
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor, of_copy: Tensor | None) -> tuple[Tensor | None, ...]:
+        (rows, width, in_bf16, _), _ = context.call
+        states = gradient.new_empty(rows, width)
+        values = torch.empty_like(states, dtype=torch.bfloat16 if in_bf16 else torch.float32)
+        parts = states.new_empty(-(-rows // _NORM_ROWS), 2, width)
+        given = gradient.contiguous(), None if of_copy is None else of_copy.contiguous()
+        _normalise(context.call, *context.saved_tensors, states, values, *given, parts)
+        return states, values, *parts.sum(dim=0), None, None
+
+
+def _normalise(call: tuple[Any, ...], *tensors: Tensor | None) -> None:
+    native.module.residual(native.instruction_set(), torch.get_num_threads(), *call, native.addresses(*tensors))

@@ -1,0 +1,40 @@
+/* One call on the packed rows of an encoder layer. With `gradient` it is the backward pass. Optional arrays are NULL. */
+
+enum { NORM_ROWS = 32 }; /* to a task, whatever the threads, so that the sums' order is fixed */
+
+struct dropout {
+    uint64_t seed;
+    float rate;
+};
+
+struct attention {
+    int64_t windows, heads, width, longest; /* `width` is one head's, a multiple of 16 */
+    int in_bf16;                            /* every array of values */
+    struct dropout dropout;
+    const int64_t *offsets; /* [windows + 1] */
+    const void *qkv;        /* [rows, 3, heads, width] */
+    const void *gradient;   /* [rows, heads, width] */
+    void *result;           /* like `gradient`; in the backward pass, like `qkv` */
+};
+
+/* LayerNorm(states + dropout(values)) */
+struct residual {
+    int64_t rows, width; /* a multiple of 16 */
+    int in_bf16;         /* `values`, and the copy of the result for the next product */
+    float epsilon;
+    struct dropout dropout;
+    const float *weight, *bias;
+    float *normalised, *scales; /* [rows, width] and [rows]: written forward, read backward */
+    float *states;              /* read forward; backward, their gradient is written */
+    void *values;               /* the same */
+    float *result;              /* written forward; backward, its gradient is read */
+    void *result_copy;          /* the same, in bf16 */
+    float *gradient;            /* [tasks, 2, width]: each task's part for the weight and the bias */
+};
+
+struct gelu {
+    int64_t count; /* a multiple of 16 */
+    int in_bf16;
+    const void *values, *gradient;
+    void *result;
+};

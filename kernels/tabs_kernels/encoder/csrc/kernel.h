@@ -1,0 +1,6 @@
+/* The encoder's kernels for one instruction set. */
+
+#include "values.h"
+#include "attention.h"
+#include "gelu.h"
+#include "residual.h"

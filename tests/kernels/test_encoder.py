@@ -1,0 +1,138 @@
+import pytest
+import torch
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from tabs_kernels import encoder
+from tabs_kernels.encoder import Packing, plain_torch
+
+native = pytest.importorskip("tabs_kernels.native", exc_type=ImportError)
+each_isa = pytest.mark.parametrize("isa", native.INSTRUCTION_SETS)
+dtypes = st.sampled_from([torch.float32, torch.bfloat16])
+
+
+def packing_of(lengths):
+    return Packing(torch.tensor([0, *lengths]).cumsum(0), torch.device("cpu"))
+
+
+def assert_same(ours, wanted, inputs):
+    """Results and gradients. `wanted` was computed in float64, so ours may be off by their own rounding alone."""
+    slope = torch.randn(ours.shape).bfloat16()
+    found, exact = ([y, *torch.autograd.grad(y, inputs, slope.to(y.dtype))] for y in (ours, wanted))
+    for one, other in zip(found, exact, strict=True):
+        unit = 2**-7 if one.dtype == torch.bfloat16 else 2**-20
+        torch.testing.assert_close(
+            one.double(), other.double(), rtol=unit, atol=2**-17 * max(1, other.abs().max().item())
+        )
+
+
+@each_isa
+@settings(max_examples=25)
+@given(st.lists(st.integers(1, 70), min_size=1, max_size=10), st.integers(1, 3), st.sampled_from([16, 48, 64]), dtypes)
+def test_attention_matches_torch(isa, lengths, heads, width, dtype):
+    torch.manual_seed(0)
+    qkv = (2 * torch.randn(sum(lengths) + lengths[0] % 3, 3 * heads * width)).to(dtype).requires_grad_()
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TABS_CPU_ISA", isa)
+        ours = encoder.attention(qkv, packing_of(lengths), heads, 0)
+        assert "_Attention" in ours.grad_fn.name()
+        assert_same(ours, plain_torch.attention(qkv.double(), packing_of(lengths), heads, 0), [qkv])
+
+
+@each_isa
+def test_attention_drops_the_same_weights_in_both_passes(isa, monkeypatch):
+    monkeypatch.setenv("TABS_CPU_ISA", isa)
+    torch.manual_seed(0)
+    queries, keys, values = torch.randn(3, 48, 48)
+    qkv = torch.cat([queries, keys, values], dim=1).requires_grad_()
+
+    def dropping(qkv):
+        torch.manual_seed(1)
+        return encoder.attention(qkv, packing_of([48]), 1, 0.25)
+
+    kept = dropping(torch.cat([queries, keys, torch.eye(48)], dim=1)) != 0
+    assert kept.float().mean() == pytest.approx(0.75, abs=0.03)
+    queries, keys, values = qkv.double().chunk(3, dim=1)
+    assert_same(dropping(qkv), ((queries @ keys.T / 48**0.5).softmax(dim=1) * kept / 0.75) @ values, [qkv])
+
+
+@each_isa
+@settings(max_examples=25)
+@given(st.integers(1, 100), st.sampled_from([16, 48, 384]), dtypes, st.sampled_from([0, 0.25]))
+def test_the_residual_norm_matches_torch(isa, rows, width, dtype, rate):
+    torch.manual_seed(0)
+    norm = torch.nn.LayerNorm(width)
+    states, values = (
+        torch.randn(rows, width).add(3).requires_grad_(),
+        torch.randn(rows, width).to(dtype).requires_grad_(),
+    )
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("TABS_CPU_ISA", isa)
+        kept = kept_values(rows, width, rate)
+        for parameter in norm.parameters():
+            torch.nn.init.normal_(parameter)
+        torch.manual_seed(1)
+        ours, copy = encoder.residual_norm(states, values, norm, rate)
+        assert torch.equal(copy, ours.to(dtype))
+        summed = states.double() + values.double() * kept / (1 - rate)
+        wanted = torch.nn.functional.layer_norm(summed, [width], norm.weight.double(), norm.bias.double())
+        # Through both results at once, with the value of the first.
+        assert_same(ours + (copy - copy.detach()), 2 * wanted - wanted.detach(), [states, values, *norm.parameters()])
+
+
+@each_isa
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_gelu_matches_torch(isa, dtype, monkeypatch):
+    monkeypatch.setenv("TABS_CPU_ISA", isa)
+    values = torch.linspace(-20, 20, 48_000).view(-1, 48).to(dtype).requires_grad_()
+    assert_same(encoder.gelu(values), plain_torch.gelu(values.double()), [values])
+    if dtype == torch.float32:
+        torch.testing.assert_close(
+            encoder.gelu(values), plain_torch.gelu(values.double()).float(), rtol=3e-7, atol=5e-7
+        )
+    extremes = torch.tensor([torch.nan, 1e30, -1e30, 0] * 4, dtype=dtype)
+    torch.testing.assert_close(encoder.gelu(extremes), extremes.relu(), equal_nan=True)
+
+
+def kept_values(rows, width, rate):
+    """Under seed 1. A dropped value has no gradient."""
+    values = torch.randn(rows, width, requires_grad=True)
+    torch.manual_seed(1)
+    result, _ = encoder.residual_norm(
+        torch.randn(rows, width, generator=torch.Generator()), values, torch.nn.LayerNorm(width), rate
+    )
+    return torch.autograd.grad(result, values, torch.randn(rows, width))[0] != 0
+
+
+def test_dropout_has_its_rate_and_no_pattern_and_the_threads_change_nothing():
+    before, masks = torch.get_num_threads(), []
+    try:
+        for threads in (1, 3):
+            torch.set_num_threads(threads)
+            masks.append(kept_values(1024, 256, 0.1))
+    finally:
+        torch.set_num_threads(before)
+    assert torch.equal(*masks)
+    centred = (masks[0].float() - 0.9) / 0.3
+    products = [centred * centred.roll(shift, axis) for axis in (0, 1) for shift in (1, 2, 16)]
+    assert all(abs(values.mean()) < 4 / 512 for values in [centred, *products])  # four standard errors
+    assert centred.mean(dim=0).abs().max() < 4.5 / 32
+
+
+@pytest.mark.parametrize("dtype", [torch.float32, torch.bfloat16])
+def test_a_nan_shows_in_its_own_window_only(dtype):
+    qkv = torch.ones(9, 48, dtype=dtype)
+    qkv[4, 20] = torch.nan  # in a key
+    assert (
+        encoder.attention(qkv, packing_of([3, 3, 3]), 1, 0).isnan().any(dim=1).tolist() == [0] * 3 + [1] * 3 + [0] * 3
+    )
+
+
+def test_other_widths_go_to_torch_and_bad_shapes_are_refused():
+    assert encoder.attention(torch.ones(3, 78), packing_of([3]), 1, 0).shape == (3, 26)
+    with pytest.raises(ValueError, match=r"qkv has shape \[2, 48\], for 3 rows"):
+        encoder.attention(torch.ones(2, 48), packing_of([3]), 1, 0)
+    with pytest.raises(ValueError, match="do not fit"):
+        encoder.residual_norm(torch.ones(2, 16), torch.ones(2, 16), torch.nn.LayerNorm(32), 0)
+    with pytest.raises(ValueError, match="offsets must rise"):
+        packing_of([3, 0])
