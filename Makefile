@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
-EXTRAS := demo,dev,triton,accelerate,lightning,onnx
+EXTRAS := demo,dev,triton,accelerate,lightning,onnx,lora,tensorboard
 KERNEL_SOURCES := $(wildcard kernels/tabs_kernels/*/csrc/* kernels/tabs_kernels/csrc/*)
 
 .PHONY: demo test test-compile test-oldest test-installs test-sanitizers bench gpu-check
@@ -39,7 +39,7 @@ test-sanitizers: $(VENV)/.dev
 	test -e build/sanitized/lib/tabs_kernels/_native*.so
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
 		$(BIN)/pytest -q --capture=sys -o pythonpath="build/sanitized/lib ." -k "not triton and not emulated and not bf16_screen and not compile" \
-		tests/kernels/test_vote.py tests/kernels/test_vote_properties.py tests/kernels/test_vote_cpu.py tests/kernels/test_chain.py
+		tests/kernels/test_vote.py tests/kernels/test_vote_properties.py tests/kernels/test_vote_cpu.py tests/kernels/test_chain.py tests/kernels/test_encoder.py
 
 # CORPUS: a tagged English file, such as CoNLL-2003's test set, for the rows on real features.
 bench: $(VENV)/.bench

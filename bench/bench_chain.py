@@ -2,7 +2,6 @@
 
 import itertools
 import statistics
-import time
 
 import pytest
 import torch
@@ -100,23 +99,24 @@ def test_crf_in_training(benchmark):
     from tabs.data.reading import read_corpus
     from tabs.data.splits import Splits
     from tabs.models.settings import ModelSettings
-    from tabs.training.loop import Training
-    from tabs.training.settings import SelectionSettings, TrainingSettings
+    from tabs.selection.settings import SelectionSettings
+    from tabs.training import loop
+    from tabs.training.settings import Recipe
+    from tabs.training.setup import set_up
 
     corpus = read_corpus(CORPUS)
     corpus = replace(corpus, sentences=corpus.sentences[:: len(corpus.sentences) // 640][:640])
     selection, ratios = SelectionSettings("none", 100), []
     runs = [
-        Training(Splits(corpus, corpus), ModelSettings(TINY_BERT, head=head), selection, TrainingSettings())
+        set_up(Splits(corpus, corpus[:1]), Recipe(ModelSettings(TINY_BERT, head=head), selection))
         for head in ("softmax", "crf")
     ]
 
     def both():
-        times = [time.perf_counter()]
         for run in runs:
-            run.train_epoch()
-            times.append(time.perf_counter())
-        ratios.append((times[2] - times[1]) / (times[1] - times[0]))
+            next(pause for pause in loop.pauses(run) if pause.dev)
+        softmax, crf = (run.epochs[-1]["seconds"] for run in runs)
+        ratios.append(crf / softmax)
 
     benchmark.pedantic(both, rounds=15, warmup_rounds=1)
     benchmark.extra_info["crf_adds"] = statistics.median(ratios) - 1

@@ -6,21 +6,23 @@ import sys
 import tempfile
 from dataclasses import replace
 
-import torch
-
 from bench.report import figure, markdown_table
 from bench.same_selection import compared
 from bench.workloads import ON_GPU, REHEARSAL
+from tabs.data.batching import shuffled_by_length
 from tabs.data.corpus import Corpus, Sentence
 from tabs.data.reading import read_corpus
 from tabs.data.schemes import PLAIN
 from tabs.data.splits import Splits, hold_out
-from tabs.models.hardware import without_cudnn_attention
+from tabs.models.batch import token_counts
 from tabs.models.settings import ModelSettings
-from tabs.selection.settings import TeacherSettings
+from tabs.selection.judge import Evidence
+from tabs.selection.settings import SelectionSettings, TeacherSettings
 from tabs.selection.stopwatch import Stopwatch
-from tabs.training.loop import Training
-from tabs.training.settings import SelectionSettings, TrainingSettings
+from tabs.training import loop
+from tabs.training.settings import Recipe
+from tabs.training.setup import set_up
+from tabs.training.state import Training
 
 _SENTENCES, _LONGEST, _EPOCHS = (20, 4, 2) if REHEARSAL else (6000, 28, 3)
 _WORDS, _TAGS = 5000, 9
@@ -49,13 +51,13 @@ def save_random_bert(corpus: Corpus, folder: str) -> None:
 
 def training(splits: Splits, model: str, select: str, epochs: int) -> Training:
     selection = SelectionSettings(select, epochs, teacher=TeacherSettings(backend="triton"))
-    return Training(splits, ModelSettings(model), selection, TrainingSettings())
+    return set_up(splits, Recipe(ModelSettings(model), selection))
 
 
 def print_runs(splits: Splits, model: str) -> None:
     print(markdown_table(["Policy", "Steps", "Dev accuracy", "Seconds", "of them selecting", "of those voting"], []))
     for select in ("none", "auto"):
-        metrics = training(splits, model, select, _EPOCHS).run()
+        metrics = loop.run(training(splits, model, select, _EPOCHS))
         seconds = " | ".join(figure(part) if ON_GPU else "not timed" for part in metrics["seconds"].values())
         print(f"| {select} | {metrics['steps']} | {metrics['dev']['accuracy']:.2%} | {seconds} |", flush=True)
 
@@ -63,17 +65,16 @@ def print_runs(splits: Splits, model: str) -> None:
 def print_share_and_agreement(splits: Splits, model: str) -> bool:
     """One epoch with each vote repeated on the CPU, then the next one's forward passes and votes, timed."""
     run = training(splits, model, "auto", 2)
-    with without_cudnn_attention():
-        with compared() as tally:
-            run.train_epoch()
-        print(f"\n{tally}", flush=True)
-        run.selector.end_epoch()
-        forward, device, voted = Stopwatch(), run.tagger.device, run.selector.seconds["vote"]
-        for _, batch in run.loader:
-            with torch.no_grad(), torch.autocast(device.type, torch.bfloat16, run.bf16), forward.running(device):
-                run.tagger(**batch)
-            run.selector.observe(batch["labels"])
-    share = (run.selector.seconds["vote"] - voted) / forward.seconds
+    with compared() as tally:
+        next(pause for pause in loop.pauses(run) if pause.dev)
+    print(f"\n{tally}", flush=True)
+    selection, forward = run.selection, Stopwatch()
+    voted, chosen = selection.vote_time.seconds, selection.plan.shuffled(1).tolist()
+    for step, ids in enumerate(shuffled_by_length(chosen, token_counts(run.examples), run.recipe.training.batch_size)):
+        with forward.running(run.tagger.device):
+            batch, features, scores = run.tagger.scored(run.examples, ids, run.bf16)
+        selection.judge(Evidence(features, scores, batch.labels), step)
+    share = (selection.vote_time.seconds - voted) / forward.seconds
     print(f"\nThe vote's share of a forward pass: {f'{share:.2%}' if ON_GPU else 'not timed'}.")
     return tally.passed
 

@@ -11,7 +11,8 @@ from bench.report import markdown_table
 from tabs.cli import flags
 from tabs.models.heads import HEADS
 from tabs.models.settings import BILSTM, BiLSTMSettings, ModelSettings
-from tabs.training.settings import LossSettings, SelectionSettings, TrainingSettings
+from tabs.selection.settings import SelectionSettings
+from tabs.training.settings import LossSettings, TrainingSettings
 from tabs.training.study import Study
 
 STUDENT = BiLSTMSettings(embedding_size=64, hidden_size=64, layers=1, char_features=32)
@@ -39,14 +40,14 @@ def main() -> None:
         parser.add_argument(f"--{name}", required=True)
     parser.set_defaults(test=None)
     arguments = parser.parse_args()
-    splits, out = flags.splits(arguments, seed=0), Path(arguments.out)
+    splits, out = flags.splits(arguments), Path(arguments.out)
     out.mkdir(parents=True, exist_ok=True)
     matrix = out / "costs.json"  # a missed entity costs double
     matrix.write_text(json.dumps({tag: {"O": 2} for tag in splits.labels() if tag != "O"}))
 
     rows = []
     for (head, name), objective in variants(str(matrix)).items():
-        settings = TrainingSettings(lr=LR, classifier_lr=LR, objective=objective)
+        settings = TrainingSettings(lr=LR, schedule="linear", classifier_lr=LR, beta2=0.999, objective=objective)
         study = Study(out / head, splits, ModelSettings(BILSTM, STUDENT, head), settings, flags.note)
         metrics = study.run(SelectionSettings("none", EPOCHS), name, seed=0).metrics
         rows.append([head, name, f"{100 * metrics['dev']['f1']:.2f}", f"{metrics['seconds']['total']:.0f}"])

@@ -22,25 +22,27 @@ from tabs.inference.rank import rank
 from tabs.models.settings import ModelSettings
 from tabs.models.tagger import Tagger
 from tabs.reports.comparison import Spread
-from tabs.training.loop import Training
-from tabs.training.settings import SelectionSettings, TrainingSettings
+from tabs.selection.settings import SelectionSettings
+from tabs.training import loop
+from tabs.training.outcome import evaluate
+from tabs.training.settings import Recipe, TrainingSettings
+from tabs.training.setup import set_up
 
 
 def train(splits: Splits, sentences: list[Sentence], selection: SelectionSettings, seed: int = 0, batch_size: int = 32):
     splits = replace(splits, train=replace(splits.train, sentences=sentences))
-    training = Training(splits, ModelSettings(TINY_BERT), selection, TrainingSettings(batch_size, seed=seed))
-    while not training.selector.finished:
-        training.train_epoch()
-        training.selector.end_epoch()
+    settings = TrainingSettings(batch_size, schedule="linear", seed=seed, fit_head=False, beta2=0.999)
+    training = set_up(splits, Recipe(ModelSettings(TINY_BERT), selection, settings))
+    loop.run(training)
     return training
 
 
 def probabilities(tagger: Tagger, sentences: list[Sentence]) -> list[np.ndarray]:
     found = {}
-    for batch in tagger.scored_batches(tagger.examples(sentences)):
+    for batch, _, scores in tagger.scored_batches(tagger.examples(sentences)):
         found |= {
-            index: batch.scores[row, batch.words[row]].softmax(dim=1).cpu().numpy()
-            for row, index in enumerate(batch.indices)
+            index: scores[row, batch.words[row]].softmax(dim=1).cpu().numpy()
+            for row, index in enumerate(batch.ids.tolist())
         }
     return [found[index] for index in range(len(sentences))]
 
@@ -100,7 +102,7 @@ def compare_rank(splits: Splits) -> list[list[str]]:
         for name, order in orders.items():
             count = np.searchsorted(np.cumsum([len(pool[at].tokens) for at in order]), 10_000)
             training = train(splits, start + [pool[at] for at in order[:count]], selection, seed, 8)
-            scores.setdefault(name, []).append(100 * training.evaluate(splits.dev, training.dev_examples)["f1"])
+            scores.setdefault(name, []).append(100 * evaluate(training, splits.dev, training.dev_examples).scores["f1"])
     return [
         ["Ranking", "Dev F1, three seeds"],
         *([name, "{:.2f} ± {:.2f}".format(*Spread.of(f1))] for name, f1 in scores.items()),

@@ -1,96 +1,136 @@
-"""Our loop on all data, with the tiny BERT: beside transformers' Trainer, and on a corpus ten times the size.
+"""Our loop on all data: beside transformers' Trainer, under other recipes, and on a corpus ten times the size.
 
-python -m bench.loop_costs trainer|scale --train F --dev F
+python -m bench.loop_costs trainer|recipes|scale --train F --dev F [--model M] [--precision P] [--epochs N] [--seeds N]
 """
 
-import re
+import argparse
+import resource
+import sys
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 from statistics import mean
+from typing import Any
 
 import transformers
 
-from bench.command import print_comparison
-from bench.workloads import TINY_BERT, TINY_LR
+import tabs
+from bench.report import markdown_table
+from bench.workloads import TINY_BERT
+from tabs.cli import flags
 from tabs.data.splits import Splits
 from tabs.models.settings import ModelSettings
-from tabs.models.tagger import Tagger
+from tabs.models.starting import start
 from tabs.reports.comparison import Spread
 from tabs.reports.scores import score
-from tabs.training.loop import Training
-from tabs.training.settings import SelectionSettings, TrainingSettings
 
-EPOCHS, SEEDS = 2, 3
+Loop = Callable[[Splits, argparse.Namespace, int], tuple[float, float]]  # the seconds of training, and dev F1
+PLAIN_RECIPE = {"schedule": "linear", "fit_head": False, "beta2": 0.999}
+_BATCH = 32
 
 
-def our_run(splits: Splits, seed: int) -> tuple[float, float]:
-    """Seconds of training, and dev F1."""
-    settings = TrainingSettings(lr=TINY_LR, classifier_lr=TINY_LR, seed=seed)  # one rate, as Trainer has
-    metrics = Training(splits, ModelSettings(TINY_BERT), SelectionSettings("none", EPOCHS), settings).run()
+def our_run(splits: Splits, given: argparse.Namespace, seed: int, **options: Any) -> tuple[float, float]:
+    options |= {"select": "none", "epochs": given.epochs, "precision": given.precision, "seed": seed}
+    metrics = tabs.train(splits.train, splits.dev, model=given.model, **options).metrics
     return metrics["seconds"]["total"], metrics["dev"]["f1"]
 
 
-def trainer_run(splits: Splits, seed: int, **options: str) -> tuple[float, float]:
+def trainer_run(splits: Splits, given: argparse.Namespace, seed: int, **options: str) -> tuple[float, float]:
+    """With our batch size, learning rate and warm-up."""
     transformers.set_seed(seed)
-    tagger = Tagger.create(ModelSettings(TINY_BERT), splits.labels(), splits.train.sentences)
+    tagger = start(ModelSettings(given.model), splits.labels(), splits.train.sentences).tagger
     items = []
-    for encoded, labels in tagger.examples(splits.train.sentences):
-        for ids, first_pieces in zip(encoded.ids, encoded.first_pieces, strict=True):
-            by_piece, labels = dict(zip(first_pieces.tolist(), labels, strict=False)), labels[len(first_pieces) :]
-            items.append({"input_ids": ids.tolist(), "labels": [by_piece.get(at, -100) for at in range(len(ids))]})
+    for encoded, labels, _ in tagger.examples(splits.train.sentences):
+        for ids, first_tokens in zip(encoded.tokens, encoded.first_tokens, strict=True):
+            by_token, labels = dict(zip(first_tokens.tolist(), labels, strict=False)), labels[len(first_tokens) :]
+            items.append({"input_ids": ids.tolist(), "labels": [by_token.get(at, -100) for at in range(len(ids))]})
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder,
-            num_train_epochs=EPOCHS,
-            per_device_train_batch_size=32,
-            learning_rate=TINY_LR,
+            num_train_epochs=given.epochs,
+            per_device_train_batch_size=_BATCH,
+            learning_rate=tagger.student.learning_rate,
+            warmup_steps=len(items) // _BATCH // 10,
+            bf16=given.precision == "bf16",
+            use_cpu=True,
             seed=seed,
             save_strategy="no",
             disable_tqdm=True,
+            report_to=[],
             **options,
         )
         collator = transformers.DataCollatorForTokenClassification(tagger.student.tokenizer)
-        trainer, start = transformers.Trainer(tagger.student.model, arguments, collator, items), time.perf_counter()
+        trainer, began = transformers.Trainer(tagger.student.model, arguments, collator, items), time.perf_counter()
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
-        seconds = time.perf_counter() - start
+        seconds = time.perf_counter() - began
     tags, _ = tagger.tag_examples(tagger.examples(splits.dev.sentences))
-    f1 = score([sentence.tags for sentence in splits.dev.sentences], tags, entities=splits.has_entities)["f1"]
-    return seconds, f1
+    return seconds, score([sentence.tags for sentence in splits.dev], tags, entities=splits.has_entities)["f1"]
 
 
-def compare_trainer(splits: Splits) -> list[list[str]]:
-    loops = {
-        "tabs": our_run,
-        "Trainer": trainer_run,
-        "Trainer, grouped by length": partial(trainer_run, train_sampling_strategy="group_by_length"),
-    }
-    # The loops take turns, so that a slow spell of the machine does not fall on one of them.
-    rounds = [[loop(splits, seed) for loop in loops.values()] for seed in range(SEEDS)]
-    ours = mean(results[0][0] for results in rounds)
-    rows = [["Loop", "Seconds an epoch", "tabs takes", f"Dev F1 after {EPOCHS} epochs"]]
-    for name, results in zip(loops, zip(*rounds, strict=True), strict=True):
-        epoch, f1 = Spread.of([seconds / EPOCHS for seconds, _ in results]), Spread.of([100 * f1 for _, f1 in results])
-        share = ours / EPOCHS / epoch.mean
-        rows.append([name, f"{epoch:.1f}", f"{share:.0%}", f"{f1:.2f}"])
+def race(loops: dict[str, Loop], splits: Splits, given: argparse.Namespace) -> list[list[str]]:
+    """The loops take turns, so that a slow spell of the machine does not fall on one of them."""
+    results: dict[str, list[tuple[float, float]]] = {name: [] for name in loops}
+    for seed in range(given.seeds):
+        for name, loop in loops.items():
+            results[name].append(loop(splits, given, seed))
+            print(f"{name}, seed {seed}: {results[name][-1]}", file=sys.stderr, flush=True)
+    first = mean(seconds for seconds, _ in next(iter(results.values()))) / given.epochs
+    rows = [["Loop", "Seconds an epoch", "The first takes", f"Dev F1 after {given.epochs:g} epochs"]]
+    for name, found in results.items():
+        epoch, f1 = Spread.of([seconds / given.epochs for seconds, _ in found]), Spread.of([100 * f for _, f in found])
+        rows.append([name, f"{epoch:.1f}", f"{first / epoch.mean:.0%}", f"{f1:.2f}"])
     return rows
 
 
-def compare_scale(splits: Splits) -> list[list[str]]:
+def compare_trainer(splits: Splits, given: argparse.Namespace) -> list[list[str]]:
+    grouped = partial(trainer_run, train_sampling_strategy="group_by_length")
+    loops = {"tabs": our_run, "Trainer, grouped by length": grouped}
+    return race(loops | ({"Trainer": trainer_run} if given.ungrouped else {}), splits, given)
+
+
+def compare_recipes(splits: Splits, given: argparse.Namespace) -> list[list[str]]:
+    recipes = {
+        "the defaults": {},
+        "batch 16": {"batch_size": 16},
+        "--no-fit-head": {"fit_head": False},
+        "--no-fit-head --schedule linear --beta2 0.999": PLAIN_RECIPE,
+    }
+    return race({name: partial(our_run, **options) for name, options in recipes.items()}, splits, given)
+
+
+def compare_scale(splits: Splits, given: argparse.Namespace) -> list[list[str]]:
     def note_epoch(epoch: dict) -> None:
-        resident = int(re.search(r"VmRSS:\s+(\d+)", Path("/proc/self/status").read_text())[1])
-        rows[-1].append(f"{epoch['seconds']:.1f} s, {resident / 1024:.0f} MiB")
+        rows[-1].append(
+            f"{epoch['seconds']:.1f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
+        )
 
     rows = [["Sentences", "Epoch 1", "Epoch 2", "Epoch 3"]]
     for copies in (1, 10):
-        larger = replace(splits, train=replace(splits.train, sentences=splits.train.sentences * copies))
-        rows.append([f"{len(larger.train.sentences):,}"])
-        Training(larger, ModelSettings(TINY_BERT), SelectionSettings("auto", 3), TrainingSettings()).run(note_epoch)
+        larger = replace(splits.train, sentences=splits.train.sentences * copies)
+        rows.append([f"{len(larger):,}"])
+        tabs.train(larger, splits.dev, model=given.model, epochs=3, precision=given.precision, on_epoch=note_epoch)
     return rows
 
 
+def main() -> None:
+    comparisons = {"trainer": compare_trainer, "recipes": compare_recipes, "scale": compare_scale}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("comparison", choices=list(comparisons))
+    parser.add_argument("--train", required=True)
+    parser.add_argument("--dev", required=True)
+    parser.add_argument("--model", default=TINY_BERT)
+    parser.add_argument("--precision", choices=["fp32", "bf16"], default="fp32")
+    parser.add_argument("--epochs", type=float, default=2)
+    parser.add_argument("--seeds", type=flags.positive, default=3)
+    parser.add_argument("--ungrouped", action="store_true", help="also race Trainer with its own defaults")
+    parser.set_defaults(test=None)
+    given = parser.parse_args()
+    header, *rows = comparisons[given.comparison](flags.splits(given), given)
+    print(markdown_table(header, rows))
+
+
 if __name__ == "__main__":
-    print_comparison(__doc__, {"trainer": compare_trainer, "scale": compare_scale})
+    main()

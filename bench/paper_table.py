@@ -4,6 +4,7 @@ python -m bench.paper_table --preset bilstm --train F --dev F --test F --out DIR
 """
 
 import argparse
+from functools import partial
 from pathlib import Path
 from statistics import mean
 
@@ -12,16 +13,18 @@ from bench.workloads import TINY_BERT, TINY_LR
 from tabs.cli import flags
 from tabs.models.settings import ModelSettings
 from tabs.reports import comparison
-from tabs.training.settings import SelectionSettings, TrainingSettings
+from tabs.selection.settings import SelectionSettings
+from tabs.training.settings import TrainingSettings
 from tabs.training.study import Study
 
-_BERT = TrainingSettings(8, 4e-5, "constant", classifier_lr=4e-5)
+_plain_adam = partial(TrainingSettings, fit_head=False, beta2=0.999)
+_BERT = _plain_adam(8, 4e-5, "constant", classifier_lr=4e-5)
 PRESETS = {  # model, epochs, settings
     "bert": ("google-bert/bert-base-cased", 10, _BERT),
     "bert-es": ("dccuchile/bert-base-spanish-wwm-cased", 10, _BERT),
     "bert-nl": ("GroNLP/bert-base-dutch-cased", 10, _BERT),
-    "bilstm": ("bilstm", 30, TrainingSettings(64, 4e-3, "constant", classifier_lr=4e-3)),
-    "tiny": (TINY_BERT, 10, TrainingSettings(32, TINY_LR, "linear")),
+    "bilstm": ("bilstm", 30, _plain_adam(64, 4e-3, "constant", classifier_lr=4e-3)),
+    "tiny": (TINY_BERT, 10, _plain_adam(32, TINY_LR, "linear")),
 }
 
 
@@ -36,7 +39,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     model, epochs, settings = PRESETS[arguments.preset]
-    study = Study(Path(arguments.out), flags.splits(arguments, seed=0), ModelSettings(model), settings, flags.note)
+    study = Study(Path(arguments.out), flags.splits(arguments), ModelSettings(model), settings, flags.note)
     runs = []
     for seed in range(arguments.seeds):
         aware, standard = (study.run(SelectionSettings(name, epochs), "paper", seed) for name in ("paper", "none"))

@@ -11,7 +11,6 @@ from statistics import mean
 from bench.report import markdown_table
 from tabs.cli import flags
 from tabs.reports import comparison
-from tabs.training.settings import SelectionSettings
 from tabs.training.study import Study
 
 RIVALS = ("random", "infobatch")
@@ -24,9 +23,8 @@ def main() -> None:
     parser.add_argument("--seeds", type=flags.positive, default=3)
     arguments = parser.parse_args()
 
-    model, settings = flags.model_settings(arguments), flags.training_settings(arguments)
-    study = Study(Path(arguments.out), flags.splits(arguments, seed=0), model, settings, flags.note)
-    auto = SelectionSettings("auto", arguments.epochs, teacher=flags.teacher_settings(arguments, ["auto"]))
+    model, auto, settings = flags.study_recipe(arguments, ["auto"])
+    study = Study(Path(arguments.out), flags.splits(arguments), model, settings, flags.note)
     runs = []
     for seed in range(arguments.seeds):
         runs += study.compare([auto, *(replace(auto, select=name) for name in RIVALS)], [], [seed])

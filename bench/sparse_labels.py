@@ -13,7 +13,6 @@ from tabs.cli import flags
 from tabs.data.corpus import Corpus
 from tabs.data.splits import Splits
 from tabs.reports import comparison
-from tabs.training.settings import SelectionSettings
 from tabs.training.study import Study
 
 
@@ -33,13 +32,13 @@ def main() -> None:
     parser.add_argument("--seeds", type=flags.positive, default=3)
     arguments = parser.parse_args()
 
-    splits = flags.splits(arguments, seed=0)
+    splits = flags.splits(arguments)
     if arguments.only:
         if f"B-{arguments.only}" not in splits.labels():
             parser.error(f"--only: {splits.train.name} has no entity of the type {arguments.only!r}")
         splits = Splits(*(with_one_type(corpus, arguments.only) for corpus in splits.corpora))
-    model, settings = flags.model_settings(arguments), flags.training_settings(arguments)
-    auto = SelectionSettings("auto", budget=arguments.budget, teacher=flags.teacher_settings(arguments, ["auto"]))
+    model, auto, settings = flags.study_recipe(arguments, ["auto"])
+    auto = replace(auto, epochs=None, budget=arguments.budget)
     rules = [
         ("whole time", replace(auto, select="none"), settings),
         ("whole time", auto, settings),

@@ -136,7 +136,7 @@ def real_features(model: str) -> tuple[tuple[Tensor, Tensor, Tensor, Tensor], fl
     tagger = Tagger.load(model).to(DEVICE) if model == TRAINED_MODEL else _trained_on(corpus, model)
     examples, head = tagger.examples(corpus.sentences), tagger.student.classifier
     start = time.perf_counter()
-    batches = [(batch.indices, batch.features.cpu()) for batch in tagger.scored_batches(examples)]
+    batches = [(batch.ids.tolist(), features.cpu()) for batch, features, _ in tagger.scored_batches(examples)]
     seconds = time.perf_counter() - start
     padded = {index: row for batch in batches for index, row in zip(*batch, strict=True)}
     lengths = [len(sentence.tokens) for sentence in corpus.sentences]
@@ -149,10 +149,12 @@ def _trained_on(corpus, model: str):
     """Three epochs: the features of a scan early in a run."""
     from tabs.data.splits import Splits
     from tabs.models.settings import ModelSettings
-    from tabs.training.loop import Training
-    from tabs.training.settings import SelectionSettings, TrainingSettings
+    from tabs.selection.settings import SelectionSettings
+    from tabs.training import loop
+    from tabs.training.settings import Recipe, TrainingSettings
+    from tabs.training.setup import set_up
 
-    settings = TrainingSettings(lr=TINY_LR, classifier_lr=TINY_LR)
-    training = Training(Splits(corpus, corpus), ModelSettings(model), SelectionSettings("none", 3), settings)
-    training.run()
+    settings = TrainingSettings(lr=TINY_LR, schedule="linear", classifier_lr=TINY_LR, fit_head=False, beta2=0.999)
+    training = set_up(Splits(corpus, corpus), Recipe(ModelSettings(model), SelectionSettings("none", 3), settings))
+    loop.run(training)
     return training.tagger

@@ -4,17 +4,21 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from tabs.data.api import read
     from tabs.inference.predictor import load
     from tabs.integrations.lightning import SelectionCallback as SelectionCallback
+    from tabs.integrations.selector import Selector
     from tabs.integrations.trainer import SelectiveTrainer as SelectiveTrainer
     from tabs.models.heads import CRF, Autoregressive, Softmax
-    from tabs.selection.selector import Selector
+    from tabs.reports.evaluation import evaluate
     from tabs.selection.settings import TeacherSettings
+    from tabs.training.api import train
     from tabs_kernels.noise import noise
     from tabs_kernels.vote import Votes, vote
 
 # The integrations are left out, so that `import *` needs no extra.
 __all__ = ["CRF", "Autoregressive", "Selector", "Softmax", "TeacherSettings", "Votes", "load", "noise", "vote"]
+__all__ += ["evaluate", "read", "train"]
 
 # Loaded on first use, so that `tabs --help` does not wait for torch.
 _HOMES = {
@@ -23,11 +27,14 @@ _HOMES = {
     "Softmax": "tabs.models.heads",
     "SelectionCallback": "tabs.integrations.lightning",
     "SelectiveTrainer": "tabs.integrations.trainer",
-    "Selector": "tabs.selection.selector",
+    "Selector": "tabs.integrations.selector",
     "TeacherSettings": "tabs.selection.settings",
     "Votes": "tabs_kernels.vote",
+    "evaluate": "tabs.reports.evaluation",
     "load": "tabs.inference.predictor",
     "noise": "tabs_kernels.noise",
+    "read": "tabs.data.api",
+    "train": "tabs.training.api",
     "vote": "tabs_kernels.vote",
 }
 

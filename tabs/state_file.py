@@ -45,6 +45,15 @@ def load(path: Path) -> dict[str, Any]:
         raise InputError(f"{path}: cannot be read ({error})") from error
 
 
+def peek(path: Path, key: str) -> Any:
+    """One value that holds no tensor, unchecked; None if it cannot be read."""
+    try:
+        with safe_open(path, "pt") as file:
+            return json.loads(file.metadata()["state"])[key]
+    except (OSError, SafetensorError, ValueError, KeyError, TypeError):
+        return None
+
+
 def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
     """safetensors itself notices a file that was cut short, but not a changed byte."""
     checksum = zlib.crc32(text.encode())

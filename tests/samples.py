@@ -64,10 +64,10 @@ def word_piece_tokenizer():
     )
 
 
-def small_transformer(architecture="bert", positions=64, labels=LABELS):
+def small_transformer(architecture="bert", positions=64, labels=LABELS, layers=1):
     import transformers
 
-    sizes = {"hidden_size": 32, "num_hidden_layers": 1, "num_attention_heads": 2}
+    sizes = {"hidden_size": 32, "num_hidden_layers": layers, "num_attention_heads": 2}
     sizes["hidden_dim" if architecture == "distilbert" else "intermediate_size"] = 32
     if architecture == "modernbert":
         sizes |= {"bos_token_id": 2, "cls_token_id": 2, "eos_token_id": 3, "sep_token_id": 3, "num_hidden_layers": 2}

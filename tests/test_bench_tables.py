@@ -4,7 +4,7 @@ import pytest
 
 from bench import paper_table, selection_table, sparse_labels
 from tabs.data.corpus import Corpus, Sentence
-from tabs.training.loop import Training
+from tabs.training import loop
 from tabs.training.settings import TrainingSettings
 from tests import samples
 
@@ -28,7 +28,7 @@ def test_the_selection_table_has_every_rival_and_resumes(table, bilstm, monkeypa
         *((policy, "time of auto") for policy in ("auto", "none", "random", "infobatch")),
         ("auto", "1.5 times sooner"),
     ]
-    monkeypatch.delattr(Training, "run")
+    monkeypatch.delattr(loop, "run")
     assert table(selection_table, *bilstm, "--epochs", 2) == rows
 
 

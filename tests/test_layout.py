@@ -5,6 +5,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 LOWEST_FIRST = [
     "errors",
+    "keywords",
     "storage",
     "state_file",
     "data",

@@ -11,6 +11,7 @@ import tabs
 from tabs.cli import build_parser
 from tabs.inference.predictor import Predictor
 from tabs.selection.epoch import EpochRecord
+from tabs.training.result import Run
 
 
 def parameters(name, function):
@@ -22,9 +23,9 @@ def parameters(name, function):
 
 
 def python_surface():
-    returned = {"load()": Predictor, "Selector.history[]": EpochRecord}
+    returned = {"load()": Predictor, "train()": Run, "Selector.history[]": EpochRecord}
     for name, value in ({name: getattr(tabs, name) for name in dir(tabs)} | returned).items():
-        yield from parameters(f"tabs.{name}", value)
+        yield from [f"tabs.{name}"] if value is Run else parameters(f"tabs.{name}", value)  # users make no Run
         if inspect.isclass(value) and name not in ("SelectiveTrainer", "SelectionCallback"):  # theirs are overrides
             for member in sorted(set(dir(value)) - set(dir(nn.Module)) | {"state_dict", "load_state_dict"}):
                 found = getattr(value, member, None)

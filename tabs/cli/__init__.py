@@ -3,10 +3,14 @@
 import argparse
 import importlib
 import io
+import logging
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
+from tabs.cli.flags import note
 from tabs.errors import InputError, Interrupted
 
 COMMANDS = {
@@ -38,12 +42,36 @@ def build_parser() -> argparse.ArgumentParser:
     return parser
 
 
+class _Notes(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        note(record.getMessage())
+
+
+@contextmanager
+def _library_speaks() -> Iterator[None]:
+    """What tabs logs, and any warning, as plain lines on standard error."""
+    log, handler = logging.getLogger("tabs"), _Notes()
+    before = log.level, log.propagate
+    log.addHandler(handler)
+    log.setLevel(logging.INFO)
+    log.propagate = False
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: note(f"warning: {message}")
+            yield
+    finally:
+        log.removeHandler(handler)
+        log.setLevel(before[0])
+        log.propagate = before[1]
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = build_parser().parse_args(argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale; JSON may also bring lone surrogates
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        status = arguments.run(arguments) or 0
+        with _library_speaks():
+            status = arguments.run(arguments) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

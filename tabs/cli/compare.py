@@ -1,13 +1,13 @@
 """tabs compare"""
 
 import argparse
+from dataclasses import replace
 from pathlib import Path
 
 from tabs import storage
 from tabs.cli import flags
 from tabs.errors import InputError
 from tabs.reports import comparison, text
-from tabs.training.settings import SelectionSettings
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,24 +29,23 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from tabs.reports import pages
+    from tabs.selection.checks import check_settings
     from tabs.selection.policies import POLICIES
-    from tabs.selection.selector import check_settings
     from tabs.training.study import Study
 
     names = [name for name in dict.fromkeys(arguments.select) if name != comparison.ALL_DATA]
     if not names or arguments.seeds < 1:
         raise InputError("nothing to compare: give at least one seed, and a policy other than none")
-    teacher, policies = flags.teacher_settings(arguments, names), []
+    out, recipe, policies = Path(arguments.out), flags.study_recipe(arguments, names), []
     for name in names:
-        keep = arguments.keep if name in POLICIES and POLICIES[name].default_keep else None
+        keep = arguments.keep if POLICIES[name].plan.default_keep else None
         for budget in arguments.budgets or [None]:
             check_settings(name, arguments.epochs, budget, keep)
-        policies.append(SelectionSettings(name, arguments.epochs, None, keep, teacher))
+        policies.append(replace(recipe.selection, select=name, keep=keep))
     if arguments.keep is not None and all(policy.keep is None for policy in policies):
         check_settings(names[0], None, None, arguments.keep)
 
-    out, model, settings = Path(arguments.out), flags.model_settings(arguments), flags.training_settings(arguments)
-    study = Study(out, flags.splits(arguments, seed=0), model, settings, flags.note)
+    study = Study(out, flags.splits(arguments), recipe.model, recipe.training, flags.note)
     with storage.locked(out):
         if (out / "metrics.json").exists():
             raise InputError(f"{out} holds a run of tabs train, whose page would be lost; choose another --out")

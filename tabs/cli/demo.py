@@ -3,17 +3,16 @@
 import argparse
 from dataclasses import replace
 from importlib import metadata
+from typing import Any
 
 from tabs.cli import flags
 from tabs.data.reading import read_corpus
 from tabs.data.splits import Splits, hold_out
 from tabs.errors import InputError
-from tabs.models.settings import BILSTM, BiLSTMSettings, ModelSettings
 from tabs.reports import text
-from tabs.training.settings import SelectionSettings, TrainingSettings
 
 _PACKAGE = "turkish-treebanks"
-_STUDENT = ModelSettings(BILSTM, BiLSTMSettings(embedding_size=64, hidden_size=64, layers=1, char_features=64))
+_STUDENT: dict[str, Any] = {"embedding_size": 64, "hidden_size": 64, "layers": 1, "char_features": 64}
 _POLICIES = ("none", "paper", "auto")
 
 
@@ -22,7 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tabs.training.loop import Training
+    from tabs.training.api import train
 
     splits = turkish_splits()
     total = len(splits.train.sentences)
@@ -30,8 +29,7 @@ def run(arguments: argparse.Namespace) -> None:
     rows: list[list[object]] = [["--select", "steps", "seconds", "held-out accuracy"]]
     for policy in _POLICIES:
         flags.note(f"\n--select {policy}")
-        training = Training(splits, _STUDENT, SelectionSettings(policy, arguments.epochs), TrainingSettings())
-        metrics = training.run(lambda epoch: flags.note(text.epoch_line(epoch, total, entities=False)))
+        metrics = train(splits.train, splits.dev, select=policy, epochs=arguments.epochs, **_STUDENT).metrics
         rows.append(
             [policy, metrics["steps"], f"{metrics['seconds']['total']:.1f}", f"{metrics['dev']['accuracy']:.2%}"]
         )

@@ -2,12 +2,13 @@
 
 import argparse
 import os
-import re
 import sys
-from collections.abc import Iterator
-from dataclasses import fields
-from typing import TYPE_CHECKING, Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
+from tabs import keywords
+from tabs.data.api import READING_KEYWORDS, announce, delimiter, read_options
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
 from tabs.data.formats import FORMATS
 from tabs.data.reading import read_corpus
@@ -15,20 +16,21 @@ from tabs.data.schemes import PLAIN, SCHEMES
 from tabs.data.splits import Splits, read_splits
 from tabs.data.streaming import stream_sentences
 from tabs.errors import InputError
-from tabs.models.settings import BiLSTMSettings, ModelSettings
+from tabs.models.settings import BiLSTMSettings
 from tabs.selection.settings import TeacherSettings
-from tabs.training.settings import LossSettings, TrainingSettings
+from tabs.training.settings import CLOCKS, PRECISIONS, SCHEDULES, LossSettings, Recipe, TrainingSettings
 
 if TYPE_CHECKING:
     from tabs.models.tagger import Tagger
 
-Settings = TypeVar("Settings")
+
+def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
+    """Flags are named after the keywords that they fill. One that was not given is left out."""
+    return {name: getattr(arguments, name) for name in names if getattr(arguments, name, None) is not None}
 
 
-def settings(kind: type[Settings], arguments: argparse.Namespace, **others: Any) -> Settings:
-    """Flags are named after the fields that they fill. One that was not given keeps the field's default."""
-    given = {field.name: getattr(arguments, field.name, None) for field in fields(kind)}  # type: ignore[arg-type]
-    return kind(**{name: value for name, value in given.items() if value is not None} | others)
+def reading(arguments: argparse.Namespace) -> ReadOptions:
+    return read_options(given(arguments, [*READING_KEYWORDS, "needs_tags"]))
 
 
 def is_first_process() -> bool:
@@ -44,29 +46,23 @@ def note(message: str) -> None:
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
 
 
-def announce(corpus: Corpus) -> None:
-    for line in corpus.findings.lines():
-        note(f"{corpus.name}: {line}")
+def _as_flag_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:
+    def parsed(text: str) -> Any:
+        try:
+            return parse(text)
+        except InputError as error:
+            raise argparse.ArgumentTypeError(str(error)) from error
+
+    return parsed
 
 
-def duration(text: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*)([smh]?)", text)
-    if match is None:
-        raise argparse.ArgumentTypeError(f"{text!r} is not a time such as 90s, 10m or 1.5h")
-    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
+duration = _as_flag_type(keywords.seconds)
 
 
 def positive(text: str) -> int:
     if not text.isdecimal() or int(text) < 1:
         raise argparse.ArgumentTypeError(f"{text!r} is not a whole number of at least 1")
     return int(text)
-
-
-def _delimiter(text: str) -> str:
-    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
-    if len(character) != 1 or character in '\r\n"':
-        raise argparse.ArgumentTypeError(f"{text!r} is not tab, space or one character")
-    return character
 
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
@@ -77,7 +73,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--format", choices=list(FORMATS))
     group.add_argument("--encoding", help="such as utf-8, utf-16, latin-1 or windows-1252")
     group.add_argument("--scheme", choices=[*SCHEMES, PLAIN], help="plain takes tags as they are, as for POS")
-    group.add_argument("--delimiter", type=_delimiter, help="tab, space or one character")
+    group.add_argument("--delimiter", type=_as_flag_type(delimiter), help="tab, space or one character")
     group.add_argument("--comments", action=argparse.BooleanOptionalAction, help="whether # starts a comment line")
     group.add_argument("--spaced-words", action="store_true", help="a line's surplus columns belong to its word")
 
@@ -86,7 +82,7 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--train", required=True, metavar="FILE", help="a file, a folder, or hf:NAME[:CONFIG]:SPLIT")
     parser.add_argument("--dev", metavar="FILE", help="default: a seeded tenth of the training sentences")
     parser.add_argument("--test", metavar="FILE")
-    parser.add_argument("--model", required=True, metavar="NAME|FOLDER|bilstm")
+    parser.add_argument("--model", required=True, metavar="NAME|FOLDER|RUN|bilstm")
     parser.add_argument("--out", required=True, metavar="DIR")
     add_reading(parser)
 
@@ -97,14 +93,26 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--classifier-lr", type=float, metavar="X", help="the last layer's (default: up to 10 times --lr)"
     )
-    group.add_argument("--schedule", choices=["linear", "constant"], help="default: linear; constant is the paper's")
+    group.add_argument("--schedule", choices=SCHEDULES, help="default: held, which decays in the second half")
+    group.add_argument("--beta2", type=float, metavar="X", help=f"Adam's (default: {TrainingSettings.beta2})")
+    group.add_argument(
+        "--fit-head",
+        action=argparse.BooleanOptionalAction,
+        help="first fit a new last layer to a pretrained encoder's features (default: yes)",
+    )
+    group.add_argument("--keep-best", action="store_true", help="write the epoch that is best on dev, not the last")
+    group.add_argument("--patience", type=int, metavar="N", help="stop after so many epochs without a better dev score")
+    group.add_argument(
+        "--freeze", type=int, metavar="N", help="leave the embeddings and the lowest N layers as they are"
+    )
+    group.add_argument("--lora", type=int, metavar="RANK", help="train low-rank adapters, and merge them at the end")
     group.add_argument("--no-crop", dest="crop", action="store_false", help="auto trains on whole sentences")
     group.add_argument("--device", help="default: cuda if there is one, else cpu")
-    group.add_argument("--precision", choices=["auto", "fp32", "bf16"], help="auto: bf16 where the hardware has it")
-    group.add_argument("--clock", choices=["wall", "cpu"], help="cpu lets one-thread runs share a machine")
+    group.add_argument("--precision", choices=PRECISIONS, help="auto: bf16 where the hardware has it")
+    group.add_argument("--clock", choices=CLOCKS, help="cpu lets one-thread runs share a machine")
 
     group = parser.add_argument_group("head and loss (see docs/structured.md)")
-    group.add_argument("--head", metavar="NAME", help="softmax (default), crf or autoregressive")
+    group.add_argument("--head", metavar="NAME", help="softmax, crf or autoregressive (default: RUN's, or softmax)")
     group.add_argument("--loss", metavar="NAME", help="default: the head's likelihood")
     group.add_argument(
         "--cost", metavar="NAME|FILE", help="hamming (default), zero-one, edit, span-f1 or a JSON matrix"
@@ -135,30 +143,33 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
         )
 
 
-def teacher_settings(arguments: argparse.Namespace, policies: list[str]) -> TeacherSettings:
-    for name in ("initial_rho", "teacher_lr", "prior_pi", "prior_wide", "prior_narrow"):
-        if getattr(arguments, name) is not None and "paper" not in policies:
-            raise InputError(f"--{name.replace('_', '-')} needs --select paper: no other policy trains a teacher")
-    return settings(TeacherSettings, arguments)
+def splits(arguments: argparse.Namespace) -> Splits:
+    """For a study, whose runs all hold out the same sentences."""
+    read = read_splits(arguments.train, arguments.dev, arguments.test, reading(arguments), seed=0)
+    for part in read.corpora:
+        announce(part)
+    return read
 
 
-def model_settings(arguments: argparse.Namespace) -> ModelSettings:
-    return settings(ModelSettings, arguments, bilstm=settings(BiLSTMSettings, arguments))
+def study_recipe(arguments: argparse.Namespace, policies: list[str]) -> Recipe:
+    """What the runs of these policies have in common."""
+    from tabs.training.recipe import RECIPE_KEYWORDS, check_policy_settings, recipe_from
+    from tabs.training.study import settings_of
 
-
-def training_settings(arguments: argparse.Namespace) -> TrainingSettings:
-    return settings(TrainingSettings, arguments, objective=settings(LossSettings, arguments))
+    stated = given(arguments, [name for name in RECIPE_KEYWORDS if name != "select"])
+    check_policy_settings(stated, policies)
+    return recipe_from(stated, settings_of(Path(arguments.out)))
 
 
 def corpus(name: str, arguments: argparse.Namespace) -> Corpus:
-    read = read_corpus(name, settings(ReadOptions, arguments))
+    read = read_corpus(name, reading(arguments))
     announce(read)
     return read
 
 
 def streamed(name: str, arguments: argparse.Namespace) -> Iterator[list[Sentence]]:
     findings = Findings()
-    yield from stream_sentences(name, settings(ReadOptions, arguments), findings)
+    yield from stream_sentences(name, reading(arguments), findings)
     for line in findings.lines():
         note(f"{name}: {line}")
 
@@ -176,10 +187,3 @@ def tagger(arguments: argparse.Namespace) -> "Tagger":
 
     device = choose_device(arguments.device)
     return Tagger.load(arguments.model).to(device)
-
-
-def splits(arguments: argparse.Namespace, seed: int) -> Splits:
-    read = read_splits(arguments.train, arguments.dev, arguments.test, settings(ReadOptions, arguments), seed)
-    for part in read.corpora:
-        announce(part)
-    return read

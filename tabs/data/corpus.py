@@ -2,7 +2,9 @@
 
 import hashlib
 from collections import Counter
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from typing import Any
 
 # Well above real use. Input past them is refused before it can exhaust memory.
 MAX_FILE_BYTES = 2**30
@@ -70,6 +72,19 @@ class Corpus:
     encoding: str
     scheme: str
     findings: Findings = field(default_factory=Findings)
+
+    def __len__(self) -> int:
+        return len(self.sentences)
+
+    def __iter__(self) -> Iterator[Sentence]:
+        return iter(self.sentences)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        """A sentence, or for a slice a corpus."""
+        return replace(self, sentences=self.sentences[index]) if isinstance(index, slice) else self.sentences[index]
+
+    def __repr__(self) -> str:
+        return f"<Corpus {self.name!r}: {len(self)} sentences, {self.scheme} tags>"
 
     def tag_counts(self) -> Counter[str]:
         counts: Counter[str] = Counter()

@@ -24,23 +24,24 @@ def read_corpus(name: str, options: ReadOptions | None = None) -> Corpus:
             corpus.sentences = arrow.read_dataset(name, options, corpus.findings)
         else:
             _read_files(corpus, options)
-        if not corpus.sentences:
-            raise InputError(f"{name}: no sentences")
-        check_lengths(corpus.sentences)
-        counts = corpus.tag_counts()
-        if len(counts) > MAX_TAGS:
-            raise InputError(f"{name}: more than {MAX_TAGS:,} different tags; is --tag-column right?")
-        corpus.scheme = schemes.normalise(corpus.sentences, counts, options.scheme, corpus.findings)
-        if (
-            corpus.scheme == schemes.PLAIN
-            and options.scheme is None
-            and (spaced := [tag for tag in counts if " " in tag])
-        ):
-            first = next(sentence for sentence in corpus.sentences if spaced[0] in sentence.tags)
-            raise InputError(
-                f"{first.file}:{first.line}: the tag {spaced[0]!r} holds a space; is there a row for each word? "
-                "If so, pass --scheme plain"
-            )
+        return checked(corpus, options)
+
+
+def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
+    """Holds new sentences to the limits, finds their scheme, and rewrites their entity tags as IOB2."""
+    if not corpus.sentences:
+        raise InputError(f"{corpus.name}: no sentences")
+    check_lengths(corpus.sentences)
+    counts = corpus.tag_counts()
+    if len(counts) > MAX_TAGS:
+        raise InputError(f"{corpus.name}: more than {MAX_TAGS:,} different tags; is --tag-column right?")
+    corpus.scheme = schemes.normalise(corpus.sentences, counts, options.scheme, corpus.findings)
+    if corpus.scheme == schemes.PLAIN and options.scheme is None and (spaced := [tag for tag in counts if " " in tag]):
+        first = next(sentence for sentence in corpus.sentences if spaced[0] in sentence.tags)
+        raise InputError(
+            f"{first.file}:{first.line}: the tag {spaced[0]!r} holds a space; is there a row for each word? "
+            "If so, pass --scheme plain"
+        )
     return corpus
 
 

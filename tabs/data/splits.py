@@ -4,8 +4,8 @@ import random
 from dataclasses import dataclass, replace
 
 from tabs.data import schemes
+from tabs.data.api import Data, as_corpus
 from tabs.data.corpus import Corpus, ReadOptions, Sentence
-from tabs.data.reading import read_corpus
 from tabs.errors import InputError
 
 HELD_OUT_SHARE = 0.1
@@ -30,16 +30,18 @@ class Splits:
         return sorted(self.train.tag_counts(), key=lambda tag: (tag != "O", tag))
 
 
-def read_splits(train: str, dev: str | None, test: str | None, options: ReadOptions, seed: int) -> Splits:
-    corpus = read_corpus(train, options)
-    kept, held_out = hold_out(corpus, seed) if dev is None else (corpus, read_corpus(dev, options))
-    splits = Splits(kept, held_out, None if test is None else read_corpus(test, options))
+def read_splits(train: Data, dev: Data | None, test: Data | None, options: ReadOptions, seed: int) -> Splits:
+    corpus = as_corpus(train, options, "train")
+    kept, held_out = hold_out(corpus, seed) if dev is None else (corpus, as_corpus(dev, options, "dev"))
+    splits = Splits(kept, held_out, None if test is None else as_corpus(test, options, "test"))
     known = set(splits.labels())
     if len(known) < 2:
-        raise InputError(f"{train}: every word has the tag {known.pop()!r}; is --tag-column right?")
+        raise InputError(f"{corpus.name}: every word has the tag {known.pop()!r}; is --tag-column right?")
     for other in splits.corpora[1:]:
         if (other.scheme != schemes.PLAIN) != splits.has_entities and set(other.tag_counts()) != {"O"}:
-            raise InputError(f"{other.name}: its tags are {other.scheme}, but those of {train} are {corpus.scheme}")
+            raise InputError(
+                f"{other.name}: its tags are {other.scheme}, but those of {corpus.name} are {corpus.scheme}"
+            )
         count_unseen_tags(other, known)
     return splits
 

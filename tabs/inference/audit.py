@@ -46,9 +46,9 @@ class _CorpusEvidence:
 def audit(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[dict[str, Any]]:
     """Every sentence, worst first, by its weakest label's margin: the mean of what it is now and what training saw."""
     trained, evidence, found = recorded_margins(folder, sentences), _CorpusEvidence(tagger.labels, sentences), {}
-    for batch in tagger.scored_batches(tagger.examples(sentences)):
-        all_scores, all_labels = batch.scores.cpu(), batch.labels.cpu()
-        for row, index in enumerate(batch.indices):
+    for batch, _, all_scores in tagger.scored_batches(tagger.examples(sentences)):
+        all_scores, all_labels = all_scores.cpu(), batch.labels.cpu()
+        for row, index in enumerate(batch.ids.tolist()):
             added = evidence.scores(sentences[index])
             scores, labels = all_scores[row, : len(added)] + added, all_labels[row, : len(added)]
             margins, rivals = margins_of(scores, labels)

@@ -6,7 +6,9 @@ from pathlib import Path
 
 import torch
 
+from tabs.data.corpus import Sentence
 from tabs.errors import InputError
+from tabs.models.batch import pack
 from tabs.models.heads import Softmax
 from tabs.models.tagger import Tagger
 
@@ -21,9 +23,8 @@ def export(tagger: Tagger, path: Path) -> None:
         raise InputError("exporting to ONNX needs onnx and onnxruntime: install tabs with its onnx extra") from error
     if not isinstance(tagger.head, Softmax):
         raise InputError(f"only the softmax head can be exported; {type(tagger.head).__name__} decodes with a loop")
-    student = tagger.student
-    module, example = student.for_export(student.collate(student.encode(_EXAMPLE)))
-    _, check = student.for_export(student.collate(student.encode(_CHECK)))
+    module, example = _inputs(tagger, _EXAMPLE)
+    _, check = _inputs(tagger, _CHECK)
     axes = {name: {0: "batch", 1: "length"} for name in [*example, "logits"]}
     with tempfile.TemporaryDirectory(dir=path.parent) as folder, warnings.catch_warnings(action="ignore"):
         unfinished = Path(folder) / path.name
@@ -46,3 +47,8 @@ def export(tagger: Tagger, path: Path) -> None:
             raise InputError(f"this model does not export faithfully: its logits differ by {gap:.2g} in onnxruntime")
         for file in Path(folder).iterdir():  # a model over 2 GB has its weights in further files
             file.replace(path.parent / file.name)
+
+
+def _inputs(tagger: Tagger, sentences: list[list[str]]) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
+    examples = tagger.examples([Sentence(words, []) for words in sentences])
+    return tagger.student.for_export(pack(examples, range(len(examples)), tagger.device))

@@ -43,10 +43,10 @@ def predict_sentences(tagger: Tagger, sentences: Sequence[Sentence]) -> list[dic
     results = [_result(sentence, [], [], False) for sentence in sentences]
     filled = [at for at, sentence in enumerate(sentences) if sentence.tokens]
     has_entities = schemes.mark_spans(tagger.labels)
-    for batch in tagger.scored_batches(tagger.examples([sentences[at] for at in filled])):
-        tags = tagger.head.decode(batch.scores, batch.words).clamp(min=0)
-        confidences = tagger.head.marginals(batch.scores, batch.words).gather(2, tags[..., None]).squeeze(2)
-        for index, row, sure in zip(batch.indices, tags.tolist(), confidences.tolist(), strict=True):
+    for batch, _, scores in tagger.scored_batches(tagger.examples([sentences[at] for at in filled])):
+        tags = tagger.head.decode(scores, batch.words).clamp(min=0)
+        confidences = tagger.head.marginals(scores, batch.words).gather(2, tags[..., None]).squeeze(2)
+        for index, row, sure in zip(batch.ids.tolist(), tags.tolist(), confidences.tolist(), strict=True):
             sentence = sentences[filled[index]]
             names = [tagger.labels[tag] for tag in row[: len(sentence.tokens)]]
             results[filled[index]] = _result(

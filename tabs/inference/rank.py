@@ -19,17 +19,17 @@ def rank(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[di
     examples, teacher = tagger.examples([sentences[at] for at in filled]), load_teacher(folder)
     if teacher is None and examples:
         sample = tagger.scored_batches(examples[:: len(examples) // 64 + 1])
-        squared_norms = torch.cat([batch.features[batch.words].square().sum(dim=1) for batch in sample])
+        squared_norms = torch.cat([features[batch.words].square().sum(dim=1) for batch, features, _ in sample])
         teacher = centred_on(tagger.student.classifier, squared_norms.mean())
     listed = [
         {"sentence": at, "doubt": 0.0, "frequency": 1.0, "confidence": 1.0, "tokens": s.tokens}
         for at, s in enumerate(sentences)
     ]
-    for batch in tagger.scored_batches(examples):
+    for batch, features, scores in tagger.scored_batches(examples):
         assert teacher is not None
         mu, rho = (values.to(tagger.device) for values in teacher)
         votes = vote(
-            batch.features,
+            features,
             mu[:, :-1],
             rho[:, :-1],
             mask=batch.words,
@@ -38,9 +38,9 @@ def rank(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[di
             n_samples=MAX_SAMPLES,
         )
         doubts = (1 - votes.token_frequency).sum(dim=1)
-        confidences = _confidences(batch.scores, batch.words)
+        confidences = _confidences(scores, batch.words)
         columns = doubts.tolist(), votes.frequency.tolist(), confidences.tolist()
-        for index, doubt, frequency, confidence in zip(batch.indices, *columns, strict=True):
+        for index, doubt, frequency, confidence in zip(batch.ids.tolist(), *columns, strict=True):
             listed[filled[index]] |= {"doubt": doubt, "frequency": frequency, "confidence": confidence}
     # Where all draws agree, the student's own confidence decides.
     return sorted(listed, key=lambda item: (-item["doubt"], item["confidence"]))

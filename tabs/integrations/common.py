@@ -5,13 +5,14 @@ from typing import Any
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from tabs.errors import InputError
+from tabs.integrations.selector import Selector
+from tabs.selection.checks import check_settings
 from tabs.selection.policies import POLICIES
-from tabs.selection.selector import Selector, check_settings
 
 
 def check_policy(select: str) -> None:
     check_settings(select, None, None, None)
-    if POLICIES[select].weighs_losses:
+    if POLICIES[select].plan.weighs_losses:
         raise InputError(f"select={select!r} weighs each sentence's loss, which needs your own loop or `tabs train`")
 
 

@@ -10,7 +10,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Rando
 
 from tabs.errors import InputError
 from tabs.integrations.common import catch_up, check_policy, figures
-from tabs.selection.selector import Selector
+from tabs.integrations.selector import Selector
 
 try:
     from lightning.pytorch import Callback
@@ -169,4 +169,4 @@ class _WholeEpochs:
         return iter(self._batches)
 
     def __len__(self) -> int:
-        return len(self._batches) + self._selector._resumed_at[0]
+        return len(self._batches) + self._selector._feed.resumed_at[0]

@@ -16,8 +16,8 @@ from transformers.trainer_utils import get_last_checkpoint
 from tabs import state_file
 from tabs.errors import InputError
 from tabs.integrations.common import catch_up, check_policy, figures
+from tabs.integrations.selector import Selector
 from tabs.selection.epoch import EpochRecord
-from tabs.selection.selector import Selector
 
 STATE_FILE = "selector.safetensors"
 

@@ -9,15 +9,15 @@ from pathlib import Path
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
 from tabs import storage
 from tabs.errors import InputError
+from tabs.models.batch import Batch, Windows
 from tabs.models.settings import BiLSTMSettings
-from tabs.models.student import Student, padded
+from tabs.models.student import Student
 
 CONFIG_FILE = "bilstm.json"
 _FORMAT_VERSION = 1
@@ -55,10 +55,21 @@ class BiLSTMStudent(Student):
     def for_corpus(
         cls, settings: BiLSTMSettings, labels: Sequence[str], sentences: Sequence[Sequence[str]]
     ) -> "BiLSTMStudent":
-        counts = Counter(_word_key(word, settings) for word in chain.from_iterable(sentences))
-        characters = sorted(set(chain.from_iterable(set(chain.from_iterable(sentences)))))
-        words = [word for word, _ in counts.most_common()]
-        return cls(settings, labels, words, characters, sum(count > 1 for count in counts.values()))
+        return cls(settings, labels, *_vocabulary_of(sentences, settings))
+
+    def with_words_of(self, sentences: Sequence[Sequence[str]]) -> "BiLSTMStudent":
+        """A copy that also knows these words and characters. Each starts as the unknown one, so no score changes."""
+        words, characters, common = _vocabulary_of(sentences, self.settings)
+        known = list(self._word_ids)
+        frequent = dict.fromkeys(known[: self._first_rare_id - _RESERVED] + words[:common])
+        words, characters = list(frequent | dict.fromkeys(known + words)), sorted({*self._character_ids, *characters})
+        grown, weights = type(self)(self.settings, self.labels, words, characters, len(frequent)), self.state_dict()
+        tables = {"words.weight": (self._word_ids, words), "characters.weight": (self._character_ids, characters)}
+        for name, (ids, keys) in tables.items():
+            if name in weights:
+                weights[name] = weights[name][[*range(_RESERVED), *(ids.get(key, _UNKNOWN) for key in keys)]]
+        grown.load_state_dict(weights)
+        return grown
 
     @classmethod
     def load(cls, folder: Path) -> "BiLSTMStudent":
@@ -81,21 +92,27 @@ class BiLSTMStudent(Student):
     def classifier(self) -> nn.Linear:
         return self.output
 
-    def encode(self, sentences: Sequence[Sequence[str]]) -> list[NDArray[np.int32]]:
-        """A row a word: its id, then its characters' ids if they are used."""
+    def relabel(self, labels: Sequence[str], classifier: nn.Linear) -> None:
+        self.labels, self.output = list(labels), classifier
+
+    def encode(self, sentences: Sequence[Sequence[str]]) -> list[Windows]:
+        """A token is a word: its id, then its characters' ids if they are used."""
         rows = {word: self._row(word) for word in set(chain.from_iterable(sentences))}
-        return [np.array([rows[word] for word in sentence], np.int32) for sentence in sentences]
+        return [
+            Windows([np.array([rows[word] for word in sentence], np.int32)], [np.arange(len(sentence), dtype=np.int32)])
+            for sentence in sentences
+        ]
 
-    def collate(self, encoded: Sequence[NDArray[np.int32]]) -> dict[str, Tensor]:
-        batch = {"word_ids": padded([rows[:, 0] for rows in encoded], _PADDING)}
-        if self.settings.char_features:
-            spellings = np.zeros((*batch["word_ids"].shape, _SPELLING_WIDTH), np.int64)
-            for index, rows in enumerate(encoded):
-                spellings[index, : len(rows)] = rows[:, 1:]
-            batch["spellings"] = torch.from_numpy(spellings)
-        return batch
+    def forward(self, batch: Batch) -> Tensor:
+        return self.features(**self._padded(batch))
 
-    def forward(self, word_ids: Tensor, spellings: Tensor | None = None) -> Tensor:
+    def layer_stack(self) -> nn.ModuleList:
+        return self.layers
+
+    def for_export(self, batch: Batch) -> tuple[nn.Module, dict[str, Tensor]]:
+        return _Scores(self).eval(), self._padded(batch)
+
+    def features(self, word_ids: Tensor, spellings: Tensor | None = None) -> Tensor:
         lengths = (word_ids != _PADDING).sum(dim=1, keepdim=True)
         positions = torch.arange(word_ids.shape[1], device=word_ids.device)
         mirrored = torch.where(positions < lengths, lengths - 1 - positions, positions)
@@ -110,7 +127,11 @@ class BiLSTMStudent(Student):
             states = torch.cat([states, self.spelling(trigrams).amax(dim=2).tanh()], dim=-1)
         for layer in self.layers:
             states = layer(self.dropout(states) if layer is self.layers[-1] else states, mirrored)
-        return self.output(self.dropout(states))
+        return self.dropout(states)
+
+    def _padded(self, batch: Batch) -> dict[str, Tensor]:
+        rows = batch.by_sentence(batch.tokens).where(batch.words[..., None], _PADDING)
+        return {"word_ids": rows[..., 0]} | ({"spellings": rows[..., 1:]} if self.settings.char_features else {})
 
     def _row(self, word: str) -> list[int]:
         row = [self._word_ids.get(_word_key(word, self.settings), _UNKNOWN)]
@@ -120,6 +141,15 @@ class BiLSTMStudent(Student):
         kept = word if len(word) <= 2 * half else word[:half] + word[-half:]
         spelling = [_WORD_EDGE, *(self._character_ids.get(character, _UNKNOWN) for character in kept), _WORD_EDGE]
         return row + spelling + [_PADDING] * (_SPELLING_WIDTH - len(spelling))
+
+
+class _Scores(nn.Module):
+    def __init__(self, student: BiLSTMStudent) -> None:
+        super().__init__()
+        self.student = student
+
+    def forward(self, word_ids: Tensor, spellings: Tensor | None = None) -> Tensor:
+        return self.student.classifier(self.student.features(word_ids, spellings))
 
 
 class _Bidirectional(nn.Module):
@@ -137,6 +167,13 @@ class _Bidirectional(nn.Module):
         # Even under bf16 autocast, cuDNN's LSTM would run in fp16, whose gradients underflow without loss scaling.
         with torch.autocast("cuda", enabled=False):
             return torch.cat([self.rightward(states)[0], mirror(self.leftward(mirror(states))[0])], dim=-1)
+
+
+def _vocabulary_of(sentences: Sequence[Sequence[str]], settings: BiLSTMSettings) -> tuple[list[str], list[str], int]:
+    """The words, commonest first; the characters; and how many words occur more than once."""
+    counts = Counter(_word_key(word, settings) for word in chain.from_iterable(sentences))
+    characters = sorted(set(chain.from_iterable(set(chain.from_iterable(sentences)))))
+    return [word for word, _ in counts.most_common()], characters, sum(count > 1 for count in counts.values())
 
 
 def _word_key(word: str, settings: BiLSTMSettings) -> str:

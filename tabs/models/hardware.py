@@ -15,11 +15,11 @@ _NARROWEST_FOR_BF16 = 256  # on a CPU, casting costs a narrower model more than 
 
 @contextmanager
 def torchrun_group(device_name: str) -> Iterator[None]:
-    """Joins the other processes, if torchrun started this one. Let no DDP model outlive the block.
+    """Joins the other processes, if torchrun started this one and nobody has yet. Let no DDP model outlive the block.
 
     gloo's threads end only when nothing refers to their group, and one that runs into Python's exit aborts the process.
     """
-    if int(os.environ.get("WORLD_SIZE", 1)) == 1:
+    if int(os.environ.get("WORLD_SIZE", 1)) == 1 or torch.distributed.is_initialized():
         yield
         return
     on_gpu = choose_device(device_name).type == "cuda"
@@ -51,6 +51,10 @@ def uses_bf16(precision: str, device: torch.device, hidden: int) -> bool:
         return torch.cuda.is_bf16_supported(including_emulation=False)
     has_instructions = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
     return device.type == "cpu" and has_instructions and hidden >= _NARROWEST_FOR_BF16
+
+
+def autocast(device: torch.device, bf16: bool) -> torch.autocast:
+    return torch.autocast(device.type, torch.bfloat16, enabled=bf16)
 
 
 def needs_warm_up(device: torch.device) -> bool:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from tabs import state_file, storage
 from tabs.data.corpus import Sentence
+from tabs.models.batch import Batch
 from tabs_kernels.tensors import sent_to
 
 MARGINS_FILE, _VERSION = "margins.safetensors", 1
@@ -32,9 +33,9 @@ class Margins:
         self._visits = torch.zeros(words, device=device)
 
     @torch.no_grad()
-    def add(self, indices: list[int], first_words: Tensor, scores: Tensor, labels: Tensor, epoch: int) -> None:
-        """Each row is a sentence from its word `first_words[row]` on. Epochs count from 1."""
-        rows, first_words = sent_to(torch.stack([torch.tensor(indices), first_words]), scores.device)
+    def add(self, batch: Batch, scores: Tensor, epoch: int) -> None:
+        """Epochs count from 1."""
+        labels, (rows, first_words) = batch.labels, sent_to(torch.stack([batch.ids, batch.starts]), scores.device)
         places = (self._starts[rows] + first_words)[:, None] + torch.arange(labels.shape[1], device=rows.device)
         places = places.where(labels >= 0, -1)
         places = places.where(self._visits[places] < _VISITS, -1)

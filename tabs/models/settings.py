@@ -31,9 +31,16 @@ class ModelSettings:
     bilstm: BiLSTMSettings = field(default_factory=BiLSTMSettings)
     head: str = "softmax"
     beam: int | None = None  # the autoregressive head's
+    freeze: int = 0  # the lowest layers
+    lora: int | None = None  # the adapters' rank
+    keeps_tags: bool = True  # whether a trained model's head lives on beside new tags; not in the first release's runs
 
     def __post_init__(self) -> None:
         if self.beam is not None and (self.head != "autoregressive" or self.beam < 1):
             raise InputError("--beam must be at least 1, and needs --head autoregressive")
         if self.model != BILSTM and self.bilstm != BiLSTMSettings():
             raise InputError(f"the BiLSTM's sizes do not apply to the model {self.model!r}")
+        if self.freeze < 0:
+            raise InputError(f"freeze must be at least 0, got {self.freeze}")
+        if self.lora is not None and self.lora < 1:
+            raise InputError(f"lora must be a rank of at least 1, got {self.lora}")

@@ -3,46 +3,43 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
-import numpy as np
-import torch
 from torch import Tensor, nn
 
-IGNORED = -100  # the label of padding, as in torch and transformers
+from tabs.models.batch import Batch, Windows
 
 
 class Student(nn.Module, ABC):
-    """`student(**student.collate(encoded))` gives `[sentences, words, tags]` scores: one row a word, no sub-words."""
+    """An encoder, and the classifier that reads it."""
 
     labels: list[str]
     learning_rate: float  # a good default
 
+    @abstractmethod
+    def forward(self, batch: Batch) -> Tensor:
+        """The features, `[sentences, words, hidden]`: one row a word, no sub-words. The classifier is not applied."""
+
     @property
     @abstractmethod
-    def classifier(self) -> nn.Linear:
-        """The last layer. Its input, `[sentences, words, hidden]`, is what the teacher reads."""
+    def classifier(self) -> nn.Linear: ...
 
     @abstractmethod
-    def encode(self, sentences: Sequence[Sequence[str]]) -> list[Any]:
-        """Each sentence's ids, ready for `collate`. The `len` of each is its number of positions."""
+    def relabel(self, labels: Sequence[str], classifier: nn.Linear) -> None:
+        """Puts in a classifier for other tags."""
 
     @abstractmethod
-    def collate(self, encoded: Sequence[Any]) -> dict[str, Tensor]: ...
+    def encode(self, sentences: Sequence[Sequence[str]]) -> list[Windows]: ...
+
+    @abstractmethod
+    def layer_stack(self) -> nn.ModuleList:
+        """The encoder's layers, lowest first."""
 
     @abstractmethod
     def save(self, folder: Path) -> None: ...
 
-    def for_export(self, batch: dict[str, Tensor]) -> tuple[nn.Module, dict[str, Tensor]]:
-        """The module that another runtime should get, and its positional inputs."""
-        return self, batch
+    @abstractmethod
+    def for_export(self, batch: Batch) -> tuple[nn.Module, dict[str, Tensor]]:
+        """A module from padded ids to scores, for another runtime, and its positional inputs."""
 
-    def freeze_unused_words(self, encoded: Sequence[Any]) -> None:
+    def freeze_unused_words(self, encoded: Sequence[Windows]) -> None:
         """Keeps the optimiser from the embedding rows that these sentences never use, where that pays."""
-
-
-def padded(rows: Sequence[Sequence[int] | np.ndarray], fill: int) -> Tensor:
-    out = np.full((len(rows), max(map(len, rows))), fill, dtype=np.int64)
-    for index, row in enumerate(rows):
-        out[index, : len(row)] = row
-    return torch.from_numpy(out)

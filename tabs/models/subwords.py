@@ -2,25 +2,14 @@
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
 from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
+
+from tabs.models.batch import Windows
 
 _LARGEST_CACHE = 500_000
-
-
-@dataclass(frozen=True, slots=True)
-class Windows:
-    """One sentence. It has several windows only if it is too long for the model."""
-
-    ids: list[NDArray[np.int32]]
-    first_pieces: list[NDArray[np.int32]]  # per window, the positions of the words that are read from it
-
-    def __len__(self) -> int:
-        return sum(map(len, self.ids))
 
 
 class WordSplitter:
@@ -62,7 +51,7 @@ class WordSplitter:
             end = bisect_right(starts, starts[first] + self._capacity) - 1
             # The last words are left to the next window, which sees what follows them.
             read_until = end if end == len(pieces) else max(done + 1, bisect_left(starts, starts[end] - self._context))
-            windows.ids.append(np.array(self._prefix + flat[starts[first] : starts[end]] + self._suffix, np.int32))
-            windows.first_pieces.append(np.array(starts[done:read_until], np.int32) + len(self._prefix) - starts[first])
+            windows.tokens.append(np.array(self._prefix + flat[starts[first] : starts[end]] + self._suffix, np.int32))
+            windows.first_tokens.append(np.array(starts[done:read_until], np.int32) + len(self._prefix) - starts[first])
             done = read_until
         return windows

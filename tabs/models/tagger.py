@@ -1,10 +1,9 @@
 """A student with its head: words in, tags out."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,27 +13,19 @@ from tabs.data.corpus import Sentence
 from tabs.data.schemes import mark_spans
 from tabs.errors import InputError
 from tabs.models import bilstm
-from tabs.models.hardware import without_cudnn_attention
+from tabs.models.batch import IGNORED, Batch, Example, pack, token_counts
+from tabs.models.hardware import autocast, without_cudnn_attention
 from tabs.models.heads import HEADS
-from tabs.models.settings import BILSTM, ModelSettings
-from tabs.models.student import IGNORED, Student, padded
-from tabs_kernels.tensors import sent_to
+from tabs.models.student import Student
 
 INFERENCE_TOKENS = 2048
 _HEAD_FILE, _HEAD_VERSION = "head.safetensors", 1
 
 
-class Example(NamedTuple):
-    encoded: Any
-    labels: list[int]  # one a word; a tag that the model lacks is IGNORED
-
-
 class Scored(NamedTuple):
-    indices: list[int]
-    scores: Tensor  # [sentences, words, tags]
-    labels: Tensor
-    words: Tensor  # true where there is a word
+    batch: Batch
     features: Tensor  # [sentences, words, hidden]
+    scores: Tensor  # [sentences, words, tags]
 
 
 class Tagger(nn.Module):
@@ -46,29 +37,13 @@ class Tagger(nn.Module):
         self.head = HEADS[head](len(self.labels), self.labels if in_iob2 else None, **head_options)
 
     @classmethod
-    def create(cls, settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Sentence]) -> "Tagger":
-        if settings.head not in HEADS:
-            raise InputError(f"head must be one of {', '.join(HEADS)}; got {settings.head!r}")
-        student: Student
-        if settings.model == BILSTM:
-            student = bilstm.BiLSTMStudent.for_corpus(settings.bilstm, labels, [s.tokens for s in sentences])
-        else:
-            student = _load_transformer(settings.model, labels)
-        return cls(student, settings.head, **({"beam": settings.beam} if settings.beam else {}))
-
-    @classmethod
     def load(cls, name: str) -> "Tagger":
         """`name` is a run's folder, a saved model's folder or a name on the hub."""
-        folder = model_folder(name)
-        student: Student
-        if (folder / bilstm.CONFIG_FILE).is_file():
-            student = bilstm.BiLSTMStudent.load(folder)
-        else:
-            student = _load_transformer(str(folder) if folder.is_dir() else name, None)
-        if not (folder / _HEAD_FILE).is_file():
+        student, missing = load_student(name)
+        if missing:
+            raise InputError(f"{name!r} is not a trained token classifier: it lacks {missing[0]}")
+        if (saved := saved_head(name)) is None:
             return cls(student).eval()
-        saved = state_file.load(folder / _HEAD_FILE)
-        storage.check_version(saved, _HEAD_VERSION, str(folder / _HEAD_FILE))
         tagger = cls(student, saved["head"], **saved["options"])
         tagger.head.load_state_dict(saved["weights"])
         return tagger.eval()
@@ -93,43 +68,35 @@ class Tagger(nn.Module):
             for words, sentence in zip(encoded, sentences, strict=True)
         ]
 
-    def collate(self, examples: Sequence[Example]) -> dict[str, Tensor]:
-        batch = self.student.collate([example.encoded for example in examples])
-        batch["labels"] = padded([example.labels for example in examples], IGNORED)
-        return {name: sent_to(value, self.device) for name, value in batch.items()}
+    def forward(self, batch: Batch) -> Tensor:
+        """The features, `[sentences, words, hidden]`."""
+        return self.student(batch)
 
-    def forward(
-        self, labels: Tensor, loss: Callable[[Tensor, Tensor], Tensor] | None = None, **inputs: Tensor
-    ) -> Tensor:
-        """The scores, `[sentences, words, tags]`, or their `loss`: DDP must see the head's part in a forward pass."""
-        scores = self.student(**inputs).float()
-        with torch.autocast(scores.device.type, enabled=False):
-            return scores if loss is None else loss(scores, labels)
+    def scores(self, features: Tensor) -> Tensor:
+        """`[sentences, words, tags]`, for the head."""
+        return self.student.classifier(features.float())
 
     @torch.no_grad()
-    def scored_batches(self, examples: Sequence[Example]) -> Iterator[Scored]:
-        """Batches by length, without dropout."""
+    def scored(self, examples: Sequence[Example], ids: Sequence[int], bf16: bool = False) -> Scored:
+        """Without dropout."""
         self.eval()
-        for indices in for_inference(positions(examples), INFERENCE_TOKENS):
-            batch = self.collate([examples[index] for index in indices])
-            lengths = torch.tensor([len(examples[index].labels) for index in indices], device=self.device)
-            words = torch.arange(batch["labels"].shape[1], device=self.device) < lengths[:, None]
-            features: list[Tensor] = []
-            hook = self.student.classifier.register_forward_hook(
-                lambda _, given, __, kept=features: kept.append(given[0])
-            )
-            with hook, without_cudnn_attention():
-                scores = self(**batch)
-            yield Scored(indices, scores, batch["labels"], words, features[0])
+        batch = pack(examples, ids, self.device)
+        with without_cudnn_attention(), autocast(self.device, bf16):
+            features = self(batch)
+        return Scored(batch, features, self.scores(features))
+
+    def scored_batches(self, examples: Sequence[Example]) -> Iterator[Scored]:
+        """All of them, by length."""
+        return (self.scored(examples, ids) for ids in for_inference(token_counts(examples), INFERENCE_TOKENS))
 
     @torch.no_grad()
     def tag_examples(self, examples: Sequence[Example]) -> tuple[list[list[str]], float]:
         """Each sentence's tags, and the negative log-likelihood per word."""
         tags: list[list[str]] = [[] for _ in examples]
         loss = 0.0
-        for indices, scores, labels, words, _ in self.scored_batches(examples):
-            loss += float(self.head.loss(scores, labels))
-            for index, row in zip(indices, self.head.decode(scores, words).tolist(), strict=True):
+        for batch, _, scores in self.scored_batches(examples):
+            loss += float(self.head.loss(scores, batch.labels))
+            for index, row in zip(batch.ids.tolist(), self.head.decode(scores, batch.words).tolist(), strict=True):
                 tags[index] = [self.labels[label] for label in row if label != IGNORED]
         return tags, loss / sum(map(len, tags))
 
@@ -138,11 +105,23 @@ def model_folder(name: str) -> Path:
     return Path(name) / "model" if (Path(name) / "model").is_dir() else Path(name)
 
 
-def _load_transformer(name: str, labels: Sequence[str] | None) -> Student:
+def load_student(name: str) -> tuple[Student, list[str]]:
+    """The student, and the names of the weights that its files lack."""
+    folder = model_folder(name)
+    if (folder / bilstm.CONFIG_FILE).is_file():
+        return bilstm.BiLSTMStudent.load(folder), []
+    if (folder / "checkpoints").is_dir() and not (folder / "config.json").exists():
+        raise InputError(f"{folder} holds an unfinished run, which has no model yet; finish it with --resume")
     from tabs.models.transformer import TransformerStudent  # slow to import, and the BiLSTM does not need it
 
-    return TransformerStudent.load(name, labels)
+    return TransformerStudent.load(str(folder) if folder.is_dir() else name)
 
 
-def positions(examples: Sequence[Example]) -> np.ndarray:
-    return np.array([len(example.encoded) for example in examples], dtype=np.int64)
+def saved_head(name: str) -> dict[str, Any] | None:
+    """Its kind under "head", its "options" and its "weights". The softmax head has no file."""
+    path = model_folder(name) / _HEAD_FILE
+    if not path.is_file():
+        return None
+    saved = state_file.load(path)
+    storage.check_version(saved, _HEAD_VERSION, str(path))
+    return saved

@@ -1,8 +1,8 @@
 """Any transformers encoder with a token-classification head."""
 
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
-from functools import cached_property
+import copy
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +12,12 @@ import transformers
 from torch import Tensor, nn
 
 from tabs.errors import InputError
-from tabs.models import bert_layout
-from tabs.models.classifier import find_classifier
-from tabs.models.student import Student, padded
-from tabs.models.subwords import Windows, WordSplitter
+from tabs.models import classifier, packed_bert
+from tabs.models.batch import Batch, Windows
+from tabs.models.student import Student
+from tabs.models.subwords import WordSplitter
 from tabs.models.used_rows import UsedRows
+from tabs_kernels.encoder import Grid, Packing
 
 _USUAL_POSITIONS = 512
 
@@ -25,6 +26,10 @@ class TransformerStudent(Student):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__()
         self.model, self.tokenizer = model, tokenizer
+        names = [name for name in classifier.NAMES if isinstance(getattr(model, name, None), nn.Linear)]
+        if not names:
+            raise InputError(f"{type(model).__name__} does not end in a linear layer named classifier or score")
+        self._classifier_name = names[0]
         self.labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
         # Small encoders want far larger steps: 5e-4 at width 128, 4e-5 at 768.
         self.learning_rate = float(np.interp(self.classifier.in_features, [128, 384, 768], [5e-4, 3e-4, 4e-5]))
@@ -32,18 +37,12 @@ class TransformerStudent(Student):
         self._padding = tokenizer.pad_token_id or 0
 
     @classmethod
-    def load(cls, name: str, labels: Sequence[str] | None = None) -> "TransformerStudent":
-        """With `labels`, a model to train on them; without, a trained token classifier."""
+    def load(cls, name: str) -> tuple["TransformerStudent", list[str]]:
+        """The student, and the names of the weights that its files lack, which start at random."""
         try:
             with _quietly():
-                config = transformers.AutoConfig.from_pretrained(name, trust_remote_code=False)
-                keeps_head = labels is None or set(labels) <= set(config.id2label.values())
-                if labels is not None and not keeps_head:
-                    config.id2label = dict(enumerate(labels))
-                    config.label2id = {label: index for index, label in enumerate(labels)}
                 model, loading = transformers.AutoModelForTokenClassification.from_pretrained(
                     name,
-                    config=config,
                     ignore_mismatched_sizes=True,
                     dtype=torch.float32,
                     output_loading_info=True,
@@ -55,62 +54,44 @@ class TransformerStudent(Student):
             raise InputError(f"cannot load the model {name!r}, as a folder or from the hub: {cause}") from error
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise InputError(f"the model {name!r} has no tokenizer files")
-        student = cls(model, tokenizer)
-        if labels is None and loading["missing_keys"]:
-            raise InputError(f"{name!r} is not a trained token classifier: it lacks {min(loading['missing_keys'])}")
-        if not keeps_head:
-            # A head of the right size may have been loaded, trained for other tags.
-            nn.init.normal_(student.classifier.weight, std=getattr(config, "initializer_range", 0.02))
-            if student.classifier.bias is not None:
-                nn.init.zeros_(student.classifier.bias)
-        return student
+        return cls(model, tokenizer), sorted(loading["missing_keys"])
 
-    @cached_property
+    @property
     def classifier(self) -> nn.Linear:
-        head = find_classifier(self.model)
-        if head is None:
-            raise InputError(f"{type(self.model).__name__} does not end in a linear layer named classifier or score")
-        return head
+        return getattr(self.model, self._classifier_name)
+
+    def relabel(self, labels: Sequence[str], classifier: nn.Linear) -> None:
+        setattr(self.model, self._classifier_name, classifier)
+        self.labels, self.model.num_labels, config = list(labels), len(labels), self.model.config
+        config.id2label, config.label2id = dict(enumerate(labels)), {label: at for at, label in enumerate(labels)}
 
     def encode(self, sentences: Sequence[Sequence[str]]) -> list[Windows]:
         return self._splitter.split(sentences)
 
-    def collate(self, encoded: Sequence[Windows]) -> dict[str, Tensor]:
-        windows = [ids for sentence in encoded for ids in sentence.ids]
-        input_ids = padded(windows, self._padding)
-        width = input_ids.shape[1]
-        starts = iter(range(0, len(windows) * width, width))
-        positions = [np.concatenate([at + next(starts) for at in sentence.first_pieces]) for sentence in encoded]
-        words = torch.tensor([len(row) for row in positions])
-        is_word = torch.arange(int(words.max())) < words[:, None]
-        return {
-            "input_ids": input_ids,
-            "attention_mask": (torch.arange(width) < torch.tensor([len(ids) for ids in windows])[:, None]).long(),
-            "first_pieces": torch.from_numpy(np.concatenate(positions)).long(),
-            "word_numbers": is_word.flatten().cumsum(0).view_as(is_word) - 1,
-        }
+    def forward(self, batch: Batch) -> Tensor:
+        if packed_bert.fits(self.model):
+            return batch.by_sentence(packed_bert.word_features(self.model, batch))
+        # Without its classifier, a model gives that layer's input as its logits, whatever it puts in front of it.
+        headless, grid = copy.copy(self.model), Packing(batch.offsets, batch.tokens.device).grid
+        headless._modules = {**self.model._modules, self._classifier_name: nn.Identity()}
+        states = headless(**self._padded(batch, grid)).logits
+        return batch.by_sentence(states.flatten(0, 1).index_select(0, grid.cells[batch.first_tokens]))
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor, first_pieces: Tensor, word_numbers: Tensor) -> Tensor:
-        """`first_pieces` has each word's place in the flat batch; `word_numbers` lays the words out by sentence."""
-        if bert_layout.takes_additive_mask(self.model):
-            attention_mask = attention_mask[:, None, None, :].log()
-        with ExitStack() as hooks:
-            if (after_attention := bert_layout.after_last_attention(self.model)) is None:
-                word_numbers = first_pieces[word_numbers]
-            else:
-                hooks.enter_context(after_attention.register_forward_pre_hook(_picking(first_pieces[None])))
-            # Picking the words just before the classifier works whatever layers a model puts in front of it.
-            hooks.enter_context(self.classifier.register_forward_pre_hook(_picking(word_numbers)))
-            return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
+    def layer_stack(self) -> nn.ModuleList:
+        count = getattr(self.model.config, "num_hidden_layers", None)
+        for module in self.model.base_model.modules():
+            if isinstance(module, nn.ModuleList) and len(module) == count:
+                return module
+        raise InputError(f"{type(self.model).__name__} has no plain stack of layers, so none can be frozen")
 
-    def for_export(self, batch: dict[str, Tensor]) -> tuple[nn.Module, dict[str, Tensor]]:
+    def for_export(self, batch: Batch) -> tuple[nn.Module, dict[str, Tensor]]:
         """The usual signature, with a row of logits for each sub-word."""
-        return _Logits(self.model).eval(), {name: batch[name] for name in ("input_ids", "attention_mask")}
+        return _Logits(self.model).eval(), self._padded(batch, Packing(batch.offsets, batch.tokens.device).grid)
 
     def freeze_unused_words(self, encoded: Sequence[Windows]) -> None:
         embedding = self.model.get_input_embeddings()
-        if type(embedding) is nn.Embedding:
-            ids = np.concatenate([[self._padding], *(ids for sentence in encoded for ids in sentence.ids)])
+        if type(embedding) is nn.Embedding and embedding.weight.requires_grad:
+            ids = np.concatenate([[self._padding], *(ids for sentence in encoded for ids in sentence.tokens)])
             self.model.set_input_embeddings(UsedRows(embedding, torch.from_numpy(np.unique(ids)).long()))
 
     def save(self, folder: Path) -> None:
@@ -123,6 +104,10 @@ class TransformerStudent(Student):
                 self.tokenizer.save_pretrained(folder)
         finally:
             self.model.set_input_embeddings(embedding)
+
+    def _padded(self, batch: Batch, grid: Grid) -> dict[str, Tensor]:
+        input_ids = batch.tokens[grid.rows].where(grid.filled, self._padding)
+        return {"input_ids": input_ids, "attention_mask": grid.filled.long()}
 
 
 class _Logits(nn.Module):
@@ -144,11 +129,6 @@ def _load_tokenizer(name: str) -> Any:
             raise
         # transformers 5 saves its generic tokenizer under a name that transformers 4 does not know.
         return transformers.PreTrainedTokenizerFast.from_pretrained(name, **options)
-
-
-def _picking(places: Tensor) -> Callable[[nn.Module, tuple[Tensor, ...]], tuple[Tensor, ...]]:
-    """A hook that keeps these places of a layer's `[batch, length, hidden]` inputs, counted through the batch."""
-    return lambda _, inputs: tuple(nn.functional.embedding(places, states.flatten(0, 1)) for states in inputs)
 
 
 def _max_positions(model: Any, tokenizer: Any) -> int:

@@ -6,9 +6,9 @@ from typing import Any
 from tabs.reports.text import measure, printable
 
 
-def model_card(metrics: dict[str, Any], labels: list[str]) -> str:
+def model_card(metrics: dict[str, Any], labels: list[str], is_transformer: bool) -> str:
     settings, name = metrics["settings"], measure(metrics["entities"])
-    for_transformers = settings["model"] != "bilstm" and settings["head"] == "softmax"
+    for_transformers = is_transformer and settings["head"] == "softmax"
     scores = "".join(
         f"- {split} {name}: {100 * metrics[split]['f1']:.2f}\n" for split in ("dev", "test") if metrics[split]
     )

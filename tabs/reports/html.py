@@ -29,6 +29,15 @@ def element(tag: str, text: object) -> str:
     return f"<{tag}>{escape(str(text))}</{tag}>"
 
 
+def sentence(heading: str, words: Sequence[str], tags: Sequence[str], others: Sequence[str]) -> str:
+    """Marks each word whose tags differ, with both."""
+    shown = (
+        escape(word) if tag == other else f"<mark>{escape(word)} {element('small', f'{tag} → {other}')}</mark>"
+        for word, tag, other in zip(words, tags, others, strict=True)
+    )
+    return f'<p>{element("b", heading)}<br><span dir="auto">{" ".join(shown)}</span></p>'
+
+
 def table(rows: Sequence[Sequence[object]]) -> str:
     lines = ("".join(element("td" if at else "th", cell) for cell in row) for at, row in enumerate(rows))
     return '<div class="scroll"><table>' + "".join(f"<tr>{line}</tr>" for line in lines) + "</table></div>"

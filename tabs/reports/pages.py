@@ -11,8 +11,10 @@ from matplotlib.ticker import MaxNLocator
 from tabs.reports import comparison, html, text
 from tabs.reports.comparison import Group, Run
 
+_ABOUT_ERRORS = "Those that the model is surest of. A marked word shows its gold tag, then the predicted one."
 
-def run_page(metrics: dict[str, Any]) -> str:
+
+def run_page(metrics: dict[str, Any], errors: Sequence[dict[str, Any]]) -> str:
     name, settings = text.measure(metrics["entities"]), metrics["settings"]
     counts = ["epoch", "sentences", "unsure", "disagreeing", "revisited", "steps"]
     epochs = [
@@ -27,11 +29,22 @@ def run_page(metrics: dict[str, Any]) -> str:
         "Training run",
         html.element("p", f"{settings['model']} on {settings['train']}, with --select {settings['select']}"),
         *(html.element("p", line) for line in text.summary(metrics).splitlines()),
+        _score_against_time(metrics),
         _curves(comparison.groups([Run(settings["select"], "", settings["seed"], metrics)])),
         html.element("h2", "Epochs"),
         html.table([[*counts, "seconds", f"dev {name}"], *epochs]),
         html.element("h2", "Dev scores by type"),
         html.table([["type", "precision", "recall", "F1", "support"], *per_type]),
+        html.element("h2", "Confusion on dev, in words"),
+        html.table(text.confusion_rows(metrics["dev"]["confusion"])),
+        html.element("h2", "The worst errors on dev"),
+        html.element("p", _ABOUT_ERRORS if errors else "There are none."),
+        *(
+            html.sentence(
+                f"Line {error['line']}, {error['confidence']:.1%} sure", error["tokens"], error["gold"], error["tags"]
+            )
+            for error in errors
+        ),
     )
 
 
@@ -50,6 +63,18 @@ def comparison_page(runs: Sequence[Run]) -> str:
         html.element("h2", "Epoch by epoch, a line for each seed"),
         _curves(found),
     )
+
+
+def _score_against_time(metrics: dict[str, Any]) -> str:
+    figure, epochs = Figure(figsize=(10, 3.2), layout="constrained"), metrics["epochs"]
+    name = f"dev {text.measure(metrics['entities'])}"
+    seconds, scores = list(accumulate(e["seconds"] for e in epochs)), [100 * e["dev_f1"] for e in epochs]
+    axes, best = figure.subplots(), metrics["best_epoch"] - 1
+    axes.plot(seconds, scores, marker="o", label="after each epoch")
+    axes.plot(seconds[best], scores[best], "*", markersize=14, label=f"the best, epoch {best + 1}")
+    axes.set(title=f"{name[0].upper()}{name[1:]} against time", xlabel="seconds of training", ylabel=name)
+    axes.set_xlim(left=0)
+    return _as_svg(figure)
 
 
 def _costs(found: Sequence[Group]) -> str:

@@ -52,6 +52,14 @@ def confusion(gold: Tags, predicted: Tags) -> Counter[tuple[str, str]]:
     return Counter(zip(chain.from_iterable(gold), chain.from_iterable(predicted), strict=True))
 
 
+def confusion_table(gold: Tags, predicted: Tags) -> dict[str, dict[str, int]]:
+    """Words by their gold tag, then by the predicted one."""
+    table: dict[str, dict[str, int]] = {}
+    for (right, guess), count in sorted(confusion(gold, predicted).items()):
+        table.setdefault(right, {})[guess] = count
+    return table
+
+
 def accuracy(gold: Tags, predicted: Tags) -> float:
     pairs = confusion(gold, predicted)
     return sum(count for (ours, theirs), count in pairs.items() if ours == theirs) / max(1, pairs.total())

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+_WIDEST_GRID = 20  # tags
+
 
 def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     """The first `left` columns are aligned left, and the others right."""
@@ -19,6 +21,18 @@ def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
 def printable(value: object) -> str:
     """Control characters in a user's text must not steer the terminal."""
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in str(value))
+
+
+def confusion_rows(confusion: dict[str, dict[str, int]]) -> list[list[Any]]:
+    """A grid, or where that would be too wide the commonest mistakes."""
+    tags = sorted({*confusion, *(guess for guesses in confusion.values() for guess in guesses)})
+    if len(tags) <= _WIDEST_GRID:
+        rows = ([right, *(guesses.get(tag, ".") for tag in tags)] for right, guesses in confusion.items())
+        return [["gold \\ predicted", *tags], *rows]
+    mistakes: list[list[Any]] = [
+        [f"{right} as {guess}", n] for right, row in confusion.items() for guess, n in row.items() if right != guess
+    ]
+    return [["commonest mistakes", "words"], *sorted(mistakes, key=lambda row: -row[1])[:_WIDEST_GRID]]
 
 
 def measure(entities: bool) -> str:
@@ -47,6 +61,10 @@ def summary(metrics: dict[str, Any]) -> str:
     trained, everything = sum(epoch["sentences"] for epoch in epochs), len(epochs) * metrics["training_sentences"]
     if trained < everything:
         lines.append(f"{1 - trained / everything:.0%} fewer sentences than {len(epochs)} epochs on all data")
-    if metrics["ended_early"]:
+    if metrics["settings"].get("keep_best"):
+        lines.append(f"the model is that of epoch {metrics['best_epoch']}, the best on dev")
+    if metrics.get("out_of_patience"):
+        lines.append(f"dev {name} did not rise after epoch {metrics['best_epoch']}, so training ended at {len(epochs)}")
+    elif metrics["ended_early"]:
         lines.append(f"no sentence was selected after epoch {len(epochs)}, so training ended there")
     return "\n".join(lines)

@@ -1,9 +1,12 @@
-"""The teacher's settings. Free of torch, so that the command line can show the defaults at once."""
+"""How to select. Free of torch, so that the command line can show the defaults at once."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from tabs.errors import InputError
+
+VOTE_SETTINGS = ("n_samples", "threshold", "sampling", "backend")
+LEARNING_SETTINGS = ("initial_rho", "teacher_lr", "prior_pi", "prior_wide", "prior_narrow")
 
 
 @dataclass(frozen=True)
@@ -35,3 +38,12 @@ class TeacherSettings:
         for name, (holds, allowed) in rules.items():
             if not holds:
                 raise InputError(f"{name} must be {allowed}, got {getattr(self, name)!r}")
+
+
+@dataclass(frozen=True)
+class SelectionSettings:
+    select: str = "auto"
+    epochs: float | None = None
+    budget: float | None = None  # seconds
+    keep: float | None = None
+    teacher: TeacherSettings = field(default_factory=TeacherSettings)

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import torch
 
@@ -27,7 +27,9 @@ class Stopwatch:
         self._seconds = seconds
         self._spans.clear()
 
-    def running(self, device: torch.device) -> AbstractContextManager[None]:
+    def running(self, device: torch.device, counted: bool = True) -> AbstractContextManager[None]:
+        if not counted:
+            return nullcontext()
         return self._on_gpu(device) if device.type == "cuda" else self._on_host()
 
     @contextmanager

@@ -69,11 +69,11 @@ class Teacher(nn.Module):
         )
 
 
-def save_teacher(folder: Path, policy_state: dict[str, Tensor]) -> None:
+def save_teacher(folder: Path, judge_state: dict[str, Tensor]) -> None:
     """Only a trained teacher needs saving: a centred one follows from the model."""
-    if "mu" in policy_state:
+    if "mu" in judge_state:
         state_file.save(
-            folder / _FILE, {"format_version": _VERSION, "mu": policy_state["mu"], "rho": policy_state["rho"]}
+            folder / _FILE, {"format_version": _VERSION, "mu": judge_state["mu"], "rho": judge_state["rho"]}
         )
 
 

@@ -1,10 +1,14 @@
 """The processes of a torch.distributed run, or just this one."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, distributed
+
+Item = TypeVar("Item")
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,11 @@ class World:
         if self.size > 1:
             distributed.broadcast_object_list(shared, src=0)
         return shared[0]
+
+    def own_part(self, batches: Sequence[Item]) -> list[Item]:
+        """Deals them to the processes in turn. Some go round again, since unequal counts would hang the others."""
+        turns = math.ceil(len(batches) / self.size) * self.size
+        return [batches[turn % len(batches)] for turn in range(self.rank, turns, self.size)]
 
     def wait_for_all(self) -> None:
         if self.size > 1:

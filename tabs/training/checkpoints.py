@@ -8,7 +8,7 @@ from typing import Any
 from tabs import state_file, storage
 from tabs.errors import InputError
 
-_VERSION = 1
+_VERSION = 2
 
 
 class Checkpoints:
@@ -35,6 +35,11 @@ class Checkpoints:
         if files:
             raise InputError(f"{self.folder}: every checkpoint is damaged; --overwrite starts the run again")
         return None
+
+    def settings(self) -> dict[str, Any] | None:
+        """Those that the run began with, without reading its weights."""
+        found = (state_file.peek(path, "settings") for path in reversed(self.files()))
+        return next(filter(None, found), None)
 
     def save(self, state: dict[str, Any]) -> None:
         older = self.files()

@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from tabs.data.corpus import Sentence
-from tabs.models.tagger import Example, Tagger, positions
+from tabs.models.batch import Batch, Example
+from tabs.models.tagger import Tagger
+from tabs.selection.judge import Doubts
 from tabs.selection.world import World
 from tabs_kernels.tensors import sent_to
 
@@ -16,16 +17,14 @@ _UNSEEN = -1
 
 
 class Crops:
-    def __init__(self, tagger: Tagger, sentences: Sequence[Sentence], examples: list[Example]) -> None:
-        self._tagger, self._sentences, self._whole = tagger, sentences, examples
+    def __init__(self, tagger: Tagger, sentences: Sequence[Sentence], examples: list[Example], enabled: bool) -> None:
+        self._tagger, self._sentences, self._whole, self._enabled = tagger, sentences, examples, enabled
         self._words = torch.tensor([len(sentence.tokens) for sentence in sentences])
-        self._whole_lengths = positions(examples)
         self._spans = torch.stack([torch.zeros_like(self._words), self._words], dim=1)  # [sentences, start and end]
         self._fresh = torch.full_like(self._spans, _UNSEEN, device=tagger.device)
-        self.examples, self.starts = examples, torch.zeros_like(self._words)  # of the epoch under way
 
-    def prepare(self, chosen: list[int]) -> np.ndarray:
-        """Cuts an epoch's sentences, and returns every sentence's number of positions."""
+    def examples(self, chosen: list[int]) -> list[Example]:
+        """The corpus, with the chosen sentences cut."""
         is_cut = (self._spans[:, 1] - self._spans[:, 0] < self._words).numpy()
         cut = [index for index in chosen if is_cut[index]]
         spans = [
@@ -33,17 +32,16 @@ class Crops:
             for index, span in zip(cut, self._spans[cut].tolist(), strict=True)
         ]
         words = [self._sentences[index].tokens[span] for index, span in zip(cut, spans, strict=True)]
-        self.examples, lengths = list(self._whole), self._whole_lengths.copy()
+        examples = list(self._whole)
         for index, span, encoded in zip(cut, spans, self._tagger.student.encode(words), strict=True):
-            self.examples[index], lengths[index] = Example(encoded, self._whole[index].labels[span]), len(encoded)
-        self.starts = torch.zeros_like(self._words)
-        self.starts[cut] = torch.tensor([span.start for span in spans], dtype=torch.int64)
-        return lengths
+            examples[index] = Example(encoded, self._whole[index].labels[span], span.start)
+        return examples
 
-    def add(self, indices: list[int], doubted: Tensor) -> None:
-        """`doubted` is `[batch, words]`. A sentence without a doubt comes back whole."""
-        rows = torch.tensor(indices)
-        rows, starts, words = sent_to(torch.stack([rows, self.starts[rows], self._words[rows]]), doubted.device)
+    def update(self, batch: Batch, doubts: Doubts) -> None:
+        """A sentence without a doubt comes back whole."""
+        if (doubted := doubts.words) is None or not self._enabled:
+            return
+        rows, starts, words = sent_to(torch.stack([batch.ids, batch.starts, self._words[batch.ids]]), doubted.device)
         start = starts + doubted.byte().argmax(dim=1) - _CONTEXT
         end = starts + doubted.shape[1] - doubted.flip(1).byte().argmax(dim=1) + _CONTEXT
         any_doubt = doubted.any(dim=1)

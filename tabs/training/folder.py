@@ -8,20 +8,26 @@ from typing import Any
 
 from tabs import storage
 from tabs.errors import InputError
+from tabs.models.bilstm import BiLSTMStudent
 from tabs.models.margins import MARGINS_FILE
 from tabs.reports import pages
 from tabs.reports.card import model_card
 from tabs.selection.teacher import save_teacher
 from tabs.training.checkpoints import Checkpoints
-from tabs.training.loop import Training
+from tabs.training.state import Training
 
-METRICS_VERSION = 1
+METRICS_VERSION = 2
 
 
 class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.model, self.metrics = path, path / "model", path / "metrics.json"
         self.page, self.checkpoints = path / "report.html", Checkpoints(path / "checkpoints")
+        self.board = path / "tensorboard"
+
+    def settings(self) -> dict[str, Any] | None:
+        """Those of the run that is here, finished or not."""
+        return self.checkpoints.settings() or (self.finished_metrics() or {}).get("settings")
 
     def finished_metrics(self) -> dict[str, Any] | None:
         """None also while a run that will replace the finished one is under way."""
@@ -50,7 +56,7 @@ class RunFolder:
                 self.checkpoints.clear()
             yield
 
-    def finish(self, training: Training, metrics: dict[str, Any], policy_state: dict[str, Any]) -> None:
+    def finish(self, training: Training, metrics: dict[str, Any], errors: list[dict[str, Any]]) -> None:
         """An earlier run stays whole until the new model is on disk."""
         unfinished, replaced = self.path / ".model.tmp", self.path / ".model.old"
         for leftover in (unfinished, replaced):
@@ -58,8 +64,9 @@ class RunFolder:
         try:
             training.tagger.save(unfinished)
             training.margins.save(unfinished, training.splits.train.sentences)
-            save_teacher(unfinished, policy_state)
-            storage.write_text(unfinished / "README.md", model_card(metrics, training.tagger.labels))
+            save_teacher(unfinished, training.selection.judge.state)
+            is_transformer = not isinstance(training.tagger.student, BiLSTMStudent)
+            storage.write_text(unfinished / "README.md", model_card(metrics, training.tagger.labels, is_transformer))
             for path in unfinished.iterdir():
                 if path.is_file():
                     shutil.copymode(unfinished / "README.md", path)  # safetensors lets only the owner read
@@ -72,6 +79,6 @@ class RunFolder:
             self.model.rename(replaced)
         unfinished.rename(self.model)
         shutil.rmtree(replaced, ignore_errors=True)
-        storage.write_text(self.page, pages.run_page(metrics))
+        storage.write_text(self.page, pages.run_page(metrics, errors))
         storage.write_json(self.metrics, METRICS_VERSION, metrics)
         self.checkpoints.clear()

@@ -3,24 +3,50 @@
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from tabs.models.tagger import Tagger
-from tabs.training.settings import TrainingSettings
+from tabs.selection.progress import Progress, rate_factor
+from tabs.training.settings import Recipe
 
 # At the encoder's rate a new classifier stays small for most of a short run, and the encoder must bend to suit it.
 _CLASSIFIER_BOOST = 10
 _LARGEST_LOGIT_STEP = 2.0  # Adam moves a logit by about the rate times the width
 _LEAST_HEAD_LR = 4e-3
+_LORA_BOOST = 5  # an adapter is a product of two small matrices, one of which starts at 0
+_LARGEST_GRADIENT = 1.0
 
 
-def build_optimizer(tagger: Tagger, settings: TrainingSettings) -> torch.optim.Adam:
-    student = tagger.student
-    lr = settings.lr or student.learning_rate
-    boosted = min(_CLASSIFIER_BOOST * lr, _LARGEST_LOGIT_STEP / student.classifier.in_features)
-    classifier = set(student.classifier.parameters())
-    groups: list[dict[str, Any]] = [
-        {"params": [each for each in student.parameters() if each.requires_grad and each not in classifier], "lr": lr},
-        {"params": list(student.classifier.parameters()), "lr": settings.classifier_lr or max(lr, boosted)},
-        {"params": list(tagger.head.parameters()), "lr": max(lr, _LEAST_HEAD_LR)},
-    ]
-    return torch.optim.Adam([group for group in groups if group["params"]], fused=True)
+class Optimizer:
+    def __init__(self, tagger: Tagger, recipe: Recipe, warmup_steps: int, words_per_batch: float) -> None:
+        student, settings = tagger.student, recipe.training
+        lr = settings.lr or student.learning_rate * (_LORA_BOOST if recipe.model.lora else 1)
+        boosted = min(_CLASSIFIER_BOOST * lr, _LARGEST_LOGIT_STEP / student.classifier.in_features)
+        classifier = set(student.classifier.parameters())
+        encoder = [each for each in student.parameters() if each.requires_grad and each not in classifier]
+        groups: list[dict[str, Any]] = [
+            {"params": encoder, "peak": lr},
+            {"params": list(student.classifier.parameters()), "peak": settings.classifier_lr or max(lr, boosted)},
+            {"params": list(tagger.head.parameters()), "peak": max(lr, _LEAST_HEAD_LR)},
+        ]
+        self.adam = torch.optim.Adam([g for g in groups if g["params"]], betas=(0.9, settings.beta2), fused=True)
+        self._parameters = [parameter for group in groups for parameter in group["params"]]
+        self._schedule, self._warmup_steps = settings.schedule, warmup_steps
+        # One divisor for all batches: a batch's own count would weigh the words of short sentences far more.
+        self._words_per_batch = words_per_batch
+
+    @property
+    def rate(self) -> float:
+        """Of the lowest part that learns, in the last step."""
+        return self.adam.param_groups[0]["lr"]
+
+    def step(self, summed_loss: Tensor, progress: Progress) -> None:
+        (summed_loss / self._words_per_batch).backward()
+        norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None], foreach=True)
+        # Fused Adam divides the gradients by this as it reads them, which spares clipping a pass of its own.
+        self.adam.grad_scale = (norm / _LARGEST_GRADIENT).clamp(min=1)  # type: ignore[attr-defined]
+        factor = rate_factor(self._schedule, progress.done, progress.steps, self._warmup_steps)
+        for group in self.adam.param_groups:
+            group["lr"] = group["peak"] * factor
+        self.adam.step()
+        self.adam.zero_grad()

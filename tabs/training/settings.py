@@ -2,20 +2,30 @@
 
 import math
 from dataclasses import dataclass, field, is_dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 from tabs.data.splits import Splits
 from tabs.errors import InputError
-from tabs.selection.settings import TeacherSettings
+from tabs.keywords import check_choice
+from tabs.models.settings import ModelSettings
+from tabs.selection.settings import SelectionSettings
 
-
-@dataclass(frozen=True)
-class SelectionSettings:
-    select: str = "auto"
-    epochs: int | None = None
-    budget: float | None = None  # seconds
-    keep: float | None = None
-    teacher: TeacherSettings = field(default_factory=TeacherSettings)
+SCHEDULES = ("held", "linear", "constant")
+PRECISIONS = ("auto", "fp32", "bf16")
+CLOCKS = ("wall", "cpu")
+LOGS = ("tensorboard",)
+# What the first release did where it was not told otherwise. Its runs record only the first two of these.
+FIRST_DEFAULTS = {
+    "schedule": "linear",
+    "head": "softmax",
+    "fit_head": False,
+    "beta2": 0.999,
+    "keeps_tags": False,
+    "keep_best": False,
+    "patience": None,
+    "freeze": 0,
+    "lora": None,
+}
 
 
 @dataclass(frozen=True)
@@ -39,7 +49,7 @@ class LossSettings:
 class TrainingSettings:
     batch_size: int = 32
     lr: float | None = None  # None: the student's own default
-    schedule: str = "linear"
+    schedule: str = "held"
     seed: int = 0
     device: str = "auto"
     precision: str = "auto"
@@ -47,6 +57,10 @@ class TrainingSettings:
     crop: bool = True  # under "auto"
     objective: LossSettings = field(default_factory=LossSettings)
     classifier_lr: float | None = None  # None: up to ten times `lr`
+    fit_head: bool = True  # a new classifier is first fitted to a pretrained encoder's features
+    beta2: float = 0.98  # Adam's
+    keep_best: bool = False
+    patience: int | None = None  # epochs
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:
@@ -56,15 +70,45 @@ class TrainingSettings:
                 raise InputError(f"{name} must be positive, got {rate}")
         if not 0 <= self.seed < 2**63:
             raise InputError(f"seed must be from 0 to 2**63 - 1, got {self.seed}")
+        if not 0 <= self.beta2 < 1:
+            raise InputError(f"beta2 must be from 0 to below 1, got {self.beta2}")
+        if self.patience is not None and self.patience < 1:
+            raise InputError(f"patience must be at least 1, got {self.patience}")
+        for name, choices in (("schedule", SCHEDULES), ("precision", PRECISIONS), ("clock", CLOCKS)):
+            check_choice(name, getattr(self, name), choices)
 
 
-def describe(splits: Splits, *settings: Any) -> dict[str, Any]:
-    """Everything that decides a run, flat and fit for JSON."""
+class Recipe(NamedTuple):
+    """With the data, everything that decides a run."""
+
+    model: ModelSettings
+    selection: SelectionSettings = SelectionSettings()
+    training: TrainingSettings = TrainingSettings()
+
+
+@dataclass(frozen=True)
+class FolderSettings:
+    """How a run is kept. None of this changes its result."""
+
+    resume: bool = False
+    overwrite: bool = False
+    checkpoint_every: float = 300  # seconds
+    log: str | None = None
+
+    def __post_init__(self) -> None:
+        if self.resume and self.overwrite:
+            raise InputError("resume goes on with a run and overwrite replaces it, so give only one of them")
+        if self.log is not None:
+            check_choice("log", self.log, LOGS)
+
+
+def describe(splits: Splits, recipe: Recipe) -> dict[str, Any]:
+    """Flat, and fit for JSON."""
     described: dict[str, Any] = {"train": splits.train.name}
     for name in ("train", "dev", "test"):
         corpus = getattr(splits, name)
         described[f"{name}_data"] = corpus and corpus.fingerprint()
-    pending = list(settings)
+    pending: list[Any] = list(recipe)
     while pending:
         for name, value in vars(pending.pop(0)).items():
             if is_dataclass(value):
@@ -78,7 +122,7 @@ def check_unchanged(before: dict[str, Any], now: dict[str, Any], place: str) -> 
     """The data may move: only its content counts."""
     changed = [
         f"{name} was {was!r} and is {now[name]!r}"
-        for name, was in before.items()
+        for name, was in (FIRST_DEFAULTS | before).items()
         if name != "train" and now.get(name, was) != was
     ]
     if changed:

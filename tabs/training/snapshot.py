@@ -5,7 +5,8 @@ from typing import Any
 import torch
 
 from tabs.errors import InputError
-from tabs.training.loop import Training
+from tabs.selection import state as selection_state
+from tabs.training.state import Training
 
 
 def capture(training: Training) -> dict[str, Any]:
@@ -15,25 +16,24 @@ def capture(training: Training) -> dict[str, Any]:
         "device_random": None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device),
         "margins": training.margins.state_dict(),
         "crops": training.crops.state_dict(),
-        "totals": training.totals.cpu(),
+        "totals": training.loss.totals.cpu(),
     }
-    moments = training.optimizer.state
+    moments = training.optimizer.adam.state
     return {
         "settings": training.description,
         "weights": training.tagger.state_dict(),
         "moments": {name: moments[value] for name, value in training.tagger.named_parameters() if value in moments},
-        "learning_rates": [group["lr"] for group in training.optimizer.param_groups],
-        "selector": training.selector.state_dict(),
+        "selector": selection_state.capture(training.selection),
+        "best": training.best.state,
         "epochs": training.epochs,
         "processes": training.world.gather(own),
     }
 
 
 def restore(training: Training, state: dict[str, Any]) -> None:
-    # Before the selector, which forms the epoch's batches from the crops' lengths. It refuses other processes' state.
-    own = state["processes"][training.world.rank % len(state["processes"])]
+    selection_state.restore(training.selection, state["selector"])  # first: it refuses another number of processes
+    own = state["processes"][training.world.rank]
     training.crops.load_state_dict(own["crops"])
-    training.selector.load_state_dict(state["selector"])
     try:
         training.tagger.load_state_dict(state["weights"])
     except RuntimeError as error:
@@ -42,14 +42,10 @@ def restore(training: Training, state: dict[str, Any]) -> None:
     device = training.tagger.device
     for name, moments in state["moments"].items():
         parameter = training.tagger.get_parameter(name)
-        training.optimizer.state[parameter] = {key: value.to(device) for key, value in moments.items()}
-    for group, rate in zip(training.optimizer.param_groups, state["learning_rates"], strict=True):
-        group["lr"] = rate
-    if training.schedule is not None:
-        training.schedule.last_epoch = sum(record.steps for record in training.selector.history)
-    training.epochs = state["epochs"]
+        training.optimizer.adam.state[parameter] = {key: value.to(device) for key, value in moments.items()}
+    training.epochs[:], training.best.state = state["epochs"], state.get("best", {})  # version 1 has none
     training.margins.load_state_dict(own["margins"])
-    training.totals.copy_(own["totals"])
+    training.loss.totals.copy_(own["totals"])
     torch.set_rng_state(own["random"])
     if own["device_random"] is not None and device.type != "cpu":
         torch.get_device_module(device).set_rng_state(own["device_random"], device)

@@ -9,9 +9,17 @@ from tabs import storage
 from tabs.data.splits import Splits
 from tabs.models.settings import ModelSettings
 from tabs.reports.comparison import ALL_DATA, FULL, Run
+from tabs.selection.settings import SelectionSettings
+from tabs.training import loop
 from tabs.training.folder import METRICS_VERSION
-from tabs.training.loop import Training
-from tabs.training.settings import SelectionSettings, TrainingSettings, check_unchanged, describe
+from tabs.training.settings import Recipe, TrainingSettings, check_unchanged, describe
+from tabs.training.setup import set_up
+
+
+def settings_of(folder: Path) -> dict[str, Any] | None:
+    """Those of a run that the study has already made."""
+    first = min((folder / "runs").glob("*.json"), default=None)
+    return storage.read_json(first, METRICS_VERSION)["settings"] if first else None
 
 
 class Study:
@@ -26,17 +34,17 @@ class Study:
         self.folder, self.splits, self.model, self.settings, self.announce = folder, splits, model, settings, announce
 
     def run(self, selection: SelectionSettings, budget_name: str, seed: int) -> Run:
-        settings = replace(self.settings, seed=seed)
+        recipe = Recipe(self.model, selection, replace(self.settings, seed=seed))
         path = self.folder / "runs" / f"{selection.select}-{budget_name.replace(' ', '-')}-seed{seed}.json"
         name = f"{selection.select}, {budget_name}, seed {seed}"
         metrics: dict[str, Any]
         if path.exists():
             metrics = storage.read_json(path, METRICS_VERSION)
-            check_unchanged(metrics["settings"], describe(self.splits, self.model, selection, settings), str(path))
+            check_unchanged(metrics["settings"], describe(self.splits, recipe), str(path))
         else:
-            training = Training(self.splits, self.model, selection, settings)
+            training = set_up(self.splits, recipe)
             path.parent.mkdir(parents=True, exist_ok=True)
-            metrics = training.run()
+            metrics = loop.run(training)
             storage.write_json(path, METRICS_VERSION, metrics)
         self.announce(f"{name}: dev {100 * metrics['dev']['f1']:.2f} after {metrics['seconds']['total']:.1f} s")
         return Run(selection.select, budget_name, seed, metrics)

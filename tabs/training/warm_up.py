@@ -1,50 +1,42 @@
 """A rehearsal before the clock starts, so that neither a budget nor the first run of a comparison pays for it."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
-from torch import Tensor
 
 from tabs.data.batching import sorted_by_length
-from tabs.models.tagger import Example, Tagger, positions
-from tabs.selection.selector import Selector
-from tabs.training.settings import SelectionSettings
+from tabs.models.batch import pack, token_counts
+from tabs.models.hardware import autocast, without_cudnn_attention
+from tabs.selection.judge import Evidence
+from tabs.selection.parts import turn_epoch
+from tabs.training.scan import scan
+from tabs.training.setup import selection_for
+from tabs.training.state import Training
 
 _BATCHES = 8
 
 
-def warm_up(
-    tagger: Tagger,
-    examples: Sequence[Example],
-    selection: SelectionSettings,
-    batch_size: int,
-    loss: Callable[[Tensor, Tensor], Tensor],
-    autocast: Callable[[], torch.autocast],
-) -> None:
+def warm_up(training: Training) -> None:
     """Batches of all lengths, and a selection. The model and the random streams stay as they are."""
-    longest_first = sorted(examples, key=lambda example: -len(example.encoded))
-    sample = longest_first[:: max(1, len(examples) // (_BATCHES * batch_size))]
-    lengths, device = positions(sample), tagger.device
-    selector = Selector(
-        tagger,
-        sample,
-        **vars(replace(selection, epochs=2, budget=None)),
-        head=tagger.student.classifier,
-        collate_fn=tagger.collate,
-        lengths=lengths,
-    )
+    tagger, (_, policy, settings), device = training.tagger, training.recipe, training.tagger.device
+    longest_first = sorted(training.examples, key=lambda example: -len(example.encoded))
+    sample = longest_first[:: max(1, len(longest_first) // (_BATCHES * settings.batch_size))]
+    selection = selection_for(tagger, len(sample), replace(policy, epochs=2, budget=None), settings)
     parameters = [parameter for parameter in tagger.parameters() if parameter.requires_grad]
     buffers = [(buffer, buffer.clone()) for buffer in tagger.buffers()]
     tagger.train()
+    selection.clock.start()
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
-        for indices in selector.batch_sampler(lambda chosen: sorted_by_length(chosen, lengths, batch_size)):
-            batch = tagger.collate([sample[index] for index in indices])
-            with autocast():
-                losses = tagger(**batch, loss=loss)
-            torch.autograd.grad(losses @ selector.observe(batch["labels"]), parameters, allow_unused=True)
-        with autocast():
-            selector.end_epoch()
-    selector.close()
+        for ids in sorted_by_length(range(len(sample)), token_counts(sample), settings.batch_size):
+            batch = pack(sample, ids, device)
+            with autocast(device, training.bf16), without_cudnn_attention():
+                features = tagger(batch)
+            scores = tagger.scores(features)
+            with torch.no_grad():
+                doubts = selection.judge(Evidence(features.detach(), scores.detach(), batch.labels), step=0)
+                selection.plan.update(batch.ids, doubts)
+            losses = training.objective.losses(scores, batch.labels, training.selection.progress.done)
+            torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
+        turn_epoch(selection, scan(tagger, sample, training.bf16, training.world), device)
     for buffer, before in buffers:
         buffer.copy_(before)

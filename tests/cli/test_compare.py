@@ -1,7 +1,7 @@
 import csv
 
 from tabs.reports import comparison
-from tabs.training.loop import Training
+from tabs.training import loop
 
 
 def test_compare_includes_the_shorter_run_resumes_and_keeps_text_as_text(
@@ -36,8 +36,8 @@ def test_compare_includes_the_shorter_run_resumes_and_keeps_text_as_text(
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
 
-    started, run = [], Training.run
-    monkeypatch.setattr(Training, "run", lambda self: started.append(1) or run(self))
+    started, run = [], loop.run
+    monkeypatch.setattr(loop, "run", lambda training: started.append(1) or run(training))
     (out / "runs" / "random-time-of-auto-seed1.json").unlink()
     assert (tabs_command(*command).status, started) == (0, [1])
     assert "lr was 0.03 and is 0.5" in tabs_command(*command, "--lr", 0.5).err

@@ -7,13 +7,16 @@ import sys
 from pathlib import Path
 
 import pytest
+import torch
 import transformers
 from seqeval import metrics
 from seqeval.scheme import IOB2
 
 import tabs
 from tabs.cli import main
+from tabs.data.corpus import Sentence
 from tabs.data.reading import read_corpus
+from tabs.models.batch import pack
 from tabs.models.tagger import Tagger
 from tests import samples
 
@@ -133,15 +136,12 @@ def test_evaluate_equals_seqeval_on_ill_formed_predictions(tabs_command, tmp_pat
     "name", ["conll2003/dev.txt", "conll2002/esp.testa", "conll2002/ned.testa", "wnut17/emerging.dev.conll"]
 )
 def test_scores_equal_seqevals_and_constraints_hold_on_real_corpora(corpora, name):
-    import torch
-
     from tabs.data import schemes
-    from tabs.models.student import padded
     from tabs.reports.scores import score
 
     corpus = read_corpus(str(corpora / name))
     gold, labels = [sentence.tags for sentence in corpus.sentences], sorted(corpus.tag_counts())
-    ids = padded([[labels.index(tag) for tag in tags] for tags in gold], -100)
+    ids = torch.nn.utils.rnn.pad_sequence([torch.tensor([*map(labels.index, tags)]) for tags in gold], True, -100)
     torch.manual_seed(0)
     emissions = 3 * (ids[..., None] == torch.arange(len(labels))) + torch.randn(*ids.shape, len(labels))
     for head in (tabs.Softmax, tabs.CRF, tabs.Autoregressive):
@@ -190,15 +190,14 @@ def test_onnx_gives_the_same_tags(tabs_command, runs, name):
     onnxruntime = pytest.importorskip("onnxruntime")
     done = tabs_command("export", runs / name, "--to", "onnx")
     assert done.status == 0, done.err
-    student, sentences = Tagger.load(str(runs / name)).student, [words for words, _ in samples.sentences(20, 5)]
-    batch, session = (
-        student.collate(student.encode(sentences)),
-        onnxruntime.InferenceSession(Path(done.out.split()[-1])),
-    )
+    tagger, sentences = Tagger.load(str(runs / name)), [words for words, _ in samples.sentences(20, 5)]
+    student, session = tagger.student, onnxruntime.InferenceSession(Path(done.out.split()[-1]))
+    packed = pack(tagger.examples([Sentence(words, []) for words in sentences]), range(20), tagger.device)
+    _, batch = student.for_export(packed)
     (logits,) = session.run(None, {given.name: batch[given.name].numpy() for given in session.get_inputs()})
     tags = logits.argmax(-1)
     if name == "bert":
-        tags = tags.flatten()[batch["first_pieces"][batch["word_numbers"]]]
+        tags = packed.by_sentence(torch.tensor(tags)[batch["attention_mask"].bool()][packed.first_tokens, None])[..., 0]
     wanted = [result["tags"] for result in tabs.load(runs / name).predict(sentences)]
     assert [
         [student.labels[tag] for tag in row[: len(words)]] for row, words in zip(tags, sentences, strict=True)

@@ -1,14 +1,15 @@
 """Under torchrun: `tabs train` to its end, then again with a SIGTERM to the second process alone, and resumed."""
 
-import contextlib
 import signal
 import sys
 from unittest import mock
 
 from torch import distributed
 
+import tabs
 from tabs.cli import main
 from tabs.models.hardware import torchrun_group
+from tabs.selection.world import World
 from tabs.training.objective import Objective
 
 
@@ -23,8 +24,15 @@ def stopping(objective, scores, labels, progress, losses=Objective.losses):
     return losses(objective, scores, labels, progress)
 
 
-with torchrun_group("cpu"), mock.patch("tabs.models.hardware.torchrun_group", contextlib.nullcontext):
+with torchrun_group("cpu"):
     assert train("whole") == 0
     with mock.patch.object(Objective, "losses", stopping):
         assert train("resumed") == 143
     assert train("resumed") == 0
+
+    # The head's weights are used outside DDP's forward pass, and must be averaged all the same.
+    corpus, model = (sys.argv[sys.argv.index(flag) + 1] for flag in ("--train", "--model"))
+    run = tabs.train(corpus, model=model, head="crf", select="paper", epochs=2, keep_best=True, patience=1)
+    first, second = World.current().gather(run._tagger.state_dict())
+    assert first["head.transitions"].any()
+    assert all(first[name].equal(second[name]) for name in first)

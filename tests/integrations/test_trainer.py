@@ -132,17 +132,17 @@ def test_a_resumed_run_equals_one_never_stopped(make, select, accumulation, step
 
 @pytest.mark.parametrize("architecture", samples.ARCHITECTURES)
 def test_the_teacher_reads_the_input_of_each_architectures_head(make, architecture, monkeypatch):
-    from tabs.selection.policies import base
+    from tabs.selection import judge
 
     trainer, gaps = make(model=samples.small_transformer(architecture), arguments={"num_train_epochs": 1}), []
-    logits, vote = [], base.vote
+    logits, vote = [], judge.vote
     trainer.model.register_forward_hook(lambda model, given, output: logits.append(output.logits))
 
     def checked_vote(features, mu, *arguments, **options):
         gaps.append(float((features @ mu.T + options["bias_mu"] - logits[-1].detach()).abs().max()))
         return vote(features, mu, *arguments, **options)
 
-    monkeypatch.setattr(base, "vote", checked_vote)
+    monkeypatch.setattr(judge, "vote", checked_vote)
     trainer.train()
     assert len(gaps) == 13
     assert max(gaps) < 1e-4

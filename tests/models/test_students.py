@@ -10,25 +10,35 @@ from hypothesis import strategies as st
 
 from tabs.data.corpus import Sentence
 from tabs.errors import InputError
+from tabs.models.batch import pack
+from tabs.models.products import in_common_shape
 from tabs.models.settings import BiLSTMSettings, ModelSettings
+from tabs.models.starting import start
 from tabs.models.subwords import WordSplitter
 from tabs.models.tagger import Tagger
+from tabs_kernels import encoder
 from tests import samples
 
 SENTENCES = [Sentence(*pair) for pair in samples.sentences(6)]
 TOKENIZER = samples.word_piece_tokenizer()
 
 
+def started(settings, labels=samples.LABELS, sentences=SENTENCES):
+    return start(settings, labels, sentences).tagger.eval()
+
+
 def create(kind, folder, **options):
     if kind == "bilstm":
-        return Tagger.create(ModelSettings("bilstm", BiLSTMSettings(8, 8, 2, 0.1, 4)), samples.LABELS, SENTENCES).eval()
-    return Tagger.create(
-        ModelSettings(samples.save_transformer(folder, kind, **options)), samples.LABELS, SENTENCES
-    ).eval()
+        return started(ModelSettings("bilstm", BiLSTMSettings(8, 8, 2, 0.1, 4)))
+    return started(ModelSettings(samples.save_transformer(folder, kind, **options)))
+
+
+def batch_of(tagger, sentences=SENTENCES):
+    return pack(tagger.examples(sentences), range(len(sentences)), tagger.device)
 
 
 def scores(tagger, sentences):
-    return tagger(**tagger.collate(tagger.examples(sentences)))
+    return tagger.scores(tagger(batch_of(tagger, sentences)))
 
 
 @given(
@@ -37,9 +47,9 @@ def scores(tagger, sentences):
 )
 def test_every_word_keeps_its_first_piece(words, positions):
     (windows,) = WordSplitter(TOKENIZER, positions).split([words])
-    read = np.concatenate([ids[at] for ids, at in zip(windows.ids, windows.first_pieces, strict=True)])
+    read = np.concatenate([ids[at] for ids, at in zip(windows.tokens, windows.first_tokens, strict=True)])
     assert read.tolist() == [(TOKENIZER.encode(word, add_special_tokens=False) or [0])[0] for word in words]
-    assert all(len(ids) <= positions and (ids[0], ids[-1]) == (2, 3) for ids in windows.ids)
+    assert all(len(ids) <= positions and (ids[0], ids[-1]) == (2, 3) for ids in windows.tokens)
 
 
 @pytest.mark.parametrize("architecture", samples.ARCHITECTURES)
@@ -53,17 +63,21 @@ def test_scores_are_the_models_own_at_each_first_piece(architecture, tmp_path):
 @pytest.mark.parametrize(
     ("architecture", "config"),
     [(name, {}) for name in ("bert", "camembert", "electra", "roberta", "xlm-roberta", "distilbert")]
-    + [("bert", {"gradient_checkpointing": True}), ("bert", {"is_decoder": True})],
+    + [("bert", {"gradient_checkpointing": True}), ("bert", {"is_decoder": True}), ("bert", {"hidden_act": "relu"})],
 )
-def test_a_padded_batch_has_the_models_own_gradients(architecture, config, tmp_path):
+@pytest.mark.parametrize("with_c", [True, False])
+def test_a_packed_batch_has_the_models_own_gradients(architecture, config, with_c, tmp_path, monkeypatch):
+    if not with_c:
+        monkeypatch.setitem(encoder.api._BACKENDS._loaded, "cpu", "not built")
     file = Path(samples.save_transformer(tmp_path, architecture)) / "config.json"
     no_dropout = {name: 0.0 for name in json.loads(file.read_text()) if "dropout" in name}
     file.write_text(json.dumps(json.loads(file.read_text()) | no_dropout | config))
-    student = Tagger.create(ModelSettings(str(file.parent)), samples.LABELS, SENTENCES).student.train()
-    batch = student.collate(student.encode([sentence.tokens for sentence in SENTENCES]))
-    assert not batch["attention_mask"].all()
-    own = student.model(input_ids=batch["input_ids"], attention_mask=batch["attention_mask"]).logits
-    ours, wanted = student(**batch), own.flatten(0, 1)[batch["first_pieces"][batch["word_numbers"]]]
+    tagger = started(ModelSettings(str(file.parent))).train()
+    student, batch = tagger.student, batch_of(tagger)
+    _, inputs = student.for_export(batch)
+    assert not inputs["attention_mask"].all()
+    own = student.train().model(**inputs).logits
+    ours, wanted = scores(tagger, SENTENCES)[batch.words], own[inputs["attention_mask"].bool()][batch.first_tokens]
     torch.testing.assert_close(ours, wanted)
     gradients = []
     for each in (ours, wanted):
@@ -73,22 +87,18 @@ def test_a_padded_batch_has_the_models_own_gradients(architecture, config, tmp_p
     torch.testing.assert_close(*gradients)
 
 
-def test_the_last_layer_of_a_bert_works_on_words_alone(tmp_path):
+def test_the_last_layer_of_a_bert_works_on_words_alone(tmp_path, monkeypatch):
     tagger, rows = create("bert", tmp_path), []
-    last = tagger.student.model.bert.encoder.layer[-1].intermediate
-    last.register_forward_hook(lambda _, given, __: rows.append(given[0].shape[:2].numel()))
+    monkeypatch.setattr(encoder, "gelu", lambda values: rows.append(len(values)) or values)
     scores(tagger, SENTENCES)
-    assert rows == [sum(len(sentence.tokens) for sentence in SENTENCES)]
+    batch = batch_of(tagger)
+    assert rows == [len(in_common_shape(batch.first_tokens))] < [len(batch.tokens)]
 
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert", "roberta"])
 def test_a_forward_pass_reads_no_value_on_the_host(kind, tmp_path):
-    if kind != "bilstm" and transformers.__version__.startswith("4."):
-        pytest.skip("transformers 4 looks for padding in every mask")
     tagger = create(kind, tmp_path).train().to("meta")  # where reading a value raises
-    batch = tagger.collate(tagger.examples(SENTENCES))
-    labels = batch.pop("labels")
-    assert tagger.student(**batch).shape == (*labels.shape, 5)
+    assert scores(tagger, SENTENCES).shape == (*batch_of(tagger).labels.shape, 5)
 
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert", "roberta"])
@@ -121,9 +131,9 @@ def test_training_only_the_used_rows_gives_the_same_model(tmp_path):
         examples = tagger.examples(SENTENCES)
         if frozen:
             tagger.student.freeze_unused_words([example.encoded for example in examples])
-        optimizer, batch = torch.optim.Adam(tagger.train().parameters(), 1e-2), tagger.collate(examples)
+        optimizer, batch = torch.optim.Adam(tagger.train().parameters(), 1e-2), batch_of(tagger)
         for _ in range(3):
-            tagger(**batch, loss=tagger.head.loss).backward()
+            tagger.head.loss(tagger.scores(tagger(batch)), batch.labels).backward()
             optimizer.step()
         tagger.save(tmp_path / "out")
         model = transformers.AutoModelForTokenClassification.from_pretrained(tmp_path / "out")
@@ -133,10 +143,10 @@ def test_training_only_the_used_rows_gives_the_same_model(tmp_path):
 
 def test_a_head_is_kept_only_if_it_knows_the_tags(tmp_path):
     folder, original = samples.save_transformer(tmp_path), samples.small_transformer().classifier.weight
-    kept = Tagger.create(ModelSettings(folder), ["O", "B-PER"], [])
+    kept = started(ModelSettings(folder), ["O", "B-PER"], [])
     assert kept.labels == samples.LABELS
     assert torch.equal(kept.student.classifier.weight, original)
-    assert not torch.equal(Tagger.create(ModelSettings(folder), list("VWXYZ"), []).student.classifier.weight, original)
+    assert not torch.equal(started(ModelSettings(folder), list("VWXYZ"), []).student.classifier.weight, original)
 
 
 def test_byte_level_words_start_with_a_space(tmp_path):
@@ -145,10 +155,10 @@ def test_byte_level_words_start_with_a_space(tmp_path):
     (tmp_path / "vocab.json").write_text(json.dumps(vocabulary))
     (tmp_path / "merges.txt").write_text("#version: 0.2\nĠ a\n", encoding="utf-8")
     (windows,) = Tagger.load(str(tmp_path)).student.encode([["a", "a"]])
-    assert windows.ids[0].tolist() == [0, 7, 7, 2]
+    assert windows.tokens[0].tolist() == [0, 7, 7, 2]
 
 
 def test_the_papers_bilstm_has_its_stated_size():
     words = [Sentence([chr(0x4E00 + at % 200) + chr(0x4E00 + at // 200)], []) for at in range(27_000)]
-    tagger = Tagger.create(ModelSettings("bilstm"), samples.LABELS, words)
+    tagger = started(ModelSettings("bilstm"), samples.LABELS, words)
     assert round(sum(parameter.numel() for parameter in tagger.parameters()) / 1e6) == 28

@@ -7,8 +7,8 @@ import torch
 
 import tabs
 from tabs.errors import InputError
-from tabs.selection import scan, world
-from tabs.selection.policies import base
+from tabs.integrations import scan
+from tabs.selection import judge, world
 from tabs.selection.stopwatch import Stopwatch
 from tests.selection import toy
 
@@ -56,7 +56,7 @@ def test_under_a_structured_head_the_rows_are_aligned_and_the_draws_are_those_of
     generator = torch.Generator().manual_seed(0)
     added, features, mu = (torch.randn(size, generator=generator) for size in ((4, 30, 9), (4, 30, 32), (9, 33)))
     rho, identity = torch.full_like(mu, -1.0), torch.eye(9)
-    padded = base._as_further_features(added, features, mu, rho)
+    padded = judge._as_further_features(added, features, mu, rho)
     bare = (
         torch.cat([added, features], dim=-1),
         torch.cat([identity, mu[:, :-1]], dim=1),

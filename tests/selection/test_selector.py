@@ -1,6 +1,7 @@
 import copy
 import io
 import itertools
+import pickle
 import subprocess
 import sys
 
@@ -10,8 +11,10 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 import tabs
 from tabs.selection.policies import POLICIES
+from tabs.selection.streams import Streams
 from tests.selection.toy import Loop, Model, dataset
 
+pytestmark = pytest.mark.filterwarnings("ignore:tabs. select=.* ignores")  # one teacher serves all policies here
 QUICK_TEACHER = tabs.TeacherSettings(teacher_lr=0.03)
 
 
@@ -41,7 +44,7 @@ def test_paper_selects_exactly_what_algorithm_1_does():
         mask=batch["labels"] != -100,
         bias_mu=mu[:, -1],
         bias_rho=rho[:, -1],
-        seed=loop.selector._context.seed_for(2, 1),
+        seed=Streams(0).seed_for(2, 1),
         backend="reference",
     )
     assert 0 < votes.selected.sum() < 101
@@ -212,7 +215,7 @@ def test_two_million_sentences_take_a_few_bytes_each():
 
 
 def test_without_a_limit_auto_ends_by_itself_with_the_rate_decayed(monkeypatch):
-    monkeypatch.setattr(POLICIES["auto"], "FEWEST_VISITS", 0)
+    monkeypatch.setattr(POLICIES["auto"].plan, "FEWEST_VISITS", 0)
     loop = Loop("auto", epochs=None).run()
     assert 3.6 * 101 <= sum(map(len, loop.seen)) < 3.6 * 101 + 8
     assert 3 < len(loop.seen) < 10
@@ -222,6 +225,32 @@ def test_without_a_limit_auto_ends_by_itself_with_the_rate_decayed(monkeypatch):
     halfway, resumed = Loop("auto", epochs=None).run(steps=30), Loop("auto", epochs=None)
     resumed.selector.load_state_dict(halfway.selector.state_dict())
     assert resumed.selector.progress == halfway.selector.progress == sum(map(len, halfway.seen)) / (3.6 * 101)
+
+
+@pytest.mark.parametrize("steps", [5, 13])
+def test_asking_for_the_length_changes_nothing(steps):
+    first, passes = Loop("paper", teacher=QUICK_TEACHER).run(steps), []
+    resumed = Loop("paper", teacher=QUICK_TEACHER, model=first.model)
+    resumed.selector.load_state_dict(first.selector.state_dict())
+    first.model.register_forward_hook(lambda *_: passes.append(1))
+    for loop in (first, resumed):
+        before = repr(loop.selector.state_dict())
+        length = len(loop.selector.sampler)
+        assert (passes, repr(loop.selector.state_dict())) == ([], before)
+    assert 0 < length == len(list(resumed.selector.sampler)) < 101
+
+
+def test_a_teachers_setting_that_the_policy_ignores_gets_a_warning():
+    with pytest.warns(UserWarning, match="select='auto' ignores the teacher's initial_rho, which is for paper"):
+        Loop("auto", teacher=tabs.TeacherSettings(initial_rho=-2, n_samples=8))
+
+
+def test_a_model_that_was_pickled_with_the_first_releases_hook_opens():
+    model = Model()
+    Loop(model=model)
+    stored = pickle.dumps(model, protocol=0).replace(b"tabs.integrations.tap", b"tabs.selection.tap")
+    assert b"tabs.selection.tap" in stored
+    assert pickle.loads(stored)(**next(iter(DataLoader(dataset(), 4)))) > 0
 
 
 def test_a_small_corpus_gets_all_its_epochs():

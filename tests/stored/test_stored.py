@@ -9,9 +9,10 @@ import torch
 
 import tabs
 from tabs import state_file
+from tabs.cli import main
 from tests import samples
 from tests.selection.toy import Loop
-from tests.stored.write import COMMANDS
+from tests.stored.write import COMMANDS, stopping_past
 
 # The sentences and the loss of epochs 6 to 8 of "unfinished-auto", as the release that wrote it went on.
 WITHOUT_A_STOP = {"v1": [(37, 0.062283), (31, 0.073441), (28, 0.062258)]}
@@ -56,6 +57,32 @@ def test_a_transformers_checkpoint_resumes(tabs_command):
     metrics = json.loads(Path("unfinished-bert/metrics.json").read_text())
     assert len(metrics["epochs"]) == 8
     assert metrics["dev"]["f1"] > 0.95
+
+
+def test_an_unfinished_study_keeps_the_defaults_of_its_day(tabs_command):
+    runs = sorted(Path("study/runs").iterdir())
+    wanted = json.loads(runs[1].read_text())
+    for lost in runs[1:], runs[:1]:  # the second time, only runs of this release are left to go by
+        for path in lost:
+            path.unlink()
+        assert tabs_command(*COMMANDS["study"].split(), "--out", "study").status == 0
+        if runs[-1] in lost:
+            runs[-1].unlink()  # its budget is the time of a run that will be made again
+    found = json.loads(runs[1].read_text())
+    assert wanted["settings"].items() <= found["settings"].items()
+    assert {json.loads(path.read_text())["settings"]["schedule"] for path in runs} == {wanted["settings"]["schedule"]}
+    if not torch.cuda.is_available():
+        assert found["dev"]["loss"] == pytest.approx(wanted["dev"]["loss"], rel=1e-3)
+
+
+def test_a_run_keeps_the_defaults_of_its_day_through_a_second_stop():
+    command = [*COMMANDS["unfinished-auto"].split(), "--out", "unfinished-auto", "--resume"]
+    before = state_file.load(max(Path("unfinished-auto/checkpoints").iterdir()))["settings"]
+    with stopping_past(0.7):
+        assert main(command) == 143
+    assert main([*command, "--keep-best"]) == 2
+    assert main(command) == 0
+    assert before.items() <= json.loads(Path("unfinished-auto/metrics.json").read_text())["settings"].items()
 
 
 def test_a_study_is_not_run_again(tabs_command):

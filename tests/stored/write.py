@@ -26,18 +26,22 @@ COMMANDS = {
 }
 
 
+def stopping_past(share):
+    def stopping(objective, scores, labels, progress, losses=Objective.losses):
+        if progress > share:
+            signal.raise_signal(signal.SIGTERM)
+        return losses(objective, scores, labels, progress)
+
+    return mock.patch.object(Objective, "losses", stopping)
+
+
 def write():
     samples.write_conll(Path("corpus.txt"), samples.sentences(64))
     samples.save_transformer("base")
     for name in ("bert", "crf", "autoregressive", "study"):
         assert main([*COMMANDS[name].split(), "--out", name]) == 0
 
-    def stopping(objective, scores, labels, progress, losses=Objective.losses):
-        if progress > 0.45:
-            signal.raise_signal(signal.SIGTERM)
-        return losses(objective, scores, labels, progress)
-
-    with mock.patch.object(Objective, "losses", stopping):
+    with stopping_past(0.45):
         for name in (name for name in COMMANDS if name.startswith("unfinished")):
             assert main([*COMMANDS[name].split(), "--out", name]) == 143
     for select in ("auto", "paper", "infobatch"):

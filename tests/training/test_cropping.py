@@ -1,41 +1,44 @@
 import torch
 
 from tabs.data.corpus import Sentence
+from tabs.models.batch import pack
 from tabs.models.settings import BiLSTMSettings, ModelSettings
-from tabs.models.tagger import Tagger
+from tabs.models.starting import start
+from tabs.selection.judge import Doubts
 from tabs.selection.world import World
 from tabs.training.cropping import Crops
 
 WORDS = list("abcdefghijklmnopqrst")
 
 
-def crops_of(*all_tags):
-    sentences = [Sentence(WORDS[: len(tags)], tags, 1) for tags in all_tags]
-    tagger = Tagger.create(ModelSettings("bilstm", BiLSTMSettings(4, 4, 1)), ["O", "B-X", "I-X"], sentences)
-    return Crops(tagger, sentences, tagger.examples(sentences))
+class Cropping:
+    def __init__(self, *all_tags):
+        sentences = [Sentence(WORDS[: len(tags)], tags, 1) for tags in all_tags]
+        tagger = start(ModelSettings("bilstm", BiLSTMSettings(4, 4, 1)), ["O", "B-X", "I-X"], sentences).tagger
+        self.examples = tagger.examples(sentences)
+        self.crops = Crops(tagger, sentences, self.examples, enabled=True)
 
-
-def spans_after(crops, doubts):
-    """`doubts` gives the doubted places in each sentence, as the batch held it."""
-    doubted = torch.tensor([[at in places for at in range(20)] for places in doubts.values()])
-    crops.add(list(doubts), doubted)
-    crops.end_epoch(World())
-    lengths = crops.prepare(list(range(len(crops.starts))))
-    assert [len(example.labels) for example in crops.examples] == lengths.tolist()
-    return [(start, start + length) for start, length in zip(crops.starts.tolist(), lengths.tolist(), strict=True)]
+    def spans_after(self, doubts):
+        """`doubts` gives the doubted places in each sentence, as the batch held it."""
+        doubted = torch.tensor([[at in places for at in range(20)] for places in doubts.values()])
+        self.crops.update(pack(self.examples, list(doubts), torch.device("cpu")), Doubts(words=doubted))
+        self.crops.end_epoch(World())
+        self.examples = self.crops.examples(list(range(len(self.examples))))
+        assert all(len(example.labels) == len(example.encoded) for example in self.examples)
+        return [(example.start, example.start + len(example.labels)) for example in self.examples]
 
 
 def test_a_crop_holds_the_doubts_and_their_context_and_follows_them():
-    crops = crops_of(*[["O"] * 20] * 3, ["O"] * 7)
-    assert spans_after(crops, {0: [8, 10], 1: [0], 2: [], 3: [6]}) == [(4, 15), (0, 5), (0, 20), (2, 7)]
-    assert crops.examples[0].encoded.tolist() == crops.examples[2].encoded[4:15].tolist()
-    assert spans_after(crops, {0: [10], 3: []}) == [(10, 19), (0, 5), (0, 20), (0, 7)]
+    crops = Cropping(*[["O"] * 20] * 3, ["O"] * 7)
+    assert crops.spans_after({0: [8, 10], 1: [0], 2: [], 3: [6]}) == [(4, 15), (0, 5), (0, 20), (2, 7)]
+    assert crops.examples[0].encoded.tokens[0].tolist() == crops.examples[2].encoded.tokens[0][4:15].tolist()
+    assert crops.spans_after({0: [10], 3: []}) == [(10, 19), (0, 5), (0, 20), (0, 7)]
 
 
 def test_no_entity_is_cut():
     entity = ["B-X", "I-X", "I-X"]
-    crops = crops_of(["O"] * 4 + entity + ["O"] * 6 + entity + ["O"] * 4)
-    assert spans_after(crops, {0: [9]}) == [(4, 16)]
+    crops = Cropping(["O"] * 4 + entity + ["O"] * 6 + entity + ["O"] * 4)
+    assert crops.spans_after({0: [9]}) == [(4, 16)]
     assert crops.examples[0].labels == [1, 2, 2, 0, 0, 0, 0, 0, 0, 1, 2, 2]
 
 

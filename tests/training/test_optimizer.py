@@ -3,17 +3,17 @@ import pytest
 from tabs.data.corpus import Sentence
 from tabs.errors import InputError
 from tabs.models.settings import BiLSTMSettings, ModelSettings
-from tabs.models.tagger import Tagger
-from tabs.training.optimizer import build_optimizer
-from tabs.training.settings import TrainingSettings
+from tabs.models.starting import start
+from tabs.training.optimizer import Optimizer
+from tabs.training.settings import Recipe, TrainingSettings
 from tests import samples
 
 
 def rates(hidden, **settings):
     model = ModelSettings("bilstm", BiLSTMSettings(4, hidden, 1), "crf")
-    tagger = Tagger.create(model, samples.LABELS, [Sentence(*pair) for pair in samples.sentences(4)])
-    groups = build_optimizer(tagger, TrainingSettings(**settings)).param_groups
-    by_parameter = {parameter: group["lr"] for group in groups for parameter in group["params"]}
+    tagger = start(model, samples.LABELS, [Sentence(*pair) for pair in samples.sentences(4)]).tagger
+    groups = Optimizer(tagger, Recipe(model, training=TrainingSettings(**settings)), 0, 1).adam.param_groups
+    by_parameter = {parameter: group["peak"] for group in groups for parameter in group["params"]}
     assert by_parameter.keys() == set(tagger.parameters())
     parts = (tagger.student.layers, tagger.student.classifier, tagger.head)
     return [rate for part in parts for rate in {by_parameter[parameter] for parameter in part.parameters()}]

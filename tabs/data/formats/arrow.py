@@ -55,7 +55,13 @@ def read_dataset(name: str, options: ReadOptions, findings: Findings) -> list[Se
         raise InputError(f"{name}: cannot load this data set ({error})") from error
     if isinstance(dataset, dict):
         raise InputError(f"{name}: holds the splits {', '.join(dataset)}; name one, as in {Path(name) / 'SPLIT'}")
-    return from_records(enumerate(dataset.with_format(None), 1), name, options, findings, _tag_names(dataset.features))
+    return from_dataset(dataset, name, options, findings)
+
+
+def from_dataset(dataset: Any, name: str, options: ReadOptions, findings: Findings) -> list[Sentence]:
+    return from_records(
+        enumerate(dataset.with_format(None), 1), name, options, findings, _tag_names(dataset.features or {})
+    )
 
 
 def _tag_names(features: dict[str, Any]) -> dict[str, list[str]]:

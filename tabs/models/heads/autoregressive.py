@@ -1,15 +1,16 @@
 """A locally normalised tagger that is fed its own previous tags."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
 from tabs.errors import InputError
+from tabs.models.batch import IGNORED
 from tabs.models.heads.base import Head
 from tabs.models.heads.costs import Costs
 from tabs.models.heads.losses import SEQUENCE_LOSSES, TOKEN_LOSSES, sequence_losses, token_losses
-from tabs.models.student import IGNORED
 from tabs_kernels.arguments import whole_number
 from tabs_kernels.chain.reference import previous_tags
 
@@ -24,6 +25,7 @@ class Autoregressive(Head):
     """
 
     losses = (*TOKEN_LOSSES, *SEQUENCE_LOSSES)
+    _tag_axes: ClassVar = {"transitions": (0, 1), "history": (1,), "reader.weight": (1,), "writer.weight": (0,)}
 
     def __init__(
         self, num_tags: int, labels: Sequence[str] | None = None, scheme: str = "IOB2", *, beam: int = 4

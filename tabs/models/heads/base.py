@@ -10,8 +10,8 @@ from torch import Tensor, nn
 
 from tabs.data.schemes import allowed_steps
 from tabs.errors import InputError
+from tabs.models.batch import IGNORED
 from tabs.models.heads.costs import Cost, Costs
-from tabs.models.student import IGNORED
 from tabs_kernels.arguments import whole_number
 
 
@@ -22,6 +22,7 @@ class Head(nn.Module, ABC):
     """
 
     losses: ClassVar[tuple[str, ...]]  # the kinds of loss that fit; the first is the likelihood
+    _tag_axes: ClassVar[dict[str, tuple[int, ...]]] = {}  # each weight's axes that count tags
     penalties: Tensor | None  # [from, to], with a last row and column for the sentence's edge: 0 or -inf
 
     def __init__(self, num_tags: int, labels: Sequence[str] | None = None, scheme: str = "IOB2") -> None:

@@ -1,6 +1,7 @@
 """The linear-chain conditional random field."""
 
 from collections.abc import Sequence
+from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -22,6 +23,7 @@ class CRF(Head):
     """
 
     losses = ("nll", *SEQUENCE_LOSSES)
+    _tag_axes: ClassVar = {"start_transitions": (0,), "end_transitions": (0,), "transitions": (0, 1)}
 
     def __init__(
         self, num_tags: int, labels: Sequence[str] | None = None, scheme: str = "IOB2", *, backend: str = "auto"

@@ -3,10 +3,10 @@
 import torch
 from torch import Tensor
 
+from tabs.models.batch import IGNORED
 from tabs.models.heads.base import Head
 from tabs.models.heads.costs import Costs
 from tabs.models.heads.losses import TOKEN_LOSSES, token_losses
-from tabs.models.student import IGNORED
 
 
 class Softmax(Head):

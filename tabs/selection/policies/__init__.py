@@ -1,15 +1,26 @@
-"""A policy decides which sentences each epoch trains on. To add one, subclass `Policy` and add a row here."""
+"""A policy is a judge and a plan. To add one, write them in a file and add a row here."""
 
-from tabs.selection.policies.auto import Auto
-from tabs.selection.policies.base import Policy
-from tabs.selection.policies.baselines import InfoBatch, Random, TopK
-from tabs.selection.policies.paper import Paper
+from typing import NamedTuple
 
-POLICIES: dict[str, type[Policy]] = {
-    "auto": Auto,
-    "paper": Paper,
-    "none": Policy,
-    "random": Random,
-    "topk": TopK,
-    "infobatch": InfoBatch,
+from tabs.selection.judge import Judge
+from tabs.selection.plan import Plan
+from tabs.selection.policies.auto import CentredJudge, DoubtedPlan
+from tabs.selection.policies.baselines import InfoBatchPlan, LossJudge, RandomPlan, TopKPlan
+from tabs.selection.policies.paper import ScannedPlan, TrainedJudge
+from tabs.selection.settings import LEARNING_SETTINGS, VOTE_SETTINGS
+
+
+class Policy(NamedTuple):
+    judge: type[Judge]
+    plan: type[Plan]
+    reads: tuple[str, ...] = ()  # of the settings that only some policies do
+
+
+POLICIES = {
+    "auto": Policy(CentredJudge, DoubtedPlan, (*VOTE_SETTINGS, "crop")),
+    "paper": Policy(TrainedJudge, ScannedPlan, (*VOTE_SETTINGS, *LEARNING_SETTINGS)),
+    "none": Policy(Judge, Plan),
+    "random": Policy(Judge, RandomPlan),
+    "topk": Policy(LossJudge, TopKPlan),
+    "infobatch": Policy(LossJudge, InfoBatchPlan),
 }

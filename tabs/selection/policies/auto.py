@@ -4,7 +4,8 @@ import torch
 from torch import Tensor
 
 from tabs.errors import InputError
-from tabs.selection.policies.base import DISAGREEING, SETTLED, UNSURE, Batch, Choice, Context, Policy, verdicts
+from tabs.selection.judge import DISAGREEING, SETTLED, UNSURE, Doubts, Evidence, Judge, verdicts_of
+from tabs.selection.plan import Choice, Plan
 from tabs.selection.teacher import centred_on
 from tabs_kernels.tensors import sent_to
 
@@ -12,38 +13,38 @@ _VOTING, _REVISITING = 1, 2  # purposes of random streams
 _UNSEEN = -1
 
 
-class Auto(Policy):
-    """The teacher is the student's own head plus noise, and it is held to the gold labels."""
+class CentredJudge(Judge):
+    """The teacher is the student's own classifier plus noise, and it is held to the gold labels."""
 
     reads_batches = True
+
+    def __call__(self, evidence: Evidence, step: int) -> Doubts:
+        classifier, mask = self.setup.classifier, evidence.mask
+        if classifier is None:
+            raise InputError('select="auto" centres the teacher on the model\'s last layer: pass head= to Selector')
+        squared_norms = torch.linalg.vector_norm(evidence.features, dim=-1, dtype=torch.float32).square()
+        mu, rho = centred_on(classifier, squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1))
+        votes = self._vote(evidence, mu, rho, evidence.labels, self.setup.streams.seed_for(_VOTING, step))
+        return Doubts(verdicts_of(votes), words=(votes.token_frequency < 1) | votes.token_disagrees)
+
+
+class DoubtedPlan(Plan):
+    """The sentences that were doubted when last seen, and a rotating part of the others."""
+
     REVISIT_EVERY = 10  # epochs
     ENOUGH_PASSES = 3.6  # over the corpus
     FEWEST_VISITS = 40_000  # a student needs its steps, however small the corpus is
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self.state = {
-            "verdicts": torch.full((context.sentences,), UNSURE, dtype=torch.int8),
-            "fresh_verdicts": torch.full((context.sentences,), _UNSEEN, dtype=torch.int8),
-        }
-
     def enough_visits(self) -> float:
-        return max(self.ENOUGH_PASSES * self.context.sentences, self.FEWEST_VISITS)
+        return max(self.ENOUGH_PASSES * self.sentences, self.FEWEST_VISITS)
 
-    def observe(self, batch: Batch, step: int) -> Tensor | None:
-        head, mask = self.context.head, batch.mask
-        if head is None:
-            raise InputError('select="auto" centres the teacher on the model\'s last layer: pass head= to Selector')
-        squared_norms = torch.linalg.vector_norm(batch.features, dim=-1, dtype=torch.float32).square()
-        mu, rho = centred_on(head, squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1))
-        votes = self._vote(batch, mu, rho, batch.labels, self.context.seed_for(_VOTING, step))
-        self.doubted = (votes.token_frequency < 1) | votes.token_disagrees
-        fresh = self._per_sentence("fresh_verdicts", mask.device)
-        fresh[sent_to(batch.indices, mask.device)] = verdicts(votes.selected, votes.disagrees)
-        return None
+    def update(self, ids: Tensor, doubts: Doubts) -> None:
+        assert doubts.verdicts is not None
+        device = doubts.verdicts.device
+        self._per_sentence("fresh_verdicts", device)[sent_to(ids, device)] = doubts.verdicts
 
     def share(self) -> None:
-        self.state["fresh_verdicts"] = self.context.world.max(self.state["fresh_verdicts"])
+        self.state["fresh_verdicts"] = self.world.max(self.state["fresh_verdicts"])
 
     def choose(self, epoch: int, progress: float) -> Choice:
         if epoch == 0:
@@ -51,7 +52,13 @@ class Auto(Policy):
         fresh = self.state["fresh_verdicts"].cpu()
         table = self.state["verdicts"] = torch.where(fresh == _UNSEEN, self.state["verdicts"], fresh)
         self.state["fresh_verdicts"].fill_(_UNSEEN)
-        turns = torch.randperm(len(table), generator=self.context.generator(_REVISITING))
+        turns = torch.randperm(len(table), generator=self.streams.generator(_REVISITING))
         revisited = (table == SETTLED) & (turns % self.REVISIT_EVERY == epoch % self.REVISIT_EVERY)
         counts = (int(flags.sum()) for flags in (table == UNSURE, table == DISAGREEING, revisited))
         return Choice((table != SETTLED) | revisited, *counts)
+
+    def _first_state(self) -> dict[str, Tensor]:
+        return {
+            "verdicts": torch.full((self.sentences,), UNSURE, dtype=torch.int8),
+            "fresh_verdicts": torch.full((self.sentences,), _UNSEEN, dtype=torch.int8),
+        }

@@ -3,60 +3,52 @@
 import torch
 from torch import Tensor
 
-from tabs.selection.policies.base import DISAGREEING, UNSURE, Batch, Choice, Context, Policy, verdicts
+from tabs.selection.judge import DISAGREEING, UNSURE, Doubts, Evidence, Judge, verdicts_of
+from tabs.selection.plan import Choice, Plan
 from tabs.selection.teacher import TRAINING_DRAWS, Teacher
 from tabs_kernels.tensors import sent_to
 
 _TRAINING, _VOTING = 1, 2  # purposes of random streams
 
 
-class Paper(Policy):
+class TrainedJudge(Judge):
+    """The teacher learns from the training batches, and votes in the scan."""
+
     reads_batches = True
+    _learner: tuple[Teacher, torch.optim.Adam] | None = None
 
-    def __init__(self, context: Context) -> None:
-        super().__init__(context)
-        self._learner: tuple[Teacher, torch.optim.Adam] | None = None
-
-    def observe(self, batch: Batch, step: int) -> None:
-        context = self.context
-        teacher, optimizer = self._learner_for(batch)
-        generator = context.generator(_TRAINING, step)
-        epsilon = torch.randn(TRAINING_DRAWS, *teacher.mu.shape, generator=generator)
+    def __call__(self, evidence: Evidence, step: int) -> Doubts:
+        setup = self.setup
+        teacher, optimizer = self._learner_for(evidence)
+        epsilon = torch.randn(TRAINING_DRAWS, *teacher.mu.shape, generator=setup.streams.generator(_TRAINING, step))
         # An overflow in half precision must not ruin the teacher for the rest of the run.
-        features = batch.features.flatten(0, 1).float().nan_to_num(0, 0, 0)
-        share = len(batch.indices) / context.sentences
-        added = self._neighbours_say(batch)
+        features = evidence.features.flatten(0, 1).float().nan_to_num(0, 0, 0)
+        share = len(evidence.labels) / setup.sentences
+        added = self._neighbours_say(evidence)
         added = None if added is None else added.flatten(0, 1).nan_to_num(0, 0, 0)
         with torch.enable_grad(), torch.autocast(features.device.type, enabled=False):
-            loss = teacher.loss(features, batch.labels.flatten(), sent_to(epsilon, features.device), share, added)
+            loss = teacher.loss(features, evidence.labels.flatten(), sent_to(epsilon, features.device), share, added)
             gradients = torch.autograd.grad(loss, [teacher.mu, teacher.rho])
-        teacher.mu.grad, teacher.rho.grad = context.world.sum(torch.stack(gradients))
+        teacher.mu.grad, teacher.rho.grad = setup.world.sum(torch.stack(gradients))
         optimizer.step()
+        return Doubts()
 
-    def choose(self, epoch: int, progress: float) -> Choice:
-        if epoch == 0:
-            return super().choose(epoch, progress)
-        seed = self.context.seed_for(_VOTING, epoch)  # one for the whole scan, so its weights are drawn once
-        indices, found = [], []
-        for batch in self.context.scan():
-            teacher, _ = self._learner_for(batch)
-            votes = self._vote(batch, teacher.mu, teacher.rho, self._student_tags(batch), seed)
-            indices.append(batch.indices)
-            found.append(verdicts(votes.selected, votes.disagrees))
-        table = torch.zeros(self.context.sentences, dtype=torch.int8)
-        table[torch.cat(indices)] = torch.cat(found).cpu()
-        table = self.context.world.max(table)
-        return Choice(table > 0, int((table == UNSURE).sum()), int((table == DISAGREEING).sum()))
+    def scanned(self, evidence: Evidence, epoch: int) -> Doubts:
+        teacher, _ = self._learner_for(evidence)
+        decoder = self.setup.decoder
+        tags = evidence.scores.argmax(dim=-1) if decoder is None else decoder.decode(evidence.scores, evidence.mask)
+        seed = self.setup.streams.seed_for(_VOTING, epoch)  # one for the whole scan, so its weights are drawn once
+        return Doubts(verdicts_of(self._vote(evidence, teacher.mu, teacher.rho, tags, seed)))
 
     def load(self, state: dict[str, Tensor]) -> None:
         super().load(state)
         self._learner = None
 
-    def _learner_for(self, batch: Batch) -> tuple[Teacher, torch.optim.Adam]:
+    def _learner_for(self, evidence: Evidence) -> tuple[Teacher, torch.optim.Adam]:
         """Built at the first batch, which tells the sizes and the device. `state` holds its very tensors."""
         if self._learner is None:
-            settings = self.context.settings
-            teacher = Teacher(batch.logits.shape[-1], batch.features.shape[-1], settings).to(batch.features.device)
+            settings, features = self.setup.teacher, evidence.features
+            teacher = Teacher(evidence.scores.shape[-1], features.shape[-1], settings).to(features.device)
             optimizer = torch.optim.Adam(teacher.parameters(), lr=settings.teacher_lr, fused=True)
             saved, self.state = self.state, {}
             for name, parameter in teacher.named_parameters():
@@ -68,3 +60,22 @@ class Paper(Policy):
                 self.state[name].copy_(value)
             self._learner = teacher, optimizer
         return self._learner
+
+
+class ScannedPlan(Plan):
+    """The sentences that the last scan doubted."""
+
+    needs_scan = True
+    _scanned: Tensor | None = None  # not in `state`: nothing is saved between a scan and its choice
+
+    def update(self, ids: Tensor, doubts: Doubts) -> None:
+        if doubts.verdicts is not None:
+            if self._scanned is None:
+                self._scanned = doubts.verdicts.new_zeros(self.sentences)
+            self._scanned[sent_to(ids, self._scanned.device)] = doubts.verdicts
+
+    def choose(self, epoch: int, progress: float) -> Choice:
+        if self._scanned is None:
+            return super().choose(epoch, progress)
+        table, self._scanned = self.world.max(self._scanned.cpu()), None
+        return Choice(table > 0, int((table == UNSURE).sum()), int((table == DISAGREEING).sum()))

@@ -1,6 +1,5 @@
-"""A pass of the student over every sentence, for the policy that needs one."""
+"""A pass of a user's model over every sentence, for the policy that needs one."""
 
-import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -13,7 +12,7 @@ from tqdm import tqdm
 
 from tabs.data.batching import for_inference
 from tabs.errors import InputError
-from tabs.selection.tap import untouched
+from tabs.integrations.tap import untouched
 from tabs.selection.world import World
 
 _BATCH_TOKENS = 2048
@@ -50,9 +49,7 @@ def scan(
         batches = [everything[start : start + _BATCH_SENTENCES] for start in everything[::_BATCH_SENTENCES]]
     else:
         batches = for_inference(np.asarray(lengths), _BATCH_TOKENS)
-    # A sharded model's forward pass waits for the other processes, so some repeat a batch to keep step.
-    turns = math.ceil(len(batches) / world.size) * world.size
-    batches = [batches[turn % len(batches)] for turn in range(world.rank, turns, world.size)]
+    batches = world.own_part(batches)  # as many in each: a sharded model's forward pass waits for the others
     loader = DataLoader(dataset, batch_sampler=map(list, batches), collate_fn=collate_fn)
     bar = tqdm(batches, desc="voting", leave=False, delay=1, disable=True if world.rank else None)
     # Without gradients the wrapper has nothing to share.

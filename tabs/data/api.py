@@ -1,0 +1,95 @@
+"""`tabs.read`: a corpus from a path, or from sentences that are already in memory."""
+
+import logging
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from tabs import keywords
+from tabs.data import schemes
+from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
+from tabs.data.formats import FORMATS, arrow
+from tabs.data.reading import checked, read_corpus
+from tabs.data.records import from_records
+from tabs.errors import InputError
+
+Data = str | os.PathLike[str] | Corpus | Iterable[Any]
+READING_KEYWORDS = [name for name in keywords.names(ReadOptions) if name != "needs_tags"]
+_log = logging.getLogger(__name__)
+
+
+def read(source: Data, **options: Any) -> Corpus:
+    """Reads tagged sentences. What the reader chose or mended is logged as a warning.
+
+    Args:
+        source: a file, a folder, "hf:NAME:SPLIT", a `datasets.Dataset`, or a list of `{"tokens": ..., "tags": ...}` or
+            of `(words, tags)` pairs.
+        options: the reading flags with underscores, such as `tag_column=3` or `encoding="latin-1"`.
+
+    Returns:
+        A sequence of sentences, each with `tokens` and `tags`. Entity tags are in IOB2. A slice is a corpus too.
+
+    Example:
+        >>> read([(["Ada", "left"], ["S-PER", "O"])])[0].tags
+        ['B-PER', 'O']
+    """
+    corpus = as_corpus(source, read_options(keywords.given(options, READING_KEYWORDS)), "sentences")
+    announce(corpus)
+    return corpus
+
+
+def read_options(given: Mapping[str, Any]) -> ReadOptions:
+    columns = {name: str(value) for name, value in given.items() if name.endswith("_column") and type(value) is int}
+    options = keywords.filled(ReadOptions, {**given, **columns})
+    for name, choices in (("format", FORMATS), ("scheme", [*schemes.SCHEMES, schemes.PLAIN])):
+        if getattr(options, name) is not None:
+            keywords.check_choice(name, getattr(options, name), choices)
+    return replace(options, delimiter=None if options.delimiter is None else delimiter(options.delimiter))
+
+
+def delimiter(text: str) -> str:
+    character = {"tab": "\t", "\\t": "\t", "space": " "}.get(text, text)
+    if len(character) != 1 or character in '\r\n"':
+        raise InputError(f"{text!r} is not tab, space or one character")
+    return character
+
+
+def as_corpus(source: Data, options: ReadOptions, name: str) -> Corpus:
+    """`name` stands for the file in messages about sentences that have none, with their number as the line."""
+    if isinstance(source, Corpus):
+        return replace(source, findings=Findings())  # its own were announced when it was read
+    if isinstance(source, str | os.PathLike):
+        return read_corpus(os.fspath(source), options)
+    if isinstance(source, Mapping):
+        raise InputError(f"{name}: holds {', '.join(map(str, source)):.80}; pass one split, or a list of sentences")
+    if not isinstance(source, Iterable):
+        raise InputError(f"{name}: expected a path, a Dataset or a list of sentences, got {type(source).__name__}")
+    corpus = Corpus(name, [], "python", "utf-8", schemes.PLAIN)
+    if hasattr(source, "features"):
+        corpus.sentences = arrow.from_dataset(source, name, options, corpus.findings)
+    else:
+        corpus.sentences = from_records(enumerate(map(_as_record, source), 1), name, options, corpus.findings)
+    return checked(corpus, options)
+
+
+def announce(corpus: Corpus) -> None:
+    for line in corpus.findings.lines():
+        _log.warning("%s: %s", corpus.name, line)
+
+
+def _as_record(item: Any) -> Any:
+    if isinstance(item, Sentence):
+        item = item.tokens, item.tags
+    if isinstance(item, tuple | list) and len(item) == 2 and not any(isinstance(part, str) for part in item):
+        item = dict(zip(("tokens", "tags"), item, strict=True))
+    if not isinstance(item, Mapping):
+        return item
+    return {key: _as_list(value) for key, value in item.items()}
+
+
+def _as_list(value: Any) -> Any:
+    """A copy, since the caller may go on to change the original. pandas holds its lists as arrays."""
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return list(value) if isinstance(value, tuple | list) else value

@@ -1,0 +1,23 @@
+"""A model's worst errors: those that it is surest of."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tabs.data.corpus import Sentence
+from tabs.inference.predictor import predict_sentences
+from tabs.models.tagger import Tagger
+
+_SENTENCES = 20
+_CONTEXT = 40  # words on either side, of an item that is a whole document
+
+
+def worst_errors(tagger: Tagger, sentences: Sequence[Sentence]) -> list[dict[str, Any]]:
+    found = []
+    for sentence, result in zip(sentences, predict_sentences(tagger, sentences), strict=True):
+        tags, confidences = result["tags"], result["confidences"]
+        if wrong := [at for at, tag in enumerate(tags) if tag != sentence.tags[at]]:
+            worst = max(wrong, key=confidences.__getitem__)
+            near = slice(max(0, worst - _CONTEXT), worst + _CONTEXT + 1)
+            shown = {"tokens": sentence.tokens[near], "gold": sentence.tags[near], "tags": tags[near]}
+            found.append({"line": sentence.line, "confidence": confidences[worst], **shown})
+    return sorted(found, key=lambda error: -error["confidence"])[:_SENTENCES]

@@ -1,0 +1,146 @@
+"""Gives a plan's epochs to a DataLoader, and tells from the loader's comings and goings where an epoch ends."""
+
+import warnings
+from collections.abc import Callable, Iterator, Sequence
+from typing import Generic, TypeVar
+
+import torch
+from torch import Tensor
+from torch.utils.data import Sampler
+
+from tabs.errors import InputError
+from tabs.integrations.order import Batcher, Order
+from tabs.selection.parts import Scan, Selection, plan_epoch, turn_epoch
+
+Item = TypeVar("Item")
+
+
+class Feed:
+    def __init__(
+        self,
+        selection: Selection,
+        scan: Callable[[], Scan],
+        arrange: Callable[[list[int]], Sequence[int]] | None,
+        shards: bool,
+    ) -> None:
+        self._selection, self._progress, self._scan = selection, selection.progress, scan
+        self._arrange, self._shards = arrange, shards
+        self._batcher: Batcher | None = None
+        self._order: Order | None = None
+        self._device = torch.device("cpu")  # of the last batch
+        self._forget_epoch()
+
+    def sampler(self) -> Sampler[int]:
+        return _Sampler(self._sentences, self._count_sentences)
+
+    def batch_sampler(self, batcher: Batcher) -> Sampler[list[int]]:
+        self._batcher, self._order = batcher, None
+        if self._progress.record.steps:
+            self._find_place()
+        return _Sampler(self._batches, self._count_batches)
+
+    def next_ids(self, rows: int) -> Tensor:
+        """The sentences of the batch that the loop is working on."""
+        if not self._selection.clock.running or self._order is None:
+            raise InputError(
+                "selector.observe was called, but no batch came from the selector: "
+                "pass sampler=selector.sampler to the training DataLoader, in place of shuffle=True"
+            )
+        return self._order.batch_at(self._order.position(self._progress.record.steps, self._progress.rows), rows)
+
+    def advance(self, rows: int, device: torch.device) -> None:
+        progress, self._device = self._progress, device
+        within = self._ordered().share_done(progress.record.steps + 1, progress.rows + rows)
+        progress.advance(rows, within, self._selection.clock.lap())
+
+    def end_epoch(self) -> None:
+        selection, progress = self._selection, self._progress
+        if progress.record.steps:
+            if not selection.clock.running:
+                selection.clock.start()
+            turn_epoch(selection, self._scan(), self._device)
+            self._forget_epoch()
+        elif self._ran_dry and not progress.epochs_done:
+            raise InputError("an epoch ended without a batch: call selector.observe(labels) after each forward pass")
+        elif self._ran_dry and progress.record.sentences:  # too few for one batch, and the loader drops such a batch
+            progress.history.pop()
+            progress.record.sentences, self._order = 0, None
+            selection.plan.chosen.fill_(False)
+
+    def resume(self) -> None:
+        """After the selection's state was restored."""
+        progress = self._progress
+        self._forget_epoch()
+        self.resumed_at = (progress.record.steps, progress.rows)
+        if not progress.planned and progress.done < 1:  # a finished run was given more epochs or time
+            plan_epoch(self._selection, self._scan())
+        self._find_place()
+        if progress.within >= 1:  # now, so that the sampler's length is that of the epoch which comes
+            self.end_epoch()
+
+    def _forget_epoch(self) -> None:
+        self._order = None
+        self._ordering_time, self._ran_dry = 0.0, False
+        self.resumed_at = (0, 0)  # the steps and rows of this epoch that an earlier process trained
+
+    def _find_place(self) -> None:
+        self._progress.within = self._ordered().share_done(self._progress.record.steps, self._progress.rows)
+
+    def _ordered(self) -> Order:
+        """Built once an epoch, since a user's batcher may answer differently each time."""
+        if self._order is None:
+            plan, now = self._selection.plan, self._selection.clock.now
+            began, ids = now(), plan.shuffled(self._progress.epochs_done)
+            if self._arrange is not None and len(ids):
+                ids = torch.as_tensor(self._arrange(ids.tolist()))
+            self._order = Order(ids, self._batcher, plan.world, self._shards)
+            self._ordering_time = now() - began
+        return self._order
+
+    def _open(self) -> Order:
+        progress, clock = self._progress, self._selection.clock
+        if self._ran_dry and not progress.steps:
+            warnings.warn("tabs: an epoch passed without selector.observe(labels), so it is repeated", stacklevel=4)
+        first, record = next(iter(progress.history), progress.record), progress.record
+        under_one_batch = progress.epochs_done and record.sentences * first.steps < first.sentences
+        if progress.within >= 1 or (self._ran_dry and (record.steps or under_one_batch)):
+            clock.stop()  # what the user did since the last batch is not training
+            self.end_epoch()
+        order = self._ordered()
+        clock.start(seconds_ago=self._ordering_time)
+        self._ordering_time, self._ran_dry = 0.0, False
+        progress.open_epoch()
+        return order
+
+    def _until_done(self, items: Iterator[Item]) -> Iterator[Item]:
+        for item in items:
+            if self._progress.done >= 1:
+                break
+            yield item
+        self._ran_dry = True
+
+    def _sentences(self) -> Iterator[int]:
+        order, progress = self._open(), self._progress
+        yield from self._until_done(order.sentences_from(order.position(progress.record.steps, progress.rows)))
+
+    def _batches(self) -> Iterator[list[int]]:
+        yield from self._until_done(self._open().batches_from(self._progress.record.steps))
+
+    def _count_sentences(self) -> int:
+        order = self._ordered()
+        return max(0, len(order.indices) - order.position(*self.resumed_at))
+
+    def _count_batches(self) -> int:
+        ends = self._ordered().batch_ends
+        return 0 if ends is None else max(0, len(ends) - self.resumed_at[0])
+
+
+class _Sampler(Sampler[Item], Generic[Item]):
+    def __init__(self, items: Callable[[], Iterator[Item]], count: Callable[[], int]) -> None:
+        self._items, self._count = items, count
+
+    def __iter__(self) -> Iterator[Item]:
+        return self._items()
+
+    def __len__(self) -> int:
+        return self._count()

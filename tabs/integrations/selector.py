@@ -1,0 +1,194 @@
+"""The Selector: a policy's judge, plan and progress behind three lines of any PyTorch loop."""
+
+import sys
+import time
+import warnings
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import IterableDataset, Sampler
+
+from tabs.errors import InputError
+from tabs.integrations import scan
+from tabs.integrations.feed import Feed
+from tabs.integrations.order import Batcher, thinning
+from tabs.integrations.tap import Tap, evidence_from, find_decoder, resolve_head
+from tabs.selection import state as selection_state
+from tabs.selection.checks import check_settings, ignored
+from tabs.selection.epoch import EpochRecord
+from tabs.selection.parts import Scan, build_selection
+from tabs.selection.progress import rate_factor
+from tabs.selection.settings import SelectionSettings, TeacherSettings
+from tabs_kernels.arguments import whole_number
+
+
+class Selector:
+    """Give `selector.sampler` to the DataLoader, and call `selector.observe(labels)` after each forward pass.
+
+    Args:
+        model: the student. It is read, never changed.
+        dataset: the training set, with one sentence an item.
+        select: "auto", "paper", "none", "random", "topk" or "infobatch".
+        epochs: the most epochs to train. Without it or `budget`: ten, or for "auto" as many of them as it needs.
+        budget: the most seconds to train.
+        keep: the share that "random", "topk" and "infobatch" keep.
+        head: the model's last nn.Linear, or its name. A transformers model's is found.
+        collate_fn, forward, lengths: how "paper" runs the model over the data set. `forward(model, batch)` returns
+            the labels, and by default is `model(**batch)`; `lengths` lets it batch by length.
+        order: rearranges each epoch's shuffled indices before `sampler` gives them out, to group by length, say.
+        teacher: how the teacher learns and votes.
+        seed: fixes the order and the draws.
+        shard: whether the sampler splits the sentences among processes. By default it does, unless Accelerate will.
+        clock: what `budget` and the reported seconds are measured by.
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        dataset: Any,
+        *,
+        select: str = "auto",
+        epochs: float | None = None,
+        budget: float | None = None,
+        keep: float | None = None,
+        head: nn.Linear | str | None = None,
+        collate_fn: Callable[[Any], Any] | None = None,
+        forward: scan.Forward = scan.call_with_keywords,
+        lengths: Sequence[int] | np.ndarray | None = None,
+        order: Callable[[list[int]], Sequence[int]] | None = None,
+        teacher: TeacherSettings | None = None,
+        seed: int = 0,
+        shard: bool | None = None,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> None:
+        check_settings(select, epochs, budget, keep)
+        settings = SelectionSettings(select, epochs, budget, keep, teacher or TeacherSettings())
+        _warn_of_ignored(settings)
+        sentences, layer = _dataset_size(dataset, lengths), resolve_head(model, head)
+        seed = whole_number("seed", seed, 0)
+        self._selection = selection = build_selection(settings, sentences, layer, find_decoder(model), seed, clock)
+        self._tap = tap = Tap() if layer and selection.judge.reads_batches else None
+        self._hook = layer.register_forward_hook(tap) if layer and tap else None
+        self._doubted: Tensor | None = None
+        world = selection.plan.world
+
+        def scanned() -> Scan:
+            for ids, seen in scan.scan(model, dataset, collate_fn, forward, lengths, world):
+                yield ids, evidence_from(tap, **seen)
+
+        shards = world.size == 1 or (not _accelerate_is_running() if shard is None else shard)
+        self._feed = Feed(selection, scanned, order, shards)
+        self.history: list[EpochRecord] = selection.progress.history
+        self.sampler: Sampler[int] = self._feed.sampler()
+
+    def batch_sampler(self, batches: Batcher | Iterable[Sequence[int]]) -> Sampler[list[int]]:
+        """In place of `sampler`, for a DataLoader's `batch_sampler`.
+
+        `batches` is your batch sampler over the whole data set, whose batches then lose the dropped sentences, or a
+        function from an epoch's shuffled indices to their batches, which keeps the batches full.
+        """
+        return self._feed.batch_sampler(batches if callable(batches) else thinning(batches))
+
+    @torch.compiler.disable
+    def observe(
+        self,
+        labels: Tensor,
+        *,
+        features: Tensor | None = None,
+        logits: Tensor | None = None,
+    ) -> Tensor:
+        """Takes in one training batch. Call it after the forward pass, before the optimiser's step.
+
+        `labels` is `[batch, length]`, with -100 where a token has none. `features` and `logits` default to the
+        head's last input and output. Returns a weight for each sentence's loss, which only "topk" and "infobatch" set
+        to anything but 1.
+        """
+        if not isinstance(labels, Tensor) or labels.dim() != 2 or labels.is_floating_point():
+            got = f"{labels.dtype} {list(labels.shape)}" if isinstance(labels, Tensor) else type(labels).__name__
+            raise InputError(f"labels must be an integer tensor of shape [batch, length], got {got}")
+        selection, ids, weights, device = self._selection, self._feed.next_ids(len(labels)), None, labels.device
+        if selection.judge.reads_batches:
+            evidence = evidence_from(self._tap, labels, features, logits)
+            device = evidence.features.device
+            with selection.select_time.running(device), torch.no_grad():
+                doubts = selection.judge(evidence, selection.progress.steps)
+                selection.plan.update(ids, doubts)
+                weights, self._doubted = selection.plan.weights(ids, doubts), doubts.words
+        self._feed.advance(len(labels), device)
+        return torch.ones(len(labels), device=labels.device) if weights is None else weights
+
+    def end_epoch(self) -> None:
+        """Chooses the next epoch's sentences. Optional: the sampler does so when it is opened again."""
+        self._feed.end_epoch()
+
+    @property
+    def doubted(self) -> Tensor | None:
+        """Under "auto", the last batch's tokens that the teacher was unsure of or got wrong: `[batch, length]`."""
+        return self._doubted
+
+    @property
+    def progress(self) -> float:
+        """From 0 to 1, however the epochs shrink: by epochs, by time or by sentences, whichever is furthest."""
+        return self._selection.progress.done
+
+    @property
+    def finished(self) -> bool:
+        """Whether `progress` has reached 1, or nothing is left to select."""
+        return self._selection.progress.finished
+
+    @property
+    def seconds(self) -> dict[str, float]:
+        """`total` is the time inside epochs, `select` its part spent here, and `vote` the kernel's part of that.
+
+        On a GPU the two parts are the device's time, whatever the clock, and asking for them waits for it.
+        """
+        return self._selection.seconds
+
+    def lr_schedule(self, optimizer: torch.optim.Optimizer, warmup_steps: int = 0) -> torch.optim.lr_scheduler.LambdaLR:
+        """A linear decay that reaches zero with `progress`. Step it after every optimiser step."""
+        return torch.optim.lr_scheduler.LambdaLR(
+            optimizer, lambda step: rate_factor("linear", self.progress, step, warmup_steps)
+        )
+
+    def state_dict(self) -> dict[str, Any]:
+        """Tensors and plain values only. With several processes, call it in all of them."""
+        return selection_state.capture(self._selection)
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        """Continues where the state was saved, in the middle of an epoch too. Load the model's weights first."""
+        selection_state.restore(self._selection, state)
+        self._feed.resume()
+
+    def close(self) -> None:
+        """Takes the hook off the model's head."""
+        if self._hook is not None:
+            self._hook.remove()
+
+
+def _warn_of_ignored(settings: SelectionSettings) -> None:
+    defaults = vars(TeacherSettings())
+    changed = [name for name, value in vars(settings.teacher).items() if value != defaults[name]]
+    for name, readers in ignored(changed, [settings.select]).items():
+        message = f"tabs: select={settings.select!r} ignores the teacher's {name}, which is for {' and '.join(readers)}"
+        warnings.warn(message, stacklevel=3)
+
+
+def _dataset_size(dataset: Any, lengths: Sequence[int] | np.ndarray | None) -> int:
+    if isinstance(dataset, IterableDataset) or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
+        raise InputError(
+            f"dataset must have a length and take an index, but {type(dataset).__name__} can only be iterated; "
+            "pass the data set itself, loaded without streaming"
+        )
+    if len(dataset) == 0:
+        raise InputError("dataset is empty")
+    if lengths is not None and len(lengths) != len(dataset):
+        raise InputError(f"lengths has {len(lengths)} entries, but dataset has {len(dataset)}")
+    return len(dataset)
+
+
+def _accelerate_is_running() -> bool:
+    state = sys.modules.get("accelerate.state")
+    return state is not None and state.is_initialized()

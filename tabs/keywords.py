@@ -1,0 +1,71 @@
+"""From keywords, which are named as the flags are, to the frozen settings that they fill."""
+
+import difflib
+import numbers
+import os
+import re
+from collections.abc import Collection, Mapping
+from dataclasses import fields, is_dataclass
+from typing import Any, TypeVar, get_args
+
+from tabs.errors import InputError
+
+Settings = TypeVar("Settings")
+_KINDS = {int: "a whole number", float: "a number", str: "text", bool: "True or False"}
+
+
+def names(*kinds: Any) -> list[str]:
+    """The keywords of these settings, and of those inside them."""
+    parts = (field for kind in kinds for field in fields(kind))
+    return [name for field in parts for name in (names(field.type) if is_dataclass(field.type) else [field.name])]
+
+
+def given(keywords: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
+    """Without those that are None. `no_crop=True`, as its flag is spelt, becomes `crop=False`."""
+    found = {}
+    for name, value in keywords.items():
+        if name.startswith("no_") and name[3:] in known and isinstance(value, bool | None):
+            name, value = name[3:], False if value else None
+        if name not in known:
+            close = difflib.get_close_matches(name, known, 1)
+            raise TypeError(f"unexpected keyword {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
+        if value is not None:
+            found[name] = value
+    return found
+
+
+def filled(kind: type[Settings], keywords: Mapping[str, Any]) -> Settings:
+    """A field without a keyword keeps its default."""
+    values: dict[str, Any] = {}
+    for field in fields(kind):  # type: ignore[arg-type]
+        if is_dataclass(field.type):
+            values[field.name] = filled(field.type, keywords)  # type: ignore[arg-type]
+        elif keywords.get(field.name) is not None:
+            values[field.name] = _typed(field.name, keywords[field.name], next(iter(get_args(field.type)), field.type))
+    return kind(**values)
+
+
+def check_choice(name: str, value: object, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
+
+
+def seconds(time: str) -> float:
+    match = re.fullmatch(r"(\d+\.?\d*)([smh]?)", time)
+    if match is None:
+        raise InputError(f"{time!r} is not a time such as 90s, 10m or 1.5h")
+    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
+
+
+def _typed(name: str, value: Any, kind: Any) -> Any:
+    """As a plain value, which JSON can hold."""
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if is_number and kind in (int, float) and isinstance(value, numbers.Integral):
+        return int(value)
+    if is_number and kind is float:
+        return float(value)
+    if kind is str and isinstance(value, os.PathLike):
+        return os.fspath(value)
+    if kind in (str, bool) and isinstance(value, kind):
+        return value
+    raise InputError(f"{name} must be {_KINDS[kind]}, got {value!r:.60}")

@@ -1,0 +1,69 @@
+"""Sentences as a student reads them: their tokens end to end, with no padding."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+from torch.nn import functional
+
+from tabs_kernels.tensors import sent_to
+
+IGNORED = -100  # the label of padding, as in torch and transformers
+
+
+@dataclass(frozen=True, slots=True)
+class Windows:
+    """One sentence. It has several windows only if it is too long for the model."""
+
+    tokens: list[NDArray[np.int32]]
+    first_tokens: list[NDArray[np.int32]]  # per window, the positions of the words that are read from it
+
+    def __len__(self) -> int:
+        return sum(map(len, self.tokens))
+
+
+class Example(NamedTuple):
+    encoded: Windows
+    labels: list[int]  # one a word; a tag that the model lacks is IGNORED
+    start: int = 0  # the number of its first word, if it was cut from a longer sentence
+
+
+class Batch(NamedTuple):
+    ids: Tensor  # [sentences], into the corpus; on the host
+    starts: Tensor  # [sentences], each `Example.start`; on the host
+    offsets: Tensor  # [windows + 1], into `tokens`; on the host
+    tokens: Tensor  # [tokens], or [tokens, parts] where a token has several ids
+    first_tokens: Tensor  # [all words], into `tokens`
+    words: Tensor  # [sentences, words], true where there is a word
+    labels: Tensor  # [sentences, words]
+
+    def by_sentence(self, values: Tensor) -> Tensor:
+        """From `[all words, width]` to `[sentences, words, width]`. Padding repeats a sentence's last word."""
+        return functional.embedding(self.words.flatten().cumsum(0).view_as(self.words) - 1, values)
+
+
+def pack(examples: Sequence[Example], ids: Sequence[int], device: torch.device) -> Batch:
+    chosen = [examples[index] for index in ids]
+    windows = [tokens for example in chosen for tokens in example.encoded.tokens]
+    offsets = np.cumsum([0, *map(len, windows)])
+    firsts = [first for example in chosen for first in example.encoded.first_tokens]
+    first_tokens = np.concatenate(firsts) + np.repeat(offsets[:-1], list(map(len, firsts)))
+    lengths = np.array([len(example.labels) for example in chosen])
+    words = np.arange(lengths.max()) < lengths[:, None]
+    labels = np.full(words.shape, IGNORED, np.int64)
+    labels[words] = np.concatenate([example.labels for example in chosen])
+    sent = (np.concatenate(windows, dtype=np.int64), first_tokens, words, labels)
+    return Batch(
+        torch.tensor(ids),
+        torch.tensor([example.start for example in chosen]),
+        torch.from_numpy(offsets),
+        *(sent_to(torch.from_numpy(values), device) for values in sent),
+    )
+
+
+def token_counts(examples: Sequence[Example]) -> NDArray[np.int64]:
+    return np.array([len(example.encoded) for example in examples], dtype=np.int64)

@@ -1,0 +1,56 @@
+"""A linear layer's products, on a CPU by the library that is quickest for them, and in few shapes."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+# torch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it on all.
+_ONEDNN_IS_QUICKER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_FEWEST_ROWS, _SIGNIFICANT_BITS = 32, 4
+
+
+def in_common_shape(indices: Tensor) -> Tensor:
+    """On a CPU, with zeros added up to one of a few dozen lengths.
+
+    oneDNN compiles and keeps a kernel for each shape that it meets. With a new shape in every step, that takes more
+    time than a small model's products, and gigabytes.
+    """
+    if not indices.is_cpu:
+        return indices
+    unit = max(_FEWEST_ROWS, 2 ** (len(indices).bit_length() - _SIGNIFICANT_BITS))
+    return nn.functional.pad(indices, (0, -len(indices) % unit))
+
+
+def linear(values: Tensor, *layers: Any) -> Tensor:
+    """The layers' outputs side by side, for `[rows, width]`. One wide product is quicker than several."""
+    if any(type(layer) is not nn.Linear for layer in layers):  # an adapter wraps it
+        return _joined([layer(values) for layer in layers], dim=1)
+    weight = _joined([layer.weight for layer in layers], dim=0)
+    bias = None if layers[0].bias is None else _joined([layer.bias for layer in layers], dim=0)
+    in_fp32 = values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return (_OneDnnLinear.apply if _ONEDNN_IS_QUICKER and in_fp32 else nn.functional.linear)(values, weight, bias)
+
+
+def _joined(parts: list[Tensor], dim: int) -> Tensor:
+    return torch.cat(parts, dim) if len(parts) > 1 else parts[0]
+
+
+class _OneDnnLinear(torch.autograd.Function):
+    @staticmethod
+    def forward(context: Any, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        context.save_for_backward(values, weight)
+        return _product(values, weight, bias)
+
+    @staticmethod
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        (values, weight), needed = context.saved_tensors, context.needs_input_grad
+        return (
+            _product(gradient, weight.T, None) if needed[0] else None,
+            gradient.T @ values if needed[1] else None,  # oneDNN would first copy the transposed gradient
+            gradient.sum(dim=0) if needed[2] else None,
+        )
+
+
+def _product(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")

@@ -1,0 +1,95 @@
+"""The tagger that a run starts from: a new BiLSTM, a pretrained encoder, or a trained model that goes on learning."""
+
+import logging
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import torch
+from torch import nn
+
+from tabs.data.corpus import Sentence
+from tabs.data.schemes import mark_spans
+from tabs.errors import InputError
+from tabs.models.bilstm import BiLSTMStudent
+from tabs.models.heads import HEADS
+from tabs.models.margins import MARGINS_FILE
+from tabs.models.settings import BILSTM, ModelSettings
+from tabs.models.student import Student
+from tabs.models.tagger import Tagger, load_student, model_folder, saved_head
+
+_log = logging.getLogger(__name__)
+_CLASSIFIER_SCALE = 0.02  # of new weights, as in transformers
+
+
+class Start(NamedTuple):
+    tagger: Tagger
+    encoder_is_trained: bool
+    classifier_is_trained: bool
+
+
+def start(settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Sentence]) -> Start:
+    if settings.head not in HEADS:
+        raise InputError(f"head must be one of {', '.join(HEADS)}; got {settings.head!r}")
+    words, options = [sentence.tokens for sentence in sentences], {"beam": settings.beam} if settings.beam else {}
+    if settings.model == BILSTM:
+        return Start(
+            Tagger(BiLSTMStudent.for_corpus(settings.bilstm, labels, words), settings.head, **options), False, False
+        )
+
+    student, missing = load_student(settings.model)
+    if isinstance(student, BiLSTMStudent):
+        student = student.with_words_of(words)
+    known, new = student.labels, [label for label in labels if label not in student.labels]
+    if new and (missing or not settings.keeps_tags or not _is_same_task(settings.model, known, labels)):
+        if not missing:
+            _log.warning("%s was trained for other tags, so its last layer starts anew", settings.model)
+        student.relabel(labels, _new_classifier(student, len(labels)))
+        return Start(Tagger(student, settings.head, **options), True, False)
+    if new:
+        _log.info("%s keeps its %d tags, and gains %s", settings.model, len(known), ", ".join(map(repr, new)))
+        student.relabel([*known, *new], _grown_classifier(student, len(new)))
+
+    saved = saved_head(settings.model) if settings.keeps_tags else None
+    if saved is None or saved["head"] != settings.head:
+        if saved is not None:
+            _log.warning("%s has a %s head, which --head %s replaces", settings.model, saved["head"], settings.head)
+        return Start(Tagger(student, settings.head, **options), True, not missing)
+    tagger, weights = Tagger(student, settings.head, **saved["options"] | options), saved["weights"]
+    for name, axes in tagger.head._tag_axes.items():
+        for axis in axes:
+            weights[name] = _with_zeros(weights[name], axis, len(known), len(new))
+    tagger.head.load_state_dict(weights)
+    return Start(tagger, True, True)
+
+
+def _is_same_task(name: str, known: Sequence[str], labels: Sequence[str]) -> bool:
+    """A shared O says little, unless the model is the user's own. Two sets of plain tags may share a few by chance."""
+    shared = set(known) & set(labels)
+    if mark_spans(known) and mark_spans(labels):
+        in_iob2 = all(label[0] in "OBI" for label in known)
+        return in_iob2 and (bool(shared - {"O"}) or (model_folder(name) / MARGINS_FILE).is_file())
+    return 2 * len(shared) > min(len(known), len(labels))
+
+
+def _new_classifier(student: Student, tags: int) -> nn.Linear:
+    old = student.classifier
+    layer = nn.Linear(old.in_features, tags, bias=old.bias is not None)
+    nn.init.normal_(layer.weight, std=_CLASSIFIER_SCALE)
+    if layer.bias is not None:
+        nn.init.zeros_(layer.bias)
+    return layer
+
+
+@torch.no_grad()
+def _grown_classifier(student: Student, added: int) -> nn.Linear:
+    """A new tag starts as the mean of the known ones, so it never has the best score until it is learnt."""
+    known = student.classifier.out_features
+    layer = _new_classifier(student, known + added)
+    for grown, old in zip(layer.parameters(), student.classifier.parameters(), strict=True):
+        grown[:known], grown[known:] = old, old.mean(dim=0)
+    return layer
+
+
+def _with_zeros(values: torch.Tensor, axis: int, at: int, count: int) -> torch.Tensor:
+    before, after = values.tensor_split([at], axis)
+    return torch.cat([before, values.new_zeros(*values.shape[:axis], count, *values.shape[axis + 1 :]), after], axis)

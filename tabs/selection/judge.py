@@ -1,0 +1,125 @@
+"""A judge turns what the student made of a batch into doubts. It knows nothing of the corpus or of what comes next."""
+
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tabs.models.batch import IGNORED
+from tabs.models.heads import Head
+from tabs.selection.settings import TeacherSettings
+from tabs.selection.stopwatch import Stopwatch
+from tabs.selection.streams import Streams
+from tabs.selection.world import World
+from tabs_kernels.vote import Votes, vote
+
+# A sentence's verdict, in one byte.
+SETTLED, UNSURE, DISAGREEING = 0, 1, 2
+_ROW_UNITS = 16  # rows whose width is a multiple of this are read with wide loads
+
+
+class Evidence(NamedTuple):
+    """What the student made of some sentences. Nothing here has a gradient."""
+
+    features: Tensor  # [sentences, words, hidden]
+    scores: Tensor  # [sentences, words, classes]
+    labels: Tensor  # [sentences, words], -100 where no word votes
+
+    @property
+    def mask(self) -> Tensor:
+        return self.labels != IGNORED
+
+
+class Doubts(NamedTuple):
+    """A judge fills in what its plan reads."""
+
+    verdicts: Tensor | None = None  # [sentences]
+    words: Tensor | None = None  # [sentences, words], true where the teacher was unsure or wrong
+    losses: Tensor | None = None  # [sentences]
+
+
+@dataclass(frozen=True)
+class JudgeSetup:
+    """What every judge is built from."""
+
+    classifier: nn.Linear | None
+    decoder: Head | None  # a head that ties tags together
+    teacher: TeacherSettings
+    sentences: int  # in the corpus
+    streams: Streams
+    world: World
+
+
+class Judge:
+    """Doubts nothing, and is the base of the others. What a judge has learnt lives in `state`, and is saved."""
+
+    reads_batches: ClassVar[bool] = False
+
+    def __init__(self, setup: JudgeSetup, vote_time: Stopwatch) -> None:
+        self.setup, self._vote_time = setup, vote_time
+        self.state: dict[str, Tensor] = {}
+
+    def __call__(self, evidence: Evidence, step: int) -> Doubts:
+        """Judges a training batch."""
+        return Doubts()
+
+    def scanned(self, evidence: Evidence, epoch: int) -> Doubts:
+        """Judges a batch of the scan before an epoch, for a plan that asks for one."""
+        raise NotImplementedError
+
+    def load(self, state: dict[str, Tensor]) -> None:
+        self.state = {name: value.clone() for name, value in state.items()}
+
+    def _neighbours_say(self, evidence: Evidence) -> Tensor | None:
+        """What a structured head adds to each score, given the other words.
+
+        The teacher is told this too. Alone it could never learn what the head corrects, and would object for ever.
+        """
+        if self.setup.decoder is None:
+            return None
+        scores, mask = evidence.scores, evidence.mask
+        added = self.setup.decoder.marginals(scores, mask).clamp(min=1e-12).log() - scores.float()
+        return (added - added.mean(dim=-1, keepdim=True)).where(mask[..., None], 0)
+
+    def _vote(self, evidence: Evidence, mu: Tensor, rho: Tensor, against: Tensor, seed: int) -> Votes:
+        """`mu` and `rho` are `[classes, hidden + 1]`."""
+        bias_mu: Tensor | None
+        bias_rho: Tensor | None
+        settings, mask, features = self.setup.teacher, evidence.mask, evidence.features
+        if (added := self._neighbours_say(evidence)) is None:
+            mu, rho, bias_mu, bias_rho = mu[:, :-1], rho[:, :-1], mu[:, -1], rho[:, -1]
+        else:
+            (features, mu, rho), bias_mu, bias_rho = _as_further_features(added, features, mu, rho), None, None
+        with self._vote_time.running(features.device):
+            return vote(
+                features,
+                mu,
+                rho,
+                against,
+                mask=mask,
+                bias_mu=bias_mu,
+                bias_rho=bias_rho,
+                n_samples=settings.n_samples,
+                threshold=settings.threshold,
+                seed=seed,
+                sampling=settings.sampling,
+                backend=settings.backend,
+            )
+
+
+def verdicts_of(votes: Votes) -> Tensor:
+    return (votes.selected | votes.disagrees).to(torch.int8) + votes.disagrees
+
+
+def _as_further_features(added: Tensor, features: Tensor, mu: Tensor, rho: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """What is added to the logits, with known weights; the features; a 1 for the bias; and padding with no weight."""
+    classes, width = mu.shape
+    padding = -(classes + width) % _ROW_UNITS
+    ones = added.new_ones(()).expand(*added.shape[:-1], 1 + padding)
+    identity, zeros = torch.eye(classes, dtype=mu.dtype, device=mu.device), mu.new_zeros(classes, padding)
+    return (
+        torch.cat([added, features.float(), ones], dim=-1),
+        torch.column_stack([identity, mu, zeros]),
+        torch.column_stack([identity - torch.inf, rho, zeros - torch.inf]),
+    )

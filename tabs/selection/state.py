@@ -1,0 +1,60 @@
+"""A selection as tensors and plain values, and back. With several processes, call these in all of them."""
+
+from dataclasses import asdict
+from typing import Any
+
+from tabs import storage
+from tabs.errors import InputError
+from tabs.selection.epoch import EpochRecord
+from tabs.selection.parts import Selection
+
+_VERSION = 1
+
+
+def capture(selection: Selection) -> dict[str, Any]:
+    judge, plan, progress = selection.judge, selection.plan, selection.progress
+    plan.share()
+    return {
+        "format_version": _VERSION,
+        "identity": _identity(selection),
+        "counts": [progress.epochs_done, progress.steps, progress.rows],
+        "seconds": selection.seconds,
+        "record": asdict(progress.record),
+        "history": [asdict(record) for record in progress.history if record is not progress.record],
+        "planned": progress.planned,
+        "chosen": plan.chosen.clone(),
+        "policy": {name: value.cpu().clone() for name, value in (judge.state | plan.state).items()},
+    }
+
+
+def restore(selection: Selection, state: dict[str, Any]) -> None:
+    """All but `progress.within`, which only the loop can tell, from its batches."""
+    storage.check_version(state, _VERSION, "the selector's state")
+    for name, ours in _identity(selection).items():
+        if state["identity"][name] != ours:
+            raise InputError(
+                f"the selector's state was saved with {name} = {state['identity'][name]!r}, but this run has "
+                f"{ours!r}; resume with the same data set and settings, or start without the state"
+            )
+    plan, progress = selection.plan, selection.progress
+    progress.epochs_done, progress.steps, progress.rows = state["counts"]
+    progress.record, progress.planned, progress.within = EpochRecord(**state["record"]), state["planned"], 0.0
+    earlier = [EpochRecord(**record) for record in state["history"]]
+    progress.history[:] = earlier + [progress.record] * bool(progress.rows)
+    progress.earlier_visits = sum(record.sentences for record in earlier)
+    seconds = (state["seconds"][part] for part in ("total", "select", "vote"))
+    progress.seconds, selection.select_time.seconds, selection.vote_time.seconds = seconds
+    selection.clock.stop()
+    tables = {name: value.cpu().clone() for name, value in state["policy"].items()}
+    plan.chosen, plan.state = state["chosen"].cpu().clone(), {name: tables.pop(name) for name in plan.state}
+    selection.judge.load(tables)
+
+
+def _identity(selection: Selection) -> dict[str, Any]:
+    plan = selection.plan
+    return {
+        "sentences": plan.sentences,
+        "select": selection.policy,
+        "seed": plan.streams.seed,
+        "processes": plan.world.size,
+    }

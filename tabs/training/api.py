@@ -1,0 +1,141 @@
+"""`tabs.train`: from data to a trained model, in memory or kept safe in a folder."""
+
+import logging
+import os
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, closing
+from pathlib import Path
+from typing import Any
+
+from tabs import keywords
+from tabs.data.api import READING_KEYWORDS, Data, announce, read_options
+from tabs.data.splits import Splits, read_splits
+from tabs.errors import InputError
+from tabs.inference.errors import worst_errors
+from tabs.models import hardware
+from tabs.models.settings import BILSTM
+from tabs.reports import text
+from tabs.selection.settings import SelectionSettings
+from tabs.selection.world import World
+from tabs.training import board, loop
+from tabs.training.folder import METRICS_VERSION, RunFolder
+from tabs.training.keeper import Keeper
+from tabs.training.outcome import conclude
+from tabs.training.recipe import RECIPE_KEYWORDS, check_policy_settings, recipe_from
+from tabs.training.result import Run
+from tabs.training.settings import FolderSettings, Recipe, check_unchanged, describe
+from tabs.training.setup import set_up
+from tabs.training.signals import stop_requests
+from tabs.training.state import Training
+
+OnEpoch = Callable[[dict[str, Any]], object]
+KEYWORDS = [*READING_KEYWORDS, *RECIPE_KEYWORDS, *keywords.names(FolderSettings)]
+_log = logging.getLogger(__name__)
+
+
+def train(
+    train: Data,
+    dev: Data | None = None,
+    test: Data | None = None,
+    model: str | os.PathLike[str] = BILSTM,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    on_epoch: OnEpoch | None = None,
+    **flags: Any,
+) -> Run:
+    """Trains a tagger, as `tabs train` does.
+
+    Args:
+        train, dev, test: each anything that `tabs.read` takes or gives. Without `dev`, a tenth of `train` is held out.
+        model: "bilstm", a transformers encoder by name or folder, or a finished run's folder to go on from.
+        out: the run's folder. Without it nothing is written.
+        on_epoch: called after each epoch with its entry in `metrics["epochs"]`; under torchrun, in every process.
+        flags: any other flag of `tabs train`, with underscores: `epochs=2`, `budget="10m"`, `keep_best=True`.
+
+    Returns:
+        The run, with its `metrics` and a `predict` method.
+
+    Example:
+        >>> sentences = [(["Ada", "left"], ["B-PER", "O"]), (["Ask", "Ada"], ["O", "B-PER"])] * 50
+        >>> train(sentences, embedding_size=16, hidden_size=16, lr=0.03).predict("Ada left")["tags"]
+        ['B-PER', 'O']
+    """
+    given = _plain_values(keywords.given({"model": model, **flags}, KEYWORDS))
+    keeping, folder = keywords.filled(FolderSettings, given), None if out is None else RunFolder(Path(out))
+    if folder is None and (needing := [name for name in keywords.names(FolderSettings) if given.get(name)]):
+        raise InputError(f"{needing[0]} needs out, the run's folder")
+    if keeping.log:
+        board.writer_class()
+    check_policy_settings(given, [given.get("select", SelectionSettings.select)])
+
+    with hardware.torchrun_group(given.get("device", "auto")):
+        world = World.current()
+        is_resumed_here = folder is not None and keeping.resume and world.rank == 0  # only it has to see the folder
+        recipe = recipe_from(given, world.from_first(folder.settings() if folder and is_resumed_here else None))
+        splits = read_splits(train, dev, test, read_options(given), recipe.training.seed)
+        for corpus in splits.corpora:
+            announce(corpus)
+        if folder is None:
+            return _in_memory(splits, recipe, on_epoch)
+        if finished := world.from_first(is_resumed_here and folder.finished_metrics()):
+            check_unchanged(finished["settings"], describe(splits, recipe), str(folder.path))
+            return Run(finished, folder.path, recipe.training.device)
+        return _in_folder(splits, recipe, on_epoch, folder, keeping)
+
+
+def _in_memory(splits: Splits, recipe: Recipe, on_epoch: OnEpoch | None) -> Run:
+    training, dev = set_up(splits, recipe), None
+    for pause in _announced(training):
+        if (dev := pause.dev) and on_epoch:
+            on_epoch(dict(training.epochs[-1]))
+    return _result(training, conclude(training, dev)[0], None)
+
+
+def _in_folder(
+    splits: Splits, recipe: Recipe, on_epoch: OnEpoch | None, folder: RunFolder, keeping: FolderSettings
+) -> Run:
+    writes, dev = World.current().rank == 0, None
+    if writes:
+        folder.check_free(keeping.resume, keeping.overwrite)
+    training = set_up(splits, recipe)
+    keeper = Keeper(training, folder.checkpoints, keeping.checkpoint_every)
+    with ExitStack() as stack:
+        if writes:
+            stack.enter_context(folder.claimed(keeping.resume, keeping.overwrite))
+        if keeping.resume:
+            keeper.resume()
+        curves = stack.enter_context(closing(board.Board(folder.board, training))) if writes and keeping.log else None
+        request = stack.enter_context(stop_requests(training.world.size))
+        for pause in _announced(training):
+            if curves:
+                curves.write(pause)
+            if (dev := pause.dev) is None:
+                keeper.before_step(request.signal)
+                continue
+            keeper.after_epoch(request.signal)  # first, so that an error in the user's function loses nothing
+            if on_epoch:
+                on_epoch(dict(training.epochs[-1]))
+        metrics, mistagged = conclude(training, dev)
+        if writes:
+            folder.finish(training, metrics, worst_errors(training.tagger, mistagged))
+    return _result(training, metrics, folder.path)
+
+
+def _announced(training: Training) -> Iterator[loop.Pause]:
+    sentences, tags = len(training.examples), len(training.tagger.labels)
+    _log.info("training on %d sentences with %d tags; the vote runs on %s", sentences, tags, training.backend)
+    for pause in loop.pauses(training):
+        if pause.dev:
+            _log.info("%s", text.epoch_line(training.epochs[-1], sentences, training.splits.has_entities))
+        yield pause
+
+
+def _result(training: Training, metrics: dict[str, Any], folder: Path | None) -> Run:
+    return Run({"format_version": METRICS_VERSION, **metrics}, folder, tagger=training.tagger.eval())
+
+
+def _plain_values(given: Mapping[str, Any]) -> dict[str, Any]:
+    """Times as seconds, and a device by its name."""
+    times = {name: given[name] for name in ("budget", "checkpoint_every") if isinstance(given.get(name), str)}
+    device = {"device": str(given["device"])} if "device" in given else {}
+    return {**given, **device, **{name: keywords.seconds(time) for name, time in times.items()}}

@@ -1,0 +1,47 @@
+"""A run's curves, for TensorBoard."""
+
+from pathlib import Path
+from typing import Any
+
+from tabs.errors import InputError
+from tabs.training.loop import Pause
+from tabs.training.state import Training
+
+_TAGS = {
+    "train_loss": "train/epoch_loss",
+    "dev_loss": "dev/loss",
+    "dev_f1": "dev/f1",
+    **{name: f"selection/{name}" for name in ("sentences", "unsure", "disagreeing", "revisited")},
+}
+
+
+def writer_class() -> Any:
+    try:
+        from torch.utils.tensorboard import SummaryWriter
+    except ImportError as error:
+        raise InputError("--log tensorboard needs tensorboard: install tabs with its tensorboard extra") from error
+    return SummaryWriter
+
+
+class Board:
+    def __init__(self, folder: Path, training: Training) -> None:
+        # Hides what an earlier process logged after the step that this one starts from.
+        self._writer = writer_class()(str(folder), purge_step=training.selection.progress.steps + 1, flush_secs=10)
+        self._training = training
+
+    def write(self, pause: Pause) -> None:
+        training, values = self._training, {}
+        if pause.dev is not None:
+            values = {tag: training.epochs[-1][name] for name, tag in _TAGS.items()}
+        elif pause.loss is not None:
+            values = {"train/loss": pause.loss}
+        if values:
+            values |= {
+                "train/learning_rate": training.optimizer.rate,
+                "train/seconds": training.selection.progress.seconds,
+            }
+        for tag, value in values.items():
+            self._writer.add_scalar(tag, value, training.selection.progress.steps)
+
+    def close(self) -> None:
+        self._writer.close()

@@ -1,0 +1,47 @@
+"""From the keywords of `tabs.train` and `tabs compare` to a recipe."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from tabs import keywords
+from tabs.errors import InputError
+from tabs.models.settings import BILSTM, ModelSettings
+from tabs.models.tagger import saved_head
+from tabs.selection.checks import ignored
+from tabs.selection.policies import POLICIES
+from tabs.selection.settings import LEARNING_SETTINGS, SelectionSettings
+from tabs.training.settings import FIRST_DEFAULTS, Recipe, TrainingSettings
+
+RECIPE_KEYWORDS = [
+    name for name in keywords.names(ModelSettings, SelectionSettings, TrainingSettings) if name != "keeps_tags"
+]
+
+
+def recipe_from(given: Mapping[str, Any], begun_with: Mapping[str, Any] | None = None) -> Recipe:
+    """`begun_with` has the settings of the run or study that is to go on, which keeps the defaults of its day."""
+    values: dict[str, Any] = {}
+    model = keywords.filled(ModelSettings, {"model": given["model"]}).model
+    if model != BILSTM and (head := saved_head(model)):
+        values["head"] = head["head"]
+    if begun_with and not begun_with.get("keeps_tags"):
+        values |= FIRST_DEFAULTS
+    values |= given
+    return Recipe(
+        keywords.filled(ModelSettings, values),
+        keywords.filled(SelectionSettings, values),
+        keywords.filled(TrainingSettings, values),
+    )
+
+
+def check_policy_settings(given: Mapping[str, Any], policies: Sequence[str]) -> None:
+    """Warns of each setting that none of these policies reads. Those of a teacher that is not trained are refused."""
+    for policy in policies:
+        keywords.check_choice("select", policy, POLICIES)
+    stated = [name for name, value in given.items() if (name, value) != ("crop", True)]
+    for name, readers in ignored(stated, policies).items():
+        flag = "--no-crop" if name == "crop" else f"--{name.replace('_', '-')}"
+        if name in LEARNING_SETTINGS:
+            raise InputError(f"{flag} needs --select paper: no other policy trains a teacher")
+        message = f"{flag} does nothing with --select {' '.join(policies)}; it is for {' and '.join(readers)}"
+        warnings.warn(message, stacklevel=3)

@@ -1,0 +1,39 @@
+"""What `tabs.train` returns."""
+
+import os
+from collections.abc import Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from tabs.errors import InputError
+from tabs.inference.predictor import Predictor
+from tabs.models.hardware import choose_device
+from tabs.models.tagger import Tagger
+
+
+class Run:
+    """A finished run. `metrics` is what metrics.json holds, and `folder` is `out`, or None."""
+
+    def __init__(
+        self, metrics: dict[str, Any], folder: Path | None, device: str = "auto", tagger: Tagger | None = None
+    ) -> None:
+        self.metrics, self.folder, self._device, self._trained = metrics, folder, device, tagger
+
+    def predict(self, inputs: str | Sequence[str | Sequence[str]]) -> Any:
+        """As `tabs.load(...).predict`."""
+        return Predictor(self._tagger).predict(inputs)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the model alone, for `tabs.load`, into a folder that is new or empty."""
+        if any(Path(folder).glob("*")):
+            raise InputError(f"{folder} is not empty; choose another folder")
+        self._tagger.save(Path(folder))
+
+    def __repr__(self) -> str:
+        return f"<Run: dev score {100 * self.metrics['dev']['f1']:.2f} after {self.metrics['steps']} steps>"
+
+    @cached_property
+    def _tagger(self) -> Tagger:
+        """A run that an earlier process finished is opened only when it is needed."""
+        return self._trained or Tagger.load(str(self.folder)).to(choose_device(self._device))

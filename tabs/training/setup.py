@@ -1,0 +1,98 @@
+"""Builds the parts of a run. That checks every setting, so nothing that the user gave can fail once it has begun."""
+
+import time
+
+import torch
+from torch.nn.parallel import DistributedDataParallel
+
+from tabs.data.splits import Splits
+from tabs.errors import InputError
+from tabs.models import hardware, partial
+from tabs.models.dropout import use_quick_dropout
+from tabs.models.heads import Softmax
+from tabs.models.margins import Margins
+from tabs.models.starting import start
+from tabs.models.tagger import Tagger
+from tabs.selection.checks import check_settings
+from tabs.selection.parts import Selection, build_selection
+from tabs.selection.settings import SelectionSettings
+from tabs.selection.world import World
+from tabs.training.best import Best
+from tabs.training.cropping import Crops
+from tabs.training.epoch_loss import EpochLoss
+from tabs.training.objective import Objective
+from tabs.training.optimizer import Optimizer
+from tabs.training.settings import Recipe, TrainingSettings, describe
+from tabs.training.state import Training
+from tabs_kernels.vote.dispatch import backend_for
+from tabs_kernels.vote.problem import MAX_CLASSES
+
+_CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
+_WARMUP_SHARE = 0.1  # of a full epoch
+
+
+def set_up(splits: Splits, recipe: Recipe) -> Training:
+    model, selection, settings = recipe
+    check_settings(selection.select, selection.epochs, selection.budget, selection.keep)
+    device, world, sentences = hardware.choose_device(settings.device), World.current(), splits.train.sentences
+    try:
+        backend = backend_for(selection.teacher.backend, device)
+    except (ValueError, RuntimeError) as error:
+        raise InputError(str(error)) from error
+    labels = splits.labels()
+    _check_tag_count(splits, len(labels))
+
+    torch.manual_seed(settings.seed)
+    tagger, encoder_is_trained, classifier_is_trained = start(model, labels, sentences)
+    _check_tag_count(splits, len(tagger.labels))
+    examples = tagger.examples(sentences)
+    if model.freeze:
+        partial.freeze_lowest(tagger.student, model.freeze)
+    if model.lora:
+        partial.add_lora(tagger.student, model.lora)
+    tagger.student.freeze_unused_words([example.encoded for example in examples])
+    use_quick_dropout(tagger)
+    tagger.to(device)
+    objective = Objective(tagger.head, tagger.labels, settings.objective, device)
+    encoder: torch.nn.Module = tagger
+    if world.size > 1:
+        encoder = DistributedDataParallel(tagger, broadcast_buffers=False)
+        torch.manual_seed(settings.seed + world.rank)  # the same weights, but dropout of its own
+
+    words = [len(example.labels) for example in examples]
+    warmup_steps = int(_WARMUP_SHARE * len(examples) / settings.batch_size / world.size)
+    return Training(
+        splits=splits,
+        examples=examples,
+        dev_examples=tagger.examples(splits.dev.sentences),
+        recipe=recipe,
+        description=describe(splits, recipe) | {"cost_matrix": objective.cost_matrix},
+        objective=objective,
+        world=world,
+        backend=backend,
+        bf16=hardware.uses_bf16(settings.precision, device, tagger.student.classifier.in_features),
+        fits_head=settings.fit_head and encoder_is_trained and not classifier_is_trained,
+        tagger=tagger,
+        encoder=encoder,
+        optimizer=Optimizer(tagger, recipe, warmup_steps, settings.batch_size * sum(words) / len(words)),
+        selection=selection_for(tagger, len(examples), selection, settings),
+        crops=Crops(tagger, sentences, examples, settings.crop),
+        margins=Margins(words, device),
+        loss=EpochLoss(device, world),
+        best=Best(),
+        epochs=[],
+    )
+
+
+def selection_for(
+    tagger: Tagger, sentences: int, selection: SelectionSettings, settings: TrainingSettings
+) -> Selection:
+    decoder = None if isinstance(tagger.head, Softmax) else tagger.head
+    return build_selection(
+        selection, sentences, tagger.student.classifier, decoder, settings.seed, _CLOCKS[settings.clock]
+    )
+
+
+def _check_tag_count(splits: Splits, tags: int) -> None:
+    if tags > MAX_CLASSES:
+        raise InputError(f"{splits.train.name}: {tags} tags, but at most {MAX_CLASSES}; is --tag-column right?")

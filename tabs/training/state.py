@@ -1,0 +1,45 @@
+"""The parts of a run. setup.py builds them, step.py and loop.py move them on, and snapshot.py saves them."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from torch import nn
+
+from tabs.data.splits import Splits
+from tabs.models.batch import Example
+from tabs.models.margins import Margins
+from tabs.models.tagger import Tagger
+from tabs.selection.parts import Selection
+from tabs.selection.world import World
+from tabs.training.best import Best
+from tabs.training.cropping import Crops
+from tabs.training.epoch_loss import EpochLoss
+from tabs.training.objective import Objective
+from tabs.training.optimizer import Optimizer
+from tabs.training.settings import Recipe
+
+
+@dataclass(frozen=True)
+class Training:
+    # What stays as it is.
+    splits: Splits
+    examples: list[Example]
+    dev_examples: list[Example]
+    recipe: Recipe
+    description: dict[str, Any]
+    objective: Objective
+    world: World
+    backend: str  # the vote's
+    bf16: bool
+    fits_head: bool
+
+    # What a checkpoint holds.
+    tagger: Tagger
+    encoder: nn.Module  # the tagger; with several processes, in the wrapper that averages its gradients
+    optimizer: Optimizer
+    selection: Selection
+    crops: Crops
+    margins: Margins
+    loss: EpochLoss
+    best: Best
+    epochs: list[dict[str, Any]]  # as in metrics.json

@@ -1,0 +1,52 @@
+import json
+
+import pytest
+
+import tabs
+from tests import samples
+
+PAIRS = samples.sentences(30)
+GUESSES = [(words, [tag.replace("I-PER", "O") for tag in tags]) for words, tags in PAIRS]
+
+
+@pytest.mark.parametrize("mode", ["conlleval", "strict"])
+def test_lists_corpora_and_files_score_as_the_command_does(tabs_command, tmp_path, mode):
+    gold, guessed = samples.write_conll(tmp_path / "gold", PAIRS), samples.write_conll(tmp_path / "guessed", GUESSES)
+    printed = json.loads(tabs_command("evaluate", "--gold", gold, "--pred", guessed, "--json", "--mode", mode).out)
+    assert 0.5 < printed["f1"] < 1
+    results = [{"tokens": words, "tags": tags, "confidences": [], "entities": []} for words, tags in GUESSES]
+    for ours in (gold, tabs.read(gold), PAIRS, [tags for _, tags in PAIRS]):
+        for theirs in (guessed, tabs.read(guessed), results, [tuple(tags) for _, tags in GUESSES]):
+            assert tabs.evaluate(ours, theirs, mode) == printed
+
+
+@pytest.mark.parametrize(
+    ("gold", "predicted", "f1", "accuracy"),
+    [
+        (["B-PER", "O"], ["O", "O"], 0, 0.5),
+        (["S-PER", "O"], ["B-PER", "O"], 1, 1),
+        (["B-PER", "I-PER"], ["I-PER", "I-PER"], 1, 0.5),
+        (["NN", "O"], ["O", "O"], 0.5, 0.5),
+        ([1, 2], [1, 1], 0.5, 0.5),
+    ],
+)
+def test_small_cases(gold, predicted, f1, accuracy):
+    scores = tabs.evaluate([gold], [predicted])
+    assert (scores["f1"], scores["accuracy"]) == (f1, accuracy)
+
+
+@pytest.mark.parametrize(
+    ("gold", "predicted", "message"),
+    [
+        ([["O", "O"]], [["O"]], "predicted:1: 1 tags, but gold:1 has 2"),
+        ([["O"], ["O"]], [["O"]], "predicted has 1 sentences, but gold has 2"),
+        ([["O"], []], [[], ["O"]], "predicted:1: 0 tags, but gold:1 has 1"),
+        (["O", "B-PER"], ["O", "O"], "gold:1: expected an object with words and tags, got str"),
+        ([(["a"], ["O"])], [(["b"], ["O"])], "words differ"),
+        ([["B-PER"]], [["NN"]], "gold has IOB2 tags, but predicted gives plain"),
+        ([], [], "gold: no sentences"),
+    ],
+)
+def test_what_cannot_be_scored_is_named(gold, predicted, message):
+    with pytest.raises(ValueError, match=message):
+        tabs.evaluate(gold, predicted)
