@@ -1,12 +1,15 @@
 """The manual's examples run, and its links lead somewhere."""
 
+import doctest
 import re
 import shlex
 from pathlib import Path
 
 import pytest
 
+import tabs
 from tabs.cli import build_parser
+from tests import samples
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -18,8 +21,23 @@ def blocks(language):
 
 
 @pytest.mark.parametrize("block", blocks("python"), ids=lambda _: "")
-def test_python_examples_run(block):
-    exec(block, {})
+def test_python_examples_run(block, tmp_path, monkeypatch):
+    """With small files and a small model in place of the named ones."""
+    monkeypatch.chdir(tmp_path)
+    for seed, name in enumerate(["train.txt", "dev.txt", "test.txt"]):
+        samples.write_conll(tmp_path / name, samples.sentences(120, seed))
+    samples.save_transformer("google-bert/bert-base-cased", labels=["a", "b"])
+    names = {}
+    exec(block, names)
+    if "run" in names:
+        assert names["run"].metrics["dev"]["f1"] > 0.5
+
+
+@pytest.mark.parametrize("name", ["read", "train", "evaluate"])
+def test_docstring_examples_run(name):
+    (example,) = doctest.DocTestFinder().find(getattr(tabs, name))
+    outcome = doctest.DocTestRunner().run(example)
+    assert outcome.attempted > outcome.failed == 0
 
 
 def test_the_lines_that_a_diff_adds_are_those_of_an_example_that_is_run():
@@ -39,11 +57,12 @@ def test_commands_run(tabs_command, data, tmp_path, monkeypatch):
     commands = [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("tabs ")]
     assert len(commands) > 4
     monkeypatch.chdir(tmp_path)
-    stand_ins = {"train.txt": data[3], "dev.txt": data[3], "test.txt": data[3], "-": data[3]}
+    stand_ins = {"train.txt": data[3], "dev.txt": data[3], "test.txt": data[3], "more.txt": data[3], "-": data[3]}
     for command in commands:
         build_parser().parse_args(command)
         if "--train" in command:
-            command += ["--model", "bilstm", "--embedding-size", 8, "--hidden-size", 8, "--epochs", 1]
+            goes_on = command[command.index("--model") + 1].startswith("runs/")
+            command += ["--epochs", 1] + ["--model", "bilstm", "--embedding-size", 8, "--hidden-size", 8] * (not goes_on)
         if command[0] == "train" and "--resume" not in command:
             command.append("--overwrite")
         done = tabs_command(*(stand_ins.get(word, word) for word in command))

@@ -61,7 +61,8 @@ def compare(gold: Corpus, predicted: Corpus, mode: str) -> dict[str, Any]:
 
 def _corpus(source: Data, options: ReadOptions, name: str) -> Corpus:
     corpus = as_corpus(source, options, name)
-    announce(corpus)
+    if isinstance(source, str | os.PathLike):  # in a list, a tag that breaks the scheme is only a mistake to score
+        announce(corpus)
     return corpus
 
 

@@ -29,6 +29,8 @@ from tabs_kernels.vote.problem import MAX_CLASSES
 
 _CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 _WARMUP_SHARE = 0.1  # of a full epoch
+# Adam's first steps move every weight by the whole rate, which can cost a trained model ten points of F1.
+_TRAINED_WARMUP_STEPS = 30
 
 
 def set_up(splits: Splits, recipe: Recipe) -> Training:
@@ -61,6 +63,8 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
 
     words = [len(example.labels) for example in examples]
     warmup_steps = int(_WARMUP_SHARE * len(examples) / settings.batch_size / world.size)
+    if classifier_is_trained and model.keeps_tags:
+        warmup_steps = max(warmup_steps, _TRAINED_WARMUP_STEPS)
     return Training(
         splits=splits,
         examples=examples,

@@ -43,6 +43,13 @@ def test_known_tags_keep_their_rows_and_transitions_and_a_new_type_is_learnt(
     assert tabs.load(tmp_path / "second").predict("Ada left Oslo") == second.predict("Ada left Oslo")
 
 
+def test_the_first_step_on_a_small_corpus_is_gentle(small_run, encoder, tmp_path):
+    first = small_run(WITHOUT_PLACES, model=encoder(), lr=0.01, out=tmp_path / "run")
+    second = small_run(PAIRS[:16], model=tmp_path / "run", lr=0.1, epochs=1)
+    assert second.metrics["steps"] == 1
+    assert second.metrics["dev"]["per_type"]["PER"]["f1"] == first.metrics["dev"]["per_type"]["PER"]["f1"] == 1
+
+
 def test_a_bilstm_gains_the_new_words(small_run, tmp_path):
     small_run(out=tmp_path)
     new = [(["Zoë", "quit"], ["B-PER", "O"]), (["quit", "Zoë"], ["O", "B-PER"])] * 40
