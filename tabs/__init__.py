@@ -4,21 +4,20 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from tabs.data.api import read
+    from tabs.data.api import read as read
     from tabs.inference.predictor import load
     from tabs.integrations.lightning import SelectionCallback as SelectionCallback
     from tabs.integrations.selector import Selector
     from tabs.integrations.trainer import SelectiveTrainer as SelectiveTrainer
     from tabs.models.heads import CRF, Autoregressive, Softmax
-    from tabs.reports.evaluation import evaluate
+    from tabs.reports.evaluation import evaluate as evaluate
     from tabs.selection.settings import TeacherSettings
-    from tabs.training.api import train
+    from tabs.training.api import train as train
     from tabs_kernels.noise import noise
     from tabs_kernels.vote import Votes, vote
 
-# The integrations are left out, so that `import *` needs no extra.
+# `import *` leaves out the integrations, which need extras, and train, read and evaluate, which a program may have too.
 __all__ = ["CRF", "Autoregressive", "Selector", "Softmax", "TeacherSettings", "Votes", "load", "noise", "vote"]
-__all__ += ["evaluate", "read", "train"]
 
 # Loaded on first use, so that `tabs --help` does not wait for torch.
 _HOMES = {

@@ -10,6 +10,11 @@ from typing import Any
 from tabs.errors import InputError
 
 
+def user_path(name: str | os.PathLike[str]) -> Path:
+    """With ~ as the home folder, since in Python no shell has seen to that."""
+    return Path(os.path.expanduser(name))  # noqa: PTH111, which would raise on a name such as ~draft
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """A path to write to. It takes the place of `path` only once it is whole and on disk."""

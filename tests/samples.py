@@ -64,7 +64,7 @@ def word_piece_tokenizer():
     )
 
 
-def small_transformer(architecture="bert", positions=64, labels=LABELS, layers=1):
+def small_transformer(architecture="bert", positions=64, labels=LABELS, layers=1, **options):
     import transformers
 
     sizes = {"hidden_size": 32, "num_hidden_layers": layers, "num_attention_heads": 2}
@@ -77,7 +77,7 @@ def small_transformer(architecture="bert", positions=64, labels=LABELS, layers=1
         max_position_embeddings=positions,
         pad_token_id=1,
         id2label=dict(enumerate(labels)),
-        **sizes,
+        **sizes | options,
     )
     config.label2id = {label: index for index, label in enumerate(labels)}
     torch.manual_seed(0)

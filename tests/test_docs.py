@@ -62,7 +62,9 @@ def test_commands_run(tabs_command, data, tmp_path, monkeypatch):
         build_parser().parse_args(command)
         if "--train" in command:
             goes_on = command[command.index("--model") + 1].startswith("runs/")
-            command += ["--epochs", 1] + ["--model", "bilstm", "--embedding-size", 8, "--hidden-size", 8] * (not goes_on)
+            command += ["--epochs", 1] + ["--model", "bilstm", "--embedding-size", 8, "--hidden-size", 8] * (
+                not goes_on
+            )
         if command[0] == "train" and "--resume" not in command:
             command.append("--overwrite")
         done = tabs_command(*(stand_ins.get(word, word) for word in command))

@@ -22,12 +22,16 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
+    from tabs.models.hardware import torchrun_group
     from tabs.training.api import KEYWORDS, train
     from tabs.training.folder import RunFolder
 
     folder = RunFolder(Path(arguments.out))
     was_finished = arguments.resume and flags.is_first_process() and folder.finished_metrics()
-    done = train(arguments.train, arguments.dev, arguments.test, out=folder.path, **flags.given(arguments, KEYWORDS))
+    with torchrun_group(arguments.device or "auto"):
+        done = train(
+            arguments.train, arguments.dev, arguments.test, out=folder.path, **flags.given(arguments, KEYWORDS)
+        )
     if flags.is_first_process():
         wrote = f"wrote {folder.model}, {folder.metrics} and {folder.page}"
         print(text.summary(done.metrics), f"{folder.path} is already finished" if was_finished else wrote, sep="\n")

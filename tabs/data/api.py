@@ -2,7 +2,8 @@
 
 import logging
 import os
-from collections.abc import Iterable, Mapping
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +14,7 @@ from tabs.data.formats import FORMATS, arrow
 from tabs.data.reading import checked, read_corpus
 from tabs.data.records import from_records
 from tabs.errors import InputError
+from tabs.storage import user_path
 
 Data = str | os.PathLike[str] | Corpus | Iterable[Any]
 READING_KEYWORDS = [name for name in keywords.names(ReadOptions) if name != "needs_tags"]
@@ -23,8 +25,8 @@ def read(source: Data, **options: Any) -> Corpus:
     """Reads tagged sentences. What the reader chose or mended is logged as a warning.
 
     Args:
-        source: a file, a folder, "hf:NAME:SPLIT", a `datasets.Dataset`, or a list of `{"tokens": ..., "tags": ...}` or
-            of `(words, tags)` pairs.
+        source: a file, a folder, "hf:NAME:SPLIT", a `datasets.Dataset`, a DataFrame, or a list of sentences, each as
+            `{"tokens": ..., "tags": ...}`, as `(words, tags)` or as `[(word, tag), ...]`.
         options: the reading flags with underscores, such as `tag_column=3` or `encoding="latin-1"`.
 
     Returns:
@@ -58,18 +60,21 @@ def delimiter(text: str) -> str:
 def as_corpus(source: Data, options: ReadOptions, name: str) -> Corpus:
     """`name` stands for the file in messages about sentences that have none, with their number as the line."""
     if isinstance(source, Corpus):
+        if not source:
+            raise InputError(f"{name}: no sentences")
         return replace(source, findings=Findings())  # its own were announced when it was read
     if isinstance(source, str | os.PathLike):
-        return read_corpus(os.fspath(source), options)
+        path = os.fspath(source)
+        return read_corpus(str(user_path(path)) if path.startswith("~/") else path, options)
     if isinstance(source, Mapping):
         raise InputError(f"{name}: holds {', '.join(map(str, source)):.80}; pass one split, or a list of sentences")
     if not isinstance(source, Iterable):
         raise InputError(f"{name}: expected a path, a Dataset or a list of sentences, got {type(source).__name__}")
     corpus = Corpus(name, [], "python", "utf-8", schemes.PLAIN)
-    if hasattr(source, "features"):
+    if is_dataset(source):
         corpus.sentences = arrow.from_dataset(source, name, options, corpus.findings)
     else:
-        corpus.sentences = from_records(enumerate(map(_as_record, source), 1), name, options, corpus.findings)
+        corpus.sentences = from_records(enumerate(_records(source, name), 1), name, options, corpus.findings)
     return checked(corpus, options)
 
 
@@ -78,18 +83,50 @@ def announce(corpus: Corpus) -> None:
         _log.warning("%s: %s", corpus.name, line)
 
 
-def _as_record(item: Any) -> Any:
-    if isinstance(item, Sentence):
-        item = item.tokens, item.tags
-    if isinstance(item, tuple | list) and len(item) == 2 and not any(isinstance(part, str) for part in item):
-        item = dict(zip(("tokens", "tags"), item, strict=True))
-    if not isinstance(item, Mapping):
-        return item
-    return {key: _as_list(value) for key, value in item.items()}
+def is_dataset(source: object) -> bool:
+    return hasattr(source, "with_format")
 
 
-def _as_list(value: Any) -> Any:
-    """A copy, since the caller may go on to change the original. pandas holds its lists as arrays."""
+def is_table(source: object) -> bool:
+    """Of datasets or pandas."""
+    return is_dataset(source) or hasattr(source, "itertuples")
+
+
+def warn_if_already_read(given: Mapping[str, Any], *sources: Data | None) -> None:
+    if all(isinstance(source, Corpus | None) for source in sources):
+        for name in (name for name in READING_KEYWORDS if name in given):
+            warnings.warn(f"{name} does nothing to a corpus that is already read; give it to tabs.read", stacklevel=3)
+
+
+def plain_list(value: Any) -> Any:
+    """A copy, since the caller may go on to change the original, with Python's own numbers and strings."""
     if hasattr(value, "tolist"):
         return value.tolist()
-    return list(value) if isinstance(value, tuple | list) else value
+    if isinstance(value, tuple | list):
+        return [part.tolist() if hasattr(part, "tolist") else part for part in value]
+    return value
+
+
+def _records(source: Any, name: str) -> Iterator[dict[str, Any]]:
+    items = source.to_dict("records") if is_table(source) else list(source)
+    if _are_tagged_words(items):
+        items = [([word for word, _ in item], [tag for _, tag in item]) for item in items]
+    for number, item in enumerate(items, 1):
+        if isinstance(item, Sentence):
+            item = item.tokens, item.tags
+        if isinstance(item, tuple | list) and len(item) == 2 and not any(isinstance(part, str) for part in item):
+            item = dict(zip(("tokens", "tags"), item, strict=True))
+        if not isinstance(item, Mapping):
+            forms = '{"tokens": [...], "tags": [...]} or a pair (words, tags)'
+            raise InputError(f"{name}:{number}: expected {forms}, got {item!r:.60}")
+        yield {key: plain_list(value) for key, value in item.items()}
+
+
+def _are_tagged_words(items: list[Any]) -> bool:
+    """As NLTK has them: each sentence a list of (word, tag). Two such words alone look like (words, tags) too."""
+    if not all(isinstance(item, list) for item in items):
+        return False
+    words = [word for item in items for word in item]
+    if not all(isinstance(word, tuple | list) and len(word) == 2 and isinstance(word[0], str) for word in words):
+        return False
+    return any(len(item) != 2 for item in items) or all(isinstance(word, tuple) for word in words)

@@ -1,7 +1,7 @@
 """`tabs.load`: tags and entities for text or words."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import accumulate
 from typing import Any
 
@@ -11,6 +11,8 @@ from tabs.data.formats.text import from_text
 from tabs.errors import InputError
 from tabs.models import hardware
 from tabs.models.tagger import Tagger
+
+Inputs = str | Iterable[str | Sequence[str] | Sentence]
 
 
 def load(path: str | os.PathLike[str], device: str = "auto") -> "Predictor":
@@ -23,19 +25,20 @@ class Predictor:
     def __init__(self, tagger: Tagger) -> None:
         self._tagger, self.labels = tagger, tagger.labels
 
-    def predict(self, inputs: str | Sequence[str | Sequence[str]]) -> Any:
-        """For one text, one result; for a list of texts or of word lists, a list.
+    def predict(self, inputs: Inputs) -> Any:
+        """For one text, one result; for a corpus, or a list of texts or of word lists, a list.
 
         A result has `tokens`, `tags`, `confidences` and `entities`. An entity has `type`, `text`, `start` and `end` in
         characters (for a word list, of the words joined by spaces), `token_start`, `token_end` and `confidence`.
         """
         if isinstance(inputs, str):
             return self.predict([inputs])[0]
-        for item in inputs:
+        items = [item.tokens if isinstance(item, Sentence) else item for item in inputs]
+        for item in items:
             if not isinstance(item, Sequence) or not all(isinstance(word, str) for word in item):
                 raise InputError(f"each input must be a text or a list of words, got {item!r:.60}")
         return predict_sentences(
-            self._tagger, [from_text(i) if isinstance(i, str) else Sentence(list(i), []) for i in inputs]
+            self._tagger, [from_text(i) if isinstance(i, str) else Sentence(list(i), []) for i in items]
         )
 
 

@@ -16,6 +16,13 @@ def check_policy(select: str) -> None:
         raise InputError(f"select={select!r} weighs each sentence's loss, which needs your own loop or `tabs train`")
 
 
+def resume(selector: Selector, state: dict[str, Any]) -> None:
+    """These libraries go by the loader's length, so an epoch that was saved at its end is ended now."""
+    selector.load_state_dict(state)
+    if selector._feed.resumed_at_the_end:
+        selector.end_epoch()
+
+
 def catch_up(scheduler: Any, progress: float, planned_steps: float) -> None:
     """Steps a schedule that was planned for all the data until it stands where the run does."""
     if isinstance(scheduler, ReduceLROnPlateau) or not hasattr(scheduler, "last_epoch"):

@@ -1,5 +1,6 @@
 """Gives a plan's epochs to a DataLoader, and tells from the loader's comings and goings where an epoch ends."""
 
+import copy
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Generic, TypeVar
@@ -27,6 +28,7 @@ class Feed:
         self._arrange, self._shards = arrange, shards
         self._batcher: Batcher | None = None
         self._order: Order | None = None
+        self._ahead: Order | None = None  # the next epoch's, if its length was asked for before its turn
         self._device = torch.device("cpu")  # of the last batch
         self._forget_epoch()
 
@@ -34,7 +36,7 @@ class Feed:
         return _Sampler(self._sentences, self._count_sentences)
 
     def batch_sampler(self, batcher: Batcher) -> Sampler[list[int]]:
-        self._batcher, self._order = batcher, None
+        self._batcher, self._order, self._ahead = batcher, None, None
         if self._progress.record.steps:
             self._find_place()
         return _Sampler(self._batches, self._count_batches)
@@ -59,7 +61,9 @@ class Feed:
             if not selection.clock.running:
                 selection.clock.start()
             turn_epoch(selection, self._scan(), self._device)
+            ahead = self._ahead
             self._forget_epoch()
+            self._order = ahead
         elif self._ran_dry and not progress.epochs_done:
             raise InputError("an epoch ended without a batch: call selector.observe(labels) after each forward pass")
         elif self._ran_dry and progress.record.sentences:  # too few for one batch, and the loader drops such a batch
@@ -71,17 +75,23 @@ class Feed:
         """After the selection's state was restored."""
         progress = self._progress
         self._forget_epoch()
-        self.resumed_at = (progress.record.steps, progress.rows)
+        self._resumed_at = (progress.record.steps, progress.rows)
         if not progress.planned and progress.done < 1:  # a finished run was given more epochs or time
             plan_epoch(self._selection, self._scan())
         self._find_place()
-        if progress.within >= 1:  # now, so that the sampler's length is that of the epoch which comes
-            self.end_epoch()
+
+    @property
+    def resumed_at_the_end(self) -> bool:
+        return self._progress.within >= 1 and not self._selection.clock.running
+
+    @property
+    def resumed_at(self) -> tuple[int, int]:
+        """The steps and rows that an earlier process trained of the epoch which comes."""
+        return (0, 0) if self.resumed_at_the_end else self._resumed_at
 
     def _forget_epoch(self) -> None:
-        self._order = None
-        self._ordering_time, self._ran_dry = 0.0, False
-        self.resumed_at = (0, 0)  # the steps and rows of this epoch that an earlier process trained
+        self._order = self._ahead = None
+        self._ordering_time, self._ran_dry, self._resumed_at = 0.0, False, (0, 0)
 
     def _find_place(self) -> None:
         self._progress.within = self._ordered().share_done(self._progress.record.steps, self._progress.rows)
@@ -89,13 +99,28 @@ class Feed:
     def _ordered(self) -> Order:
         """Built once an epoch, since a user's batcher may answer differently each time."""
         if self._order is None:
-            plan, now = self._selection.plan, self._selection.clock.now
-            began, ids = now(), plan.shuffled(self._progress.epochs_done)
-            if self._arrange is not None and len(ids):
-                ids = torch.as_tensor(self._arrange(ids.tolist()))
-            self._order = Order(ids, self._batcher, plan.world, self._shards)
-            self._ordering_time = now() - began
+            self._order = self._new_order(self._selection)
         return self._order
+
+    def _coming(self) -> Order:
+        """What opening the sampler would give, found without changing anything. A length is not worth a scan."""
+        selection = self._selection
+        if not self.resumed_at_the_end or selection.plan.needs_scan:
+            return self._ordered()
+        if self._ahead is None:
+            trial = selection._replace(plan=copy.deepcopy(selection.plan), progress=copy.deepcopy(selection.progress))
+            trial.progress.close_epoch()
+            plan_epoch(trial, scan=())
+            self._ahead = self._new_order(trial)
+        return self._ahead
+
+    def _new_order(self, selection: Selection) -> Order:
+        began, ids = selection.clock.now(), selection.plan.shuffled(selection.progress.epochs_done)
+        if self._arrange is not None and len(ids):
+            ids = torch.as_tensor(self._arrange(ids.tolist()))
+        order = Order(ids, self._batcher, selection.plan.world, self._shards)
+        self._ordering_time = selection.clock.now() - began
+        return order
 
     def _open(self) -> Order:
         progress, clock = self._progress, self._selection.clock
@@ -127,11 +152,11 @@ class Feed:
         yield from self._until_done(self._open().batches_from(self._progress.record.steps))
 
     def _count_sentences(self) -> int:
-        order = self._ordered()
+        order = self._coming()
         return max(0, len(order.indices) - order.position(*self.resumed_at))
 
     def _count_batches(self) -> int:
-        ends = self._ordered().batch_ends
+        ends = self._coming().batch_ends
         return 0 if ends is None else max(0, len(ends) - self.resumed_at[0])
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler, SequentialSampler
 
 from tabs.errors import InputError
-from tabs.integrations.common import catch_up, check_policy, figures
+from tabs.integrations.common import catch_up, check_policy, figures, resume
 from tabs.integrations.selector import Selector
 
 try:
@@ -149,7 +149,7 @@ class SelectionCallback(Callback):
         limit, count = trainer.limit_train_batches, len(batches)  # type: ignore[arg-type]
         self._full_epoch = min(count, limit) if isinstance(limit, int) else int(count * limit)
         if self._saved:
-            selector.load_state_dict(self._saved)
+            resume(selector, self._saved)
             self._saved = None
         loader = DataLoader(given.dataset, batch_sampler=_WholeEpochs(batches, selector), **settings)
         # Lightning shards any loader whose `sampler` is not a DistributedSampler; these batches are sharded already.

@@ -15,7 +15,7 @@ from transformers.trainer_utils import get_last_checkpoint
 
 from tabs import state_file
 from tabs.errors import InputError
-from tabs.integrations.common import catch_up, check_policy, figures
+from tabs.integrations.common import catch_up, check_policy, figures, resume
 from tabs.integrations.selector import Selector
 from tabs.selection.epoch import EpochRecord
 
@@ -150,7 +150,7 @@ class _Corrections(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._trainer._resuming_from is not None:
-            self._selector.load_state_dict(state_file.load(self._trainer._resuming_from))
+            resume(self._selector, state_file.load(self._trainer._resuming_from))
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         trainer, selector = self._trainer, self._selector

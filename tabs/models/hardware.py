@@ -1,10 +1,11 @@
 """The device and the precision to train in."""
 
+import atexit
 import gc
 import importlib
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import torch
 
@@ -32,6 +33,14 @@ def torchrun_group(device_name: str) -> Iterator[None]:
     finally:
         gc.collect()
         torch.distributed.destroy_process_group()
+
+
+def join_torchrun(device_name: str) -> None:
+    """As `torchrun_group`, until Python exits: a second group would read the first one's stale addresses."""
+    if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not torch.distributed.is_initialized():
+        group = ExitStack()
+        group.enter_context(torchrun_group(device_name))
+        atexit.register(group.close)
 
 
 def choose_device(name: str) -> torch.device:

@@ -20,6 +20,11 @@ def freeze_lowest(student: Student, count: int) -> None:
             break
         parameter.requires_grad_(False)
     layers[:count].requires_grad_(False)
+    for module in student.modules():  # embeddings of relative positions may be listed after the layers that they feed
+        if isinstance(module, nn.Embedding):
+            module.requires_grad_(False)
+        if hasattr(module, "rel_embeddings") and isinstance(norm := getattr(module, "LayerNorm", None), nn.Module):
+            norm.requires_grad_(False)
 
 
 def add_lora(student: Student, rank: int) -> None:
@@ -38,7 +43,7 @@ def add_lora(student: Student, rank: int) -> None:
         if isinstance(layer, nn.Linear) and layer in in_encoder and layer.weight.requires_grad
     }
     if not adapted:
-        raise InputError("--lora found no linear layer to adapt; are all frozen?")
+        raise InputError("--lora found no linear layer to adapt: all are frozen, or of another kind than nn.Linear")
     if rank > (width := student.classifier.in_features):
         raise InputError(f"--lora {rank} is more than the model's width, {width}")
     peft.inject_adapter_in_model(peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules=list(adapted)), model)

@@ -102,7 +102,8 @@ class Tagger(nn.Module):
 
 
 def model_folder(name: str) -> Path:
-    return Path(name) / "model" if (Path(name) / "model").is_dir() else Path(name)
+    folder = storage.user_path(name)
+    return folder / "model" if (folder / "model").is_dir() else folder
 
 
 def load_student(name: str) -> tuple[Student, list[str]]:

@@ -5,13 +5,16 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from tabs.data import schemes
-from tabs.data.api import Data, announce, as_corpus
+from tabs.data.api import Data, announce, as_corpus, is_table, plain_list
 from tabs.data.corpus import Corpus, ReadOptions
 from tabs.errors import InputError
 from tabs.keywords import check_choice
 
 MODES = ("conlleval", "strict")
-_NO_WORD = "\0"  # stands for each word of a bare list of tags
+
+
+class _Place(str):
+    """Stands for a word of a bare list of tags."""
 
 
 def evaluate(gold: Data, predicted: Data, mode: str = "conlleval") -> dict[str, Any]:
@@ -67,7 +70,7 @@ def _corpus(source: Data, options: ReadOptions, name: str) -> Corpus:
 
 
 def _listed(source: Data) -> Data:
-    if isinstance(source, str | os.PathLike | Corpus | Mapping) or hasattr(source, "features"):
+    if isinstance(source, str | os.PathLike | Corpus | Mapping) or is_table(source):
         return source
     return [_with_words(item) for item in source] if isinstance(source, Iterable) else source
 
@@ -83,15 +86,17 @@ def _check_empty_alike(gold: Data, predicted: Data) -> None:
 def _with_words(item: Any) -> Any:
     if isinstance(item, Mapping) and "confidences" in item:  # a prediction, whose entities are no second set of tags
         return item["tokens"], item["tags"]
-    item = item.tolist() if hasattr(item, "tolist") else item
-    is_bare = isinstance(item, list | tuple) and all(isinstance(tag, str | int) for tag in item)
-    return ([_NO_WORD] * len(item), list(item)) if is_bare else item
+    tags = plain_list(item)
+    if isinstance(tags, list) and all(isinstance(tag, str | int) for tag in tags):
+        return [_Place(f"word {at}") for at in range(1, len(tags) + 1)], tags
+    return item
 
 
 def _check_aligned(gold: Corpus, predicted: Corpus) -> None:
     for ours, theirs in zip(gold, predicted, strict=False):
         here, there = f"{theirs.file}:{theirs.line}", f"{ours.file}:{ours.line}"
-        if _NO_WORD not in ours.tokens[:1] + theirs.tokens[:1] and ours.tokens != theirs.tokens:
+        has_words = not any(isinstance(word, _Place) for word in ours.tokens[:1] + theirs.tokens[:1])
+        if has_words and ours.tokens != theirs.tokens:
             raise InputError(f"{here}: this sentence's words differ from those at {there}")
         if len(ours.tags) != len(theirs.tags):
             raise InputError(f"{here}: {len(theirs.tags)} tags, but {there} has {len(ours.tags)}")

@@ -7,8 +7,8 @@ from contextlib import ExitStack, closing
 from pathlib import Path
 from typing import Any
 
-from tabs import keywords
-from tabs.data.api import READING_KEYWORDS, Data, announce, read_options
+from tabs import keywords, storage
+from tabs.data.api import READING_KEYWORDS, Data, announce, read_options, warn_if_already_read
 from tabs.data.splits import Splits, read_splits
 from tabs.errors import InputError
 from tabs.inference.errors import worst_errors
@@ -61,26 +61,31 @@ def train(
         ['B-PER', 'O']
     """
     given = _plain_values(keywords.given({"model": model, **flags}, KEYWORDS))
-    keeping, folder = keywords.filled(FolderSettings, given), None if out is None else RunFolder(Path(out))
+    keeping, folder = keywords.filled(FolderSettings, given), None if out is None else RunFolder(storage.user_path(out))
     if folder is None and (needing := [name for name in keywords.names(FolderSettings) if given.get(name)]):
         raise InputError(f"{needing[0]} needs out, the run's folder")
+    if "model" not in given:
+        raise InputError('model must be "bilstm", a name or a folder, got None')
+    if on_epoch is not None and not callable(on_epoch):
+        raise InputError(f"on_epoch must be a function, got {on_epoch!r:.60}")
     if keeping.log:
         board.writer_class()
     check_policy_settings(given, [given.get("select", SelectionSettings.select)])
 
-    with hardware.torchrun_group(given.get("device", "auto")):
-        world = World.current()
-        is_resumed_here = folder is not None and keeping.resume and world.rank == 0  # only it has to see the folder
-        recipe = recipe_from(given, world.from_first(folder.settings() if folder and is_resumed_here else None))
-        splits = read_splits(train, dev, test, read_options(given), recipe.training.seed)
-        for corpus in splits.corpora:
-            announce(corpus)
-        if folder is None:
-            return _in_memory(splits, recipe, on_epoch)
-        if finished := world.from_first(is_resumed_here and folder.finished_metrics()):
-            check_unchanged(finished["settings"], describe(splits, recipe), str(folder.path))
-            return Run(finished, folder.path, recipe.training.device)
-        return _in_folder(splits, recipe, on_epoch, folder, keeping)
+    hardware.join_torchrun(given.get("device", "auto"))
+    world = World.current()
+    is_resumed_here = folder is not None and keeping.resume and world.rank == 0  # only it has to see the folder
+    recipe = recipe_from(given, world.from_first(folder.settings() if folder and is_resumed_here else None))
+    splits = read_splits(train, dev, test, read_options(given), recipe.training.seed)
+    warn_if_already_read(given, train, dev, test)
+    for corpus in splits.corpora:
+        announce(corpus)
+    if folder is None:
+        return _in_memory(splits, recipe, on_epoch)
+    if finished := world.from_first(is_resumed_here and folder.finished_metrics()):
+        check_unchanged(finished["settings"], describe(splits, recipe), str(folder.path))
+        return Run(finished, folder.path, recipe.training.device)
+    return _in_folder(splits, recipe, on_epoch, folder, keeping)
 
 
 def _in_memory(splits: Splits, recipe: Recipe, on_epoch: OnEpoch | None) -> Run:
@@ -118,6 +123,7 @@ def _in_folder(
         metrics, mistagged = conclude(training, dev)
         if writes:
             folder.finish(training, metrics, worst_errors(training.tagger, mistagged))
+    training.world.wait_for_all()  # what follows may read the folder
     return _result(training, metrics, folder.path)
 
 

@@ -13,7 +13,7 @@ from tabs.training.settings import Recipe
 _CLASSIFIER_BOOST = 10
 _LARGEST_LOGIT_STEP = 2.0  # Adam moves a logit by about the rate times the width
 _LEAST_HEAD_LR = 4e-3
-_LORA_BOOST = 5  # an adapter is a product of two small matrices, one of which starts at 0
+_LORA_BOOST = 10  # an adapter is a product of two small matrices, one of which starts at 0
 _LARGEST_GRADIENT = 1.0
 
 

@@ -6,6 +6,7 @@ from typing import Any
 
 from tabs import keywords
 from tabs.errors import InputError
+from tabs.models.heads import HEADS
 from tabs.models.settings import BILSTM, ModelSettings
 from tabs.models.tagger import saved_head
 from tabs.selection.checks import ignored
@@ -22,8 +23,9 @@ def recipe_from(given: Mapping[str, Any], begun_with: Mapping[str, Any] | None =
     """`begun_with` has the settings of the run or study that is to go on, which keeps the defaults of its day."""
     values: dict[str, Any] = {}
     model = keywords.filled(ModelSettings, {"model": given["model"]}).model
-    if model != BILSTM and (head := saved_head(model)):
-        values["head"] = head["head"]
+    if model != BILSTM and (saved := saved_head(model)):
+        takes_the_loss = "loss" not in given or given["loss"] in HEADS[saved["head"]].losses
+        values["head"] = saved["head"] if takes_the_loss else ModelSettings.head
     if begun_with and not begun_with.get("keeps_tags"):
         values |= FIRST_DEFAULTS
     values |= given

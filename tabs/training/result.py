@@ -1,13 +1,13 @@
 """What `tabs.train` returns."""
 
 import os
-from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
+from tabs import storage
 from tabs.errors import InputError
-from tabs.inference.predictor import Predictor
+from tabs.inference.predictor import Inputs, Predictor
 from tabs.models.hardware import choose_device
 from tabs.models.tagger import Tagger
 
@@ -20,15 +20,16 @@ class Run:
     ) -> None:
         self.metrics, self.folder, self._device, self._trained = metrics, folder, device, tagger
 
-    def predict(self, inputs: str | Sequence[str | Sequence[str]]) -> Any:
+    def predict(self, inputs: Inputs) -> Any:
         """As `tabs.load(...).predict`."""
         return Predictor(self._tagger).predict(inputs)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model alone, for `tabs.load`, into a folder that is new or empty."""
-        if any(Path(folder).glob("*")):
+        folder = storage.user_path(folder)
+        if any(folder.glob("*")):
             raise InputError(f"{folder} is not empty; choose another folder")
-        self._tagger.save(Path(folder))
+        self._tagger.save(folder)
 
     def __repr__(self) -> str:
         return f"<Run: dev score {100 * self.metrics['dev']['f1']:.2f} after {self.metrics['steps']} steps>"

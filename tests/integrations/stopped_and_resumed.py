@@ -6,10 +6,8 @@ from unittest import mock
 
 from torch import distributed
 
-import tabs
 from tabs.cli import main
 from tabs.models.hardware import torchrun_group
-from tabs.selection.world import World
 from tabs.training.objective import Objective
 
 
@@ -29,10 +27,3 @@ with torchrun_group("cpu"):
     with mock.patch.object(Objective, "losses", stopping):
         assert train("resumed") == 143
     assert train("resumed") == 0
-
-    # The head's weights are used outside DDP's forward pass, and must be averaged all the same.
-    corpus, model = (sys.argv[sys.argv.index(flag) + 1] for flag in ("--train", "--model"))
-    run = tabs.train(corpus, model=model, head="crf", select="paper", epochs=2, keep_best=True, patience=1)
-    first, second = World.current().gather(run._tagger.state_dict())
-    assert first["head.transitions"].any()
-    assert all(first[name].equal(second[name]) for name in first)

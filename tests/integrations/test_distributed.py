@@ -101,6 +101,11 @@ def test_tabs_train_under_torchrun(flags, tmp_path):
     assert metrics["dev"]["f1"] > 0.9
 
 
+def test_two_runs_from_python_under_torchrun(flags, tmp_path):
+    python(*TORCHRUN, Path(__file__).with_name("from_python.py"), flags[1], flags[5], tmp_path / "run")
+    assert json.loads((tmp_path / "run" / "metrics.json").read_text())["epochs"][0]["steps"] == 3
+
+
 def test_a_checkpoint_of_two_processes_resumes_exactly(flags, tmp_path):
     python(*TORCHRUN, Path(__file__).with_name("stopped_and_resumed.py"), tmp_path, *flags)
     for name in ("model.safetensors", "margins.safetensors"):

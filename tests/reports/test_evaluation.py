@@ -1,5 +1,7 @@
 import json
 
+import datasets
+import numpy as np
 import pytest
 
 import tabs
@@ -14,8 +16,9 @@ def test_lists_corpora_and_files_score_as_the_command_does(tabs_command, tmp_pat
     gold, guessed = samples.write_conll(tmp_path / "gold", PAIRS), samples.write_conll(tmp_path / "guessed", GUESSES)
     printed = json.loads(tabs_command("evaluate", "--gold", gold, "--pred", guessed, "--json", "--mode", mode).out)
     assert 0.5 < printed["f1"] < 1
+    bare = [tags for _, tags in PAIRS]
     results = [{"tokens": words, "tags": tags, "confidences": [], "entities": []} for words, tags in GUESSES]
-    for ours in (gold, tabs.read(gold), PAIRS, [tags for _, tags in PAIRS]):
+    for ours in (gold, tabs.read(gold), PAIRS, bare, datasets.Dataset.from_dict({"tags": bare})["tags"]):
         for theirs in (guessed, tabs.read(guessed), results, [tuple(tags) for _, tags in GUESSES]):
             assert tabs.evaluate(ours, theirs, mode) == printed
 
@@ -27,7 +30,7 @@ def test_lists_corpora_and_files_score_as_the_command_does(tabs_command, tmp_pat
         (["S-PER", "O"], ["B-PER", "O"], 1, 1),
         (["B-PER", "I-PER"], ["I-PER", "I-PER"], 1, 0.5),
         (["NN", "O"], ["O", "O"], 0.5, 0.5),
-        ([1, 2], [1, 1], 0.5, 0.5),
+        ([np.int64(1), np.int64(2)], np.array([1, 1]), 0.5, 0.5),
     ],
 )
 def test_small_cases(gold, predicted, f1, accuracy):
@@ -41,9 +44,10 @@ def test_small_cases(gold, predicted, f1, accuracy):
         ([["O", "O"]], [["O"]], "predicted:1: 1 tags, but gold:1 has 2"),
         ([["O"], ["O"]], [["O"]], "predicted has 1 sentences, but gold has 2"),
         ([["O"], []], [[], ["O"]], "predicted:1: 0 tags, but gold:1 has 1"),
-        (["O", "B-PER"], ["O", "O"], "gold:1: expected an object with words and tags, got str"),
+        (["O", "B-PER"], ["O", "O"], "gold:1: expected .* got 'O'"),
         ([(["a"], ["O"])], [(["b"], ["O"])], "words differ"),
         ([["B-PER"]], [["NN"]], "gold has IOB2 tags, but predicted gives plain"),
+        ([["B-X", "O"]], [["B-X", "[PAD]"]], r"'word 2' has the tag '\[PAD\]'"),
         ([], [], "gold: no sentences"),
     ],
 )

@@ -227,17 +227,29 @@ def test_without_a_limit_auto_ends_by_itself_with_the_rate_decayed(monkeypatch):
     assert resumed.selector.progress == halfway.selector.progress == sum(map(len, halfway.seen)) / (3.6 * 101)
 
 
+@pytest.mark.parametrize("select", ["auto", "paper", "random"])
 @pytest.mark.parametrize("steps", [5, 13])
-def test_asking_for_the_length_changes_nothing(steps):
-    first, passes = Loop("paper", teacher=QUICK_TEACHER).run(steps), []
-    resumed = Loop("paper", teacher=QUICK_TEACHER, model=first.model)
-    resumed.selector.load_state_dict(first.selector.state_dict())
+def test_loading_and_asking_for_the_length_change_nothing(select, steps):
+    first, passes = Loop(select, teacher=QUICK_TEACHER).run(steps), []
+    state, resumed = first.selector.state_dict(), Loop(select, teacher=QUICK_TEACHER, model=first.model)
     first.model.register_forward_hook(lambda *_: passes.append(1))
+    resumed.selector.load_state_dict(state)
     for loop in (first, resumed):
-        before = repr(loop.selector.state_dict())
         length = len(loop.selector.sampler)
-        assert (passes, repr(loop.selector.state_dict())) == ([], before)
-    assert 0 < length == len(list(resumed.selector.sampler)) < 101
+        assert (passes, repr(loop.selector.state_dict())) == ([], repr(state))
+    awaits_scan = (select, steps) == ("paper", 13)
+    assert length == (101 if awaits_scan else len(list(resumed.selector.sampler)))
+
+
+def test_a_batch_sampler_made_after_loading_has_the_coming_epochs_length():
+    def loader(loop):
+        batches = loop.selector.batch_sampler(lambda chosen: BatchSampler(chosen, 8, drop_last=True))
+        return DataLoader(loop.data, batch_sampler=batches)
+
+    first, resumed = Loop("random"), Loop("random")
+    first.loader = loader(first)
+    resumed.selector.load_state_dict(first.run(steps=6).selector.state_dict())
+    assert len(batches := loader(resumed)) == len(list(batches)) == 6
 
 
 def test_a_teachers_setting_that_the_policy_ignores_gets_a_warning():

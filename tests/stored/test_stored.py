@@ -15,7 +15,10 @@ from tests.selection.toy import Loop
 from tests.stored.write import COMMANDS, stopping_past
 
 # The sentences and the loss of epochs 6 to 8 of "unfinished-auto", as the release that wrote it went on.
-WITHOUT_A_STOP = {"v1": [(37, 0.062283), (31, 0.073441), (28, 0.062258)]}
+WITHOUT_A_STOP = {
+    "v1": [(37, 0.062283), (31, 0.073441), (28, 0.062258)],
+    "v2": [(38, 0.062196), (30, 0.035868), (20, 0.037184)],
+}
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("v[0-9]*")), ids=lambda path: path.name, autouse=True)
@@ -57,6 +60,15 @@ def test_a_transformers_checkpoint_resumes(tabs_command):
     metrics = json.loads(Path("unfinished-bert/metrics.json").read_text())
     assert len(metrics["epochs"]) == 8
     assert metrics["dev"]["f1"] > 0.95
+
+
+def test_a_checkpoint_keeps_its_best_epoch(tabs_command, stored):
+    if stored == "v1":
+        pytest.skip("version 1 keeps none")
+    assert state_file.load(max(Path("unfinished-best/checkpoints").iterdir()))["best"]["weights"]
+    assert tabs_command(*COMMANDS["unfinished-best"].split(), "--out", "unfinished-best", "--resume").status == 0
+    metrics = json.loads(Path("unfinished-best/metrics.json").read_text())
+    assert metrics["dev"]["f1"] == max(epoch["dev_f1"] for epoch in metrics["epochs"])
 
 
 def test_an_unfinished_study_keeps_the_defaults_of_its_day(tabs_command):

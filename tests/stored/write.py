@@ -23,6 +23,7 @@ COMMANDS = {
     "unfinished": f"train {BILSTM} --head crf --select paper",
     "unfinished-auto": f"train {BILSTM} --embedding-size 8 --hidden-size 8 --epochs 12",
     "unfinished-bert": f"train {COMMON} --model base --lr 0.02 --epochs 8",
+    "unfinished-best": f"train {BILSTM} --select paper --keep-best --patience 2",  # since version 2
 }
 
 

@@ -5,15 +5,17 @@ import pytest
 import tabs
 from tests import samples
 
+_TRAIN, _DEV = samples.sentences(120), samples.sentences(40, 1)
+
 
 @pytest.fixture
 def small_run():
     """`tabs.train` with a small BiLSTM, unless the model is named."""
 
-    def run(train=None, dev=None, **keywords):
+    def run(train=_TRAIN, dev=_DEV, **keywords):
         sizes = {} if "model" in keywords else {"embedding_size": 16, "hidden_size": 16, "layers": 1}
         defaults = {"batch_size": 16, "lr": 0.03, "epochs": 2, **sizes}
-        return tabs.train(train or samples.sentences(120), dev or samples.sentences(40, 1), **defaults | keywords)
+        return tabs.train(train, dev, **defaults | keywords)
 
     return run
 

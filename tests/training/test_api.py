@@ -14,6 +14,7 @@ from tabs.training import api, loop
 from tests import samples
 
 PAIRS = samples.sentences(120)
+TAGS = [tags for _, tags in PAIRS]
 RECORDS = [{"tokens": words, "tags": tags} for words, tags in PAIRS]
 
 
@@ -22,7 +23,7 @@ def as_dataset():
 
     features = {"tokens": datasets.Sequence(datasets.Value("string"))}
     features["ner_tags"] = datasets.Sequence(datasets.ClassLabel(names=samples.LABELS))
-    columns = {"tokens": [words for words, _ in PAIRS], "ner_tags": [tags for _, tags in PAIRS]}
+    columns = {"tokens": [words for words, _ in PAIRS], "ner_tags": TAGS}
     return datasets.Dataset.from_dict(columns, datasets.Features(features)).with_format("numpy")
 
 
@@ -31,8 +32,9 @@ def test_every_kind_of_data_gives_the_same_run_and_nothing_is_written(small_run,
     monkeypatch.chdir(tmp_path)
     arrays = [{name: np.array(values) for name, values in record.items()} for record in RECORDS]
     kinds = [file, Path(file), tabs.read(file), list(tabs.read(file)), PAIRS, RECORDS, iter(RECORDS), arrays]
+    kinds += [[list(zip(*pair, strict=True)) for pair in PAIRS], as_dataset().to_pandas().assign(ner_tags=TAGS)]
     scores = [small_run(data).metrics["dev"] for data in [*kinds, as_dataset()]]
-    assert scores == [scores[0]] * 9
+    assert scores == [scores[0]] * 11
     assert scores[0]["f1"] > 0.3
     assert [path.name for path in tmp_path.iterdir()] == ["corpus"]
 
@@ -54,6 +56,17 @@ def test_python_and_the_command_line_make_the_same_run(tabs_command, small_run, 
         assert other.predict(texts) == run.predict(texts)
     with pytest.raises(InputError, match="is not empty"):
         run.save(tmp_path / "a")
+
+
+def test_predict_takes_a_corpus_and_a_generator_and_a_tilde_is_home(small_run, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    samples.write_conll(tmp_path / "corpus", PAIRS)
+    corpus = tabs.read("~/corpus")
+    with pytest.warns(UserWarning, match="tag_column does nothing to a corpus that is already read"):
+        run = small_run(corpus, corpus, out="~/run", tag_column=0)
+    assert (tmp_path / "run" / "metrics.json").exists()
+    assert run.predict(corpus) == tabs.load("~/run").predict(sentence.tokens for sentence in corpus) != []
+    assert tabs.evaluate(corpus, run.predict(corpus))["f1"] == run.metrics["dev"]["f1"]
 
 
 def test_every_flag_is_a_keyword_and_every_keyword_a_flag():
@@ -96,6 +109,10 @@ def test_an_error_in_on_epoch_loses_no_epoch(small_run, tmp_path):
         ({"resume": True, "overwrite": True, "out": "run"}, InputError, "give only one"),
         ({"train": [{"tokens": ["a"], "tags": ["O", "O"]}]}, InputError, "train:1: 1 words in 'tokens' but 2 tags"),
         ({"train": {"train": [], "test": []}}, InputError, "train: holds train, test; pass one split"),
+        ({"test": tabs.read(PAIRS)[500:]}, InputError, "test: no sentences"),
+        ({"train": [["a", "b", "c"]]}, InputError, r"train:1: expected .* or a pair \(words, tags\), got \['a'"),
+        ({"model": None}, InputError, "model must be"),
+        ({"on_epoch": "print"}, InputError, "on_epoch must be a function"),
         ({"dev": 3}, InputError, "dev: expected a path, a Dataset or a list of sentences, got int"),
     ],
 )

@@ -37,7 +37,7 @@ def test_known_tags_keep_their_rows_and_transitions_and_a_new_type_is_learnt(
         assert torch.equal(grown.head.transitions[from_known, :3], first.head.transitions)
         assert first.head.transitions.any()
 
-    second = small_run(model=tmp_path / "first", out=tmp_path / "second", lr=0.01, epochs=6)
+    second = small_run(model=tmp_path / "first", out=tmp_path / "second", lr=0.01, epochs=6, batch_size=4)
     assert second.metrics["settings"]["head"] == head
     assert second.metrics["dev"]["per_type"]["LOC"]["f1"] > 0.8
     assert tabs.load(tmp_path / "second").predict("Ada left Oslo") == second.predict("Ada left Oslo")
@@ -78,8 +78,9 @@ def test_someone_elses_head_lives_on_only_in_the_same_task(tmp_path, known, labe
 
 def test_replacing_a_saved_head_is_said(small_run, tmp_path, caplog):
     small_run(head="crf", out=tmp_path, epochs=1)
-    small_run(model=tmp_path, head="softmax", epochs=1)
-    assert "has a crf head, which --head softmax replaces" in caplog.text
+    for keywords in ({"head": "softmax"}, {"loss": "token-hinge"}):
+        small_run(model=tmp_path, epochs=1, **keywords)
+    assert caplog.text.count("has a crf head, which --head softmax replaces") == 2
 
 
 def test_an_unfinished_run_is_named_as_such(small_run, tmp_path):

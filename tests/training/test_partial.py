@@ -26,6 +26,14 @@ def test_freeze_leaves_the_embeddings_and_the_lowest_layers(small_run, encoder, 
             assert change.any() != ("embeddings" in name or ".0." in name), name
 
 
+def test_freeze_holds_the_relative_positions_that_feed_every_layer(small_run, encoder, tmp_path):
+    base = encoder("deberta-v2", relative_attention=True, norm_rel_ebd="layer_norm", pos_att_type=["p2c", "c2p"])
+    small_run(model=base, freeze=1, lr=0.01, out=tmp_path / "run", epochs=1)
+    found = changes(base, tmp_path / "run")
+    assert "deberta.encoder.rel_embeddings.weight" in found
+    assert {".layer.1." in name for name, change in found.items() if change.any()} == {True}
+
+
 @pytest.mark.parametrize("architecture", ["bert", "modernbert"])
 def test_lora_leaves_an_ordinary_model_that_differs_by_a_low_rank(small_run, encoder, tmp_path, architecture):
     pytest.importorskip("peft")
