@@ -70,13 +70,17 @@ def trainer_run(splits: Splits, given: argparse.Namespace, seed: int, **options:
     return seconds, score([sentence.tags for sentence in splits.dev], tags, entities=splits.has_entities)["f1"]
 
 
+def peak_memory() -> str:
+    return f"{resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
+
+
 def race(loops: dict[str, Loop], splits: Splits, given: argparse.Namespace) -> list[list[str]]:
     """The loops take turns, so that a slow spell of the machine does not fall on one of them."""
     results: dict[str, list[tuple[float, float]]] = {name: [] for name in loops}
     for seed in range(given.seeds):
         for name, loop in loops.items():
             results[name].append(loop(splits, given, seed))
-            print(f"{name}, seed {seed}: {results[name][-1]}", file=sys.stderr, flush=True)
+            print(f"{name}, seed {seed}: {results[name][-1]}, {peak_memory()} so far", file=sys.stderr, flush=True)
     first = mean(seconds for seconds, _ in next(iter(results.values()))) / given.epochs
     rows = [["Loop", "Seconds an epoch", "The first takes", f"Dev F1 after {given.epochs:g} epochs"]]
     for name, found in results.items():
@@ -103,9 +107,7 @@ def compare_recipes(splits: Splits, given: argparse.Namespace) -> list[list[str]
 
 def compare_scale(splits: Splits, given: argparse.Namespace) -> list[list[str]]:
     def note_epoch(epoch: dict) -> None:
-        rows[-1].append(
-            f"{epoch['seconds']:.1f} s, {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024:.0f} MiB"
-        )
+        rows[-1].append(f"{epoch['seconds']:.1f} s, {peak_memory()}")
 
     rows = [["Sentences", "Epoch 1", "Epoch 2", "Epoch 3"]]
     for copies in (1, 10):

@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +10,7 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tabs.errors import InputError
 from tabs.models import classifier, packed_bert
@@ -20,6 +21,7 @@ from tabs.models.used_rows import UsedRows
 from tabs_kernels.encoder import Grid, Packing
 
 _USUAL_POSITIONS = 512
+_LONGEST_FOR_PLAIN_ATTENTION = 128  # it keeps length × length weights
 
 
 class TransformerStudent(Student):
@@ -74,7 +76,8 @@ class TransformerStudent(Student):
         # Without its classifier, a model gives that layer's input as its logits, whatever it puts in front of it.
         headless, grid = copy.copy(self.model), Packing(batch.offsets, batch.tokens.device).grid
         headless._modules = {**self.model._modules, self._classifier_name: nn.Identity()}
-        states = headless(**self._padded(batch, grid)).logits
+        with _quickest_attention(grid):
+            states = headless(**self._padded(batch, grid)).logits
         return batch.by_sentence(states.flatten(0, 1).index_select(0, grid.cells[batch.first_tokens]))
 
     def layer_stack(self) -> nn.ModuleList:
@@ -117,6 +120,13 @@ class _Logits(nn.Module):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
+
+
+def _quickest_attention(grid: Grid) -> AbstractContextManager[Any]:
+    """On a CPU, the fused attention's backward pass is several times slower in bf16 than plain fp32 products."""
+    learns_in_bf16 = grid.rows.is_cpu and torch.is_grad_enabled() and torch.is_autocast_enabled("cpu")
+    is_short = grid.rows.shape[1] <= _LONGEST_FOR_PLAIN_ATTENTION
+    return sdpa_kernel(SDPBackend.MATH) if learns_in_bf16 and is_short else nullcontext()
 
 
 def _load_tokenizer(name: str) -> Any:
