@@ -1,6 +1,6 @@
 """Our loop on all data: beside transformers' Trainer, under other recipes, and on a corpus ten times the size.
 
-python -m bench.loop_costs trainer|recipes|scale --train F --dev F [--model M] [--precision P] [--epochs N] [--seeds N]
+python -m bench.loop_costs trainer|turns|recipes|scale --train F --dev F [--model M] [--precision P] [--epochs N]
 """
 
 import argparse
@@ -8,9 +8,10 @@ import resource
 import sys
 import tempfile
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from statistics import mean
 from typing import Any
 
@@ -25,10 +26,13 @@ from tabs.models.settings import ModelSettings
 from tabs.models.starting import start
 from tabs.reports.comparison import Spread
 from tabs.reports.scores import score
+from tabs.training import loop
+from tabs.training.recipe import recipe_from
+from tabs.training.setup import set_up
 
 Loop = Callable[[Splits, argparse.Namespace, int], tuple[float, float]]  # the seconds of training, and dev F1
 PLAIN_RECIPE = {"schedule": "linear", "fit_head": False, "beta2": 0.999}
-_BATCH = 32
+_BATCH, _TURN = 32, 10
 
 
 def our_run(splits: Splits, given: argparse.Namespace, seed: int, **options: Any) -> tuple[float, float]:
@@ -37,7 +41,9 @@ def our_run(splits: Splits, given: argparse.Namespace, seed: int, **options: Any
     return metrics["seconds"]["total"], metrics["dev"]["f1"]
 
 
-def trainer_run(splits: Splits, given: argparse.Namespace, seed: int, **options: str) -> tuple[float, float]:
+def trainer_run(
+    splits: Splits, given: argparse.Namespace, seed: int, callbacks: list | None = None, **options: str
+) -> tuple[float, float]:
     """With our batch size, learning rate and warm-up."""
     transformers.set_seed(seed)
     tagger = start(ModelSettings(given.model), splits.labels(), splits.train.sentences).tagger
@@ -62,7 +68,10 @@ def trainer_run(splits: Splits, given: argparse.Namespace, seed: int, **options:
             **options,
         )
         collator = transformers.DataCollatorForTokenClassification(tagger.student.tokenizer)
-        trainer, began = transformers.Trainer(tagger.student.model, arguments, collator, items), time.perf_counter()
+        trainer, began = (
+            transformers.Trainer(tagger.student.model, arguments, collator, items, callbacks=callbacks),
+            time.perf_counter(),
+        )
         trainer.remove_callback(transformers.PrinterCallback)
         trainer.train()
         seconds = time.perf_counter() - began
@@ -78,8 +87,8 @@ def race(loops: dict[str, Loop], splits: Splits, given: argparse.Namespace) -> l
     """The loops take turns, so that a slow spell of the machine does not fall on one of them."""
     results: dict[str, list[tuple[float, float]]] = {name: [] for name in loops}
     for seed in range(given.seeds):
-        for name, loop in loops.items():
-            results[name].append(loop(splits, given, seed))
+        for name, run in loops.items():
+            results[name].append(run(splits, given, seed))
             print(f"{name}, seed {seed}: {results[name][-1]}, {peak_memory()} so far", file=sys.stderr, flush=True)
     first = mean(seconds for seconds, _ in next(iter(results.values()))) / given.epochs
     rows = [["Loop", "Seconds an epoch", "The first takes", f"Dev F1 after {given.epochs:g} epochs"]]
@@ -93,6 +102,37 @@ def compare_trainer(splits: Splits, given: argparse.Namespace) -> list[list[str]
     grouped = partial(trainer_run, train_sampling_strategy="group_by_length")
     loops = {"tabs": our_run, "Trainer, grouped by length": grouped}
     return race(loops | ({"Trainer": trainer_run} if given.ungrouped else {}), splits, given)
+
+
+class _Turns(transformers.TrainerCallback):
+    """After every few of Trainer's steps, as many of ours."""
+
+    def __init__(self, pauses: Iterator[loop.Pause]) -> None:
+        self.pauses, self.seconds = pauses, 0.0
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if state.global_step % _TURN == 0:
+            began = time.perf_counter()
+            list(islice(self.pauses, _TURN))
+            self.seconds += time.perf_counter() - began
+
+
+def compare_turns(splits: Splits, given: argparse.Namespace) -> list[list[str]]:
+    """On a shared machine, whose speed drifts from minute to minute, this gives the steadier ratio."""
+    options = {"model": given.model, "select": "none", "epochs": given.epochs, "precision": given.precision}
+    training = set_up(splits, recipe_from(options))
+
+    def off_our_clock() -> Iterator[loop.Pause]:
+        for pause in loop.pauses(training):
+            with training.selection.clock.paused():
+                yield pause
+
+    turns = _Turns(off_our_clock())
+    both, _ = trainer_run(splits, given, 0, [turns], train_sampling_strategy="group_by_length")
+    list(turns.pauses)
+    ours, theirs = training.selection.progress.seconds / given.epochs, (both - turns.seconds) / given.epochs
+    header = ["Seconds an epoch: tabs", "Trainer, grouped by length", "tabs takes"]
+    return [header, [f"{ours:.1f}", f"{theirs:.1f}", f"{ours / theirs:.0%}"]]
 
 
 def compare_recipes(splits: Splits, given: argparse.Namespace) -> list[list[str]]:
@@ -118,7 +158,12 @@ def compare_scale(splits: Splits, given: argparse.Namespace) -> list[list[str]]:
 
 
 def main() -> None:
-    comparisons = {"trainer": compare_trainer, "recipes": compare_recipes, "scale": compare_scale}
+    comparisons = {
+        "trainer": compare_trainer,
+        "turns": compare_turns,
+        "recipes": compare_recipes,
+        "scale": compare_scale,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("comparison", choices=list(comparisons))
     parser.add_argument("--train", required=True)
