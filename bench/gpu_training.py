@@ -58,7 +58,8 @@ def print_runs(splits: Splits, model: str) -> None:
     print(markdown_table(["Policy", "Steps", "Dev accuracy", "Seconds", "of them selecting", "of those voting"], []))
     for select in ("none", "auto"):
         metrics = loop.run(training(splits, model, select, _EPOCHS))
-        seconds = " | ".join(figure(part) if ON_GPU else "not timed" for part in metrics["seconds"].values())
+        parts = (metrics["seconds"][name] for name in ("total", "select", "vote"))
+        seconds = " | ".join(figure(part) if ON_GPU else "not timed" for part in parts)
         print(f"| {select} | {metrics['steps']} | {metrics['dev']['accuracy']:.2%} | {seconds} |", flush=True)
 
 
@@ -73,7 +74,7 @@ def print_share_and_agreement(splits: Splits, model: str) -> bool:
     for step, ids in enumerate(shuffled_by_length(chosen, token_counts(run.examples), run.recipe.training.batch_size)):
         with forward.running(run.tagger.device):
             batch, features, scores = run.tagger.scored(run.examples, ids, run.bf16)
-        selection.judge(Evidence(features, scores, batch.labels), step)
+        selection.judge.scanned(Evidence(features, scores, batch.labels), step)
     share = (selection.vote_time.seconds - voted) / forward.seconds
     print(f"\nThe vote's share of a forward pass: {f'{share:.2%}' if ON_GPU else 'not timed'}.")
     return tally.passed

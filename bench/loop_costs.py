@@ -6,7 +6,6 @@ python -m bench.loop_costs trainer|turns|recipes|scale --train F --dev F [--mode
 import argparse
 import resource
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
@@ -18,14 +17,12 @@ from typing import Any
 import transformers
 
 import tabs
+from bench import stock
 from bench.report import markdown_table
 from bench.workloads import TINY_BERT
 from tabs.cli import flags
 from tabs.data.splits import Splits
-from tabs.models.settings import ModelSettings
-from tabs.models.starting import start
 from tabs.reports.comparison import Spread
-from tabs.reports.scores import score
 from tabs.training import loop
 from tabs.training.recipe import recipe_from
 from tabs.training.setup import set_up
@@ -45,38 +42,21 @@ def trainer_run(
     splits: Splits, given: argparse.Namespace, seed: int, callbacks: list | None = None, **options: str
 ) -> tuple[float, float]:
     """With our batch size, learning rate and warm-up."""
-    transformers.set_seed(seed)
-    tagger = start(ModelSettings(given.model), splits.labels(), splits.train.sentences).tagger
-    items = []
-    for encoded, labels, _ in tagger.examples(splits.train.sentences):
-        for ids, first_tokens in zip(encoded.tokens, encoded.first_tokens, strict=True):
-            by_token, labels = dict(zip(first_tokens.tolist(), labels, strict=False)), labels[len(first_tokens) :]
-            items.append({"input_ids": ids.tolist(), "labels": [by_token.get(at, -100) for at in range(len(ids))]})
-    with tempfile.TemporaryDirectory() as folder:
-        arguments = transformers.TrainingArguments(
-            folder,
-            num_train_epochs=given.epochs,
-            per_device_train_batch_size=_BATCH,
-            learning_rate=tagger.student.learning_rate,
-            warmup_steps=len(items) // _BATCH // 10,
-            bf16=given.precision == "bf16",
-            use_cpu=True,
-            seed=seed,
-            save_strategy="no",
-            disable_tqdm=True,
-            report_to=[],
-            **options,
-        )
-        collator = transformers.DataCollatorForTokenClassification(tagger.student.tokenizer)
-        trainer, began = (
-            transformers.Trainer(tagger.student.model, arguments, collator, items, callbacks=callbacks),
-            time.perf_counter(),
-        )
-        trainer.remove_callback(transformers.PrinterCallback)
-        trainer.train()
-        seconds = time.perf_counter() - began
-    tags, _ = tagger.tag_examples(tagger.examples(splits.dev.sentences))
-    return seconds, score([sentence.tags for sentence in splits.dev], tags, entities=splits.has_entities)["f1"]
+    tagger = stock.student(given.model, splits, seed)
+    metrics = stock.train(
+        tagger,
+        splits,
+        callbacks,
+        num_train_epochs=given.epochs,
+        per_device_train_batch_size=_BATCH,
+        learning_rate=tagger.student.learning_rate,
+        warmup_steps=len(splits.train) // _BATCH // 10,
+        bf16=given.precision == "bf16",
+        use_cpu=True,
+        seed=seed,
+        **options,
+    )
+    return metrics["seconds"]["total"], metrics["dev"]["f1"]
 
 
 def peak_memory() -> str:

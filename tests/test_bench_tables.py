@@ -2,8 +2,9 @@ import sys
 
 import pytest
 
-from bench import paper_table, selection_table, sparse_labels
+from bench import paper_table, speedrun, stock
 from tabs.data.corpus import Corpus, Sentence
+from tabs.reports.comparison import Run
 from tabs.training import loop
 from tabs.training.settings import TrainingSettings
 from tests import samples
@@ -15,21 +16,35 @@ def table(data, tmp_path, monkeypatch, capsys):
         given = ["script", *data, "--out", tmp_path / "study", "--seeds", 1, *arguments]
         monkeypatch.setattr(sys, "argv", [str(argument) for argument in given])
         script.main()
-        header, _, *rows = (line.strip("| ").split(" | ") for line in capsys.readouterr().out.splitlines())
+        lines = (line for line in capsys.readouterr().out.splitlines() if line.startswith("|"))
+        header, _, *rows = (line.strip("| ").split(" | ") for line in lines)
         return [dict(zip(header, row, strict=True)) for row in rows]
 
     return printed_by
 
 
-def test_the_selection_table_has_every_rival_and_resumes(table, bilstm, monkeypatch):
-    rows = table(selection_table, *bilstm, "--epochs", 2)
-    assert [(row["policy"], row["budget"]) for row in rows] == [
-        ("none", "all epochs"),
-        *((policy, "time of auto") for policy in ("auto", "none", "random", "infobatch")),
-        ("auto", "1.5 times sooner"),
-    ]
+def test_the_speedrun_has_every_rival_and_resumes(table, tmp_path, monkeypatch):
+    flags = ["--model", samples.save_transformer(tmp_path / "bert"), "--epochs", 1, "--only", "PER", "--stock"]
+    flags += ["--auto", 0.1, "--all-data", 0.1, "--all-data-batches", 8, 16, "--unlimited", "--all-epochs"]
+    rows = table(speedrun, *flags)
+    assert {(row["policy"], row["budget"]) for row in rows} == {
+        ("auto", "0.1 s"),
+        ("auto", "to its end"),
+        *(("none", budget) for budget in ("0.1 s batch 8", "0.1 s batch 16", "time of auto", "all epochs")),
+        ("stock", "3 epochs"),
+    }
+    assert [row["spent in scans"] != "-" for row in rows] == [row["policy"] == "auto" for row in rows]
     monkeypatch.delattr(loop, "run")
-    assert table(selection_table, *bilstm, "--epochs", 2) == rows
+    monkeypatch.delattr(stock, "train")
+    assert table(speedrun, *flags) == rows
+
+
+def test_all_data_counts_with_its_best_batch_at_each_budget():
+    scores = {"1 s batch 8": 0.7, "1 s batch 16": 0.6, "2 s batch 8": 0.8, "2 s batch 16": 0.9}
+    runs = [
+        Run("none", name, 0, {"dev": {"f1": f1}, "seconds": {"total": 1}, "steps": 1}) for name, f1 in scores.items()
+    ]
+    assert [run.budget for run in speedrun.with_best_batches(runs)] == ["1 s batch 8", "2 s batch 16"]
 
 
 def test_the_papers_table_matches_top_k_to_the_teacher_aware_run(table, data, tmp_path, monkeypatch):
@@ -42,12 +57,10 @@ def test_the_papers_table_matches_top_k_to_the_teacher_aware_run(table, data, tm
 
 def test_one_entity_type_is_kept():
     corpus = Corpus("made", [Sentence(list("abcd"), ["B-PER", "I-PER", "B-LOC", "O"])], "conll", "utf-8", "iob2")
-    assert sparse_labels.with_one_type(corpus, "PER").sentences[0].tags == ["B-PER", "I-PER", "O", "O"]
+    assert speedrun.with_one_type(corpus, "PER").sentences[0].tags == ["B-PER", "I-PER", "O", "O"]
 
 
-def test_sparse_labels_runs_every_rule_and_names_a_missing_type(table, bilstm, capsys):
-    rows = table(sparse_labels, *bilstm, "--budget", "0.1", "--only", "PER")
-    assert [row["policy"] for row in rows] == ["none", "auto", "auto", "auto"]
+def test_the_speedrun_names_a_missing_type(table, bilstm, capsys):
     with pytest.raises(SystemExit):
-        table(sparse_labels, *bilstm, "--budget", "0.1", "--only", "MISC")
+        table(speedrun, *bilstm, "--unlimited", "--only", "MISC")
     assert "no entity of the type 'MISC'" in capsys.readouterr().err

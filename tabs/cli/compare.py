@@ -7,7 +7,7 @@ from pathlib import Path
 from tabs import storage
 from tabs.cli import flags
 from tabs.errors import InputError
-from tabs.reports import comparison, text
+from tabs.reports import comparison, sooner, text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=flags.duration,
         default=[],
         metavar="TIME",
-        help="default: the time that the first policy takes",
+        help="default: the time that the first policy takes, and for it and none a half and a quarter of that",
     )
 
 
@@ -53,5 +53,11 @@ def run(arguments: argparse.Namespace) -> None:
         storage.write_text(out / "results.csv", comparison.as_csv(runs))
         storage.write_text(out / "report.html", pages.comparison_page(runs))
     found = comparison.groups(runs)
-    print(text.table(comparison.summary_rows(found), left=2), "", *comparison.verdicts(found), sep="\n")
+    print(
+        text.table(comparison.summary_rows(found), left=2),
+        "",
+        *comparison.verdicts(found),
+        *sooner.lines(runs),
+        sep="\n",
+    )
     print(f"wrote {out / 'results.csv'} and {out / 'report.html'}")

@@ -10,7 +10,9 @@ from tabs.training.settings import LOGS
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_data_and_model(parser)
-    parser.add_argument("--select", metavar="POLICY", help="auto (default), paper, none, random, topk or infobatch")
+    parser.add_argument(
+        "--select", metavar="POLICY", help="auto (default), scanless, paper, none, random, topk or infobatch"
+    )
     parser.add_argument("--keep", type=float, metavar="SHARE", help="for random, topk and infobatch (default: 0.5)")
     parser.add_argument("--budget", type=flags.duration, metavar="TIME", help="fit training into a time, such as 10m")
     parser.add_argument("--seed", type=int, metavar="N", help="default: 0")

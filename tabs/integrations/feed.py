@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils.data import Sampler
 
 from tabs.errors import InputError
+from tabs.integrations.gate import Gate, GatedOrder
 from tabs.integrations.order import Batcher, Order
 from tabs.selection.parts import Scan, Selection, plan_epoch, turn_epoch
 
@@ -23,9 +24,10 @@ class Feed:
         scan: Callable[[], Scan],
         arrange: Callable[[list[int]], Sequence[int]] | None,
         shards: bool,
+        gate: Gate | None,
     ) -> None:
         self._selection, self._progress, self._scan = selection, selection.progress, scan
-        self._arrange, self._shards = arrange, shards
+        self._arrange, self._shards, self.gate = arrange, shards, gate
         self._batcher: Batcher | None = None
         self._order: Order | None = None
         self._ahead: Order | None = None  # the next epoch's, if its length was asked for before its turn
@@ -36,6 +38,8 @@ class Feed:
         return _Sampler(self._sentences, self._count_sentences)
 
     def batch_sampler(self, batcher: Batcher) -> Sampler[list[int]]:
+        if self.gate:
+            raise InputError("the gate chooses sentences while the epoch runs, so it needs selector.sampler")
         self._batcher, self._order, self._ahead = batcher, None, None
         if self._progress.record.steps:
             self._find_place()
@@ -71,10 +75,14 @@ class Feed:
             progress.record.sentences, self._order = 0, None
             selection.plan.chosen.fill_(False)
 
-    def resume(self) -> None:
-        """After the selection's state was restored."""
+    def resume(self, passed: Tensor | None) -> None:
+        """After the selection's state was restored. `passed` is the gate's; a run that began without one stays so."""
         progress = self._progress
         self._forget_epoch()
+        if passed is None:
+            self.gate, self._selection.plan.one_in = None, 1
+        elif self.gate:
+            self.gate.passed = passed.tolist()
         self._resumed_at = (progress.record.steps, progress.rows)
         if not progress.planned and progress.done < 1:  # a finished run was given more epochs or time
             plan_epoch(self._selection, self._scan())
@@ -92,6 +100,8 @@ class Feed:
     def _forget_epoch(self) -> None:
         self._order = self._ahead = None
         self._ordering_time, self._ran_dry, self._resumed_at = 0.0, False, (0, 0)
+        if self.gate:
+            self.gate.passed = []
 
     def _find_place(self) -> None:
         self._progress.within = self._ordered().share_done(self._progress.record.steps, self._progress.rows)
@@ -118,7 +128,11 @@ class Feed:
         began, ids = selection.clock.now(), selection.plan.shuffled(selection.progress.epochs_done)
         if self._arrange is not None and len(ids):
             ids = torch.as_tensor(self._arrange(ids.tolist()))
-        order = Order(ids, self._batcher, selection.plan.world, self._shards)
+        order = (
+            GatedOrder(ids, self.gate, selection, self._shards)
+            if self.gate
+            else Order(ids, self._batcher, selection.plan.world, self._shards)
+        )
         self._ordering_time = selection.clock.now() - began
         return order
 

@@ -14,6 +14,7 @@ from torch.utils.data import IterableDataset, Sampler
 from tabs.errors import InputError
 from tabs.integrations import scan
 from tabs.integrations.feed import Feed
+from tabs.integrations.gate import Gate
 from tabs.integrations.order import Batcher, thinning
 from tabs.integrations.tap import Tap, evidence_from, find_decoder, resolve_head
 from tabs.selection import state as selection_state
@@ -31,12 +32,15 @@ class Selector:
     Args:
         model: the student. It is read, never changed.
         dataset: the training set, with one sentence an item.
-        select: "auto", "paper", "none", "random", "topk" or "infobatch".
+        select: "auto", "scanless", "paper", "none", "random", "topk" or "infobatch". Without `gate`, "auto" is
+            "scanless".
+        gate: your collate function, or True for `collate_fn`. Under "auto", the sampler then runs the model over each
+            window of sentences just ahead of training, and gives out only the more doubted half.
         epochs: the most epochs to train. Without it or `budget`: ten, or for "auto" as many of them as it needs.
         budget: the most seconds to train.
         keep: the share that "random", "topk" and "infobatch" keep.
         head: the model's last nn.Linear, or its name. A transformers model's is found.
-        collate_fn, forward, lengths: how "paper" runs the model over the data set. `forward(model, batch)` returns
+        collate_fn, forward, lengths: how "paper" and the gate run the model. `forward(model, batch)` returns
             the labels, and by default is `model(**batch)`; `lengths` lets it batch by length.
         order: rearranges each epoch's shuffled indices before `sampler` gives them out, to group by length, say.
         teacher: how the teacher learns and votes.
@@ -51,6 +55,7 @@ class Selector:
         dataset: Any,
         *,
         select: str = "auto",
+        gate: bool | Callable[[Any], Any] = False,
         epochs: float | None = None,
         budget: float | None = None,
         keep: float | None = None,
@@ -65,7 +70,11 @@ class Selector:
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         check_settings(select, epochs, budget, keep)
-        settings = SelectionSettings(select, epochs, budget, keep, teacher or TeacherSettings())
+        if not (isinstance(gate, bool) or callable(gate)):
+            raise InputError(f"gate must be a collate function, True or False, got {gate!r:.60}")
+        if gate and select != "auto":
+            raise InputError(f'gate needs select="auto", got {select!r}')
+        settings = SelectionSettings(select, epochs, budget, keep, teacher or TeacherSettings(), gated=False)
         _warn_of_ignored(settings)
         sentences, layer = _dataset_size(dataset, lengths), resolve_head(model, head)
         seed = whole_number("seed", seed, 0)
@@ -75,12 +84,19 @@ class Selector:
         self._doubted: Tensor | None = None
         world = selection.plan.world
 
-        def scanned() -> Scan:
-            for ids, seen in scan.scan(model, dataset, collate_fn, forward, lengths, world):
-                yield ids, evidence_from(tap, **seen)
+        collate = gate if callable(gate) else collate_fn
+
+        def scanned(items: Any = dataset, sizes: Sequence[int] | np.ndarray | None = lengths) -> Scan:
+            for rows, seen in scan.scan(model, items, collate, forward, sizes, world):
+                yield rows, evidence_from(tap, **seen)
+
+        def window_scanned(ids: list[int]) -> Scan:
+            items = [dataset[index] for index in ids]
+            return scanned(items, scan.label_counts(items) if lengths is None else [lengths[index] for index in ids])
 
         shards = world.size == 1 or (not _accelerate_is_running() if shard is None else shard)
-        self._feed = Feed(selection, scanned, order, shards)
+        opened = Gate(selection, window_scanned, lambda: next(model.parameters()).device) if gate else None
+        self._feed = Feed(selection, scanned, order, shards, opened)
         self.history: list[EpochRecord] = selection.progress.history
         self.sampler: Sampler[int] = self._feed.sampler()
 
@@ -126,7 +142,7 @@ class Selector:
 
     @property
     def doubted(self) -> Tensor | None:
-        """Under "auto", the last batch's tokens that the teacher was unsure of or got wrong: `[batch, length]`."""
+        """Under "auto" and "scanless", the last batch's tokens that were doubted or got wrong: `[batch, length]`."""
         return self._doubted
 
     @property
@@ -155,12 +171,16 @@ class Selector:
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only. With several processes, call it in all of them."""
-        return selection_state.capture(self._selection)
+        gate = self._feed.gate
+        passed = {"passed": torch.tensor(gate.passed, dtype=torch.int64)} if gate else {}
+        return selection_state.capture(self._selection) | passed
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continues where the state was saved, in the middle of an epoch too. Load the model's weights first."""
+        if "passed" in state and not self._feed.gate:
+            raise InputError("the selector's state was saved with a gate; pass gate= to this Selector too")
         selection_state.restore(self._selection, state)
-        self._feed.resume()
+        self._feed.resume(state.get("passed"))
 
     def close(self) -> None:
         """Takes the hook off the model's head."""

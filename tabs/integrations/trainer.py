@@ -23,17 +23,22 @@ STATE_FILE = "selector.safetensors"
 
 
 class SelectiveTrainer(Trainer):
-    """Takes Trainer's arguments, `select`, and `selector_options`: further keywords for `tabs.Selector`.
+    """Takes Trainer's arguments, `select`, `gate`, and `selector_options`: further keywords for `tabs.Selector`.
 
     `num_train_epochs` is a ceiling, and `max_steps` stands for as many epochs as it would be on all the data.
     """
 
     def __init__(
-        self, *args: Any, select: str = "auto", selector_options: dict[str, Any] | None = None, **kwargs: Any
+        self,
+        *args: Any,
+        select: str = "auto",
+        gate: bool = False,
+        selector_options: dict[str, Any] | None = None,
+        **kwargs: Any,
     ) -> None:
         check_policy(select)
         super().__init__(*args, **kwargs)
-        self._select, self._selector_options = select, selector_options or {}
+        self._select, self._selector_options = select, {"gate": gate} | (selector_options or {})
         self._selects = select != "none"  # otherwise nothing here may change what Trainer does
         if self._selects and self.args.n_gpu > 1:
             raise InputError(

@@ -8,7 +8,7 @@ from typing import Any
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tabs.reports import comparison, html, text
+from tabs.reports import comparison, html, sooner, text
 from tabs.reports.comparison import Group, Run
 
 _ABOUT_ERRORS = "Those that the model is surest of. A marked word shows its gold tag, then the predicted one."
@@ -53,7 +53,7 @@ def comparison_page(runs: Sequence[Run]) -> str:
     return html.page(
         "Does selection help?",
         html.element("p", f"{settings['model']} on {settings['train']}. The policy none trains on all data."),
-        "<ul>" + "".join(html.element("li", line) for line in comparison.verdicts(found)) + "</ul>",
+        _listed([*comparison.verdicts(found), *sooner.lines(runs)]),
         html.table(comparison.summary_rows(found)),
         html.element(
             "p", "± and the bars are one standard deviation over seeds. δ is 100 × the score in percent ÷ steps."
@@ -63,6 +63,22 @@ def comparison_page(runs: Sequence[Run]) -> str:
         html.element("h2", "Epoch by epoch, a line for each seed"),
         _curves(found),
     )
+
+
+def speedrun_page(runs: Sequence[Run], others: Sequence[Run]) -> str:
+    """`others` are drawn, but get no ratio."""
+    found, figure = comparison.groups([*runs, *others]), Figure(figsize=(10, 4), layout="constrained")
+    axes = figure.subplots()
+    for policy in dict.fromkeys(group.policy for group in found):
+        curve = sorted((group.seconds.mean, *group.f1) for group in found if group.policy == policy)
+        axes.errorbar(*zip(*curve, strict=True), marker="o", capsize=3, label=policy)
+    axes.set(xlabel="seconds", ylabel=f"dev {text.measure(runs[0].metrics['entities'])}", xscale="log")
+    table = html.table(comparison.summary_rows(found))
+    return html.page("Speedrun", _listed(sooner.lines(runs)), _as_svg(figure), table)
+
+
+def _listed(lines: Sequence[str]) -> str:
+    return "<ul>" + "".join(html.element("li", line) for line in lines) + "</ul>"
 
 
 def _score_against_time(metrics: dict[str, Any]) -> str:

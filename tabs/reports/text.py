@@ -58,6 +58,8 @@ def summary(metrics: dict[str, Any]) -> str:
     lines.append(
         f"{metrics['steps']} steps in {seconds['total']:.1f} s, of which selection took {seconds['select']:.1f} s"
     )
+    if "scan" in seconds:
+        lines[-1] += f", with {seconds['scan']:.1f} s of scans"
     trained, everything = sum(epoch["sentences"] for epoch in epochs), len(epochs) * metrics["training_sentences"]
     if trained < everything:
         lines.append(f"{1 - trained / everything:.0%} fewer sentences than {len(epochs)} epochs on all data")

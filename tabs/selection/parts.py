@@ -49,15 +49,15 @@ def build_selection(
     now: Callable[[], float],
 ) -> Selection:
     """With the first epoch planned."""
-    policy, streams, world, vote_time = POLICIES[settings.select], Streams(seed), World.current(), Stopwatch(now)
+    policy, streams, world, vote_time = POLICIES[settings.policy], Streams(seed), World.current(), Stopwatch(now)
     judge = policy.judge(JudgeSetup(classifier, decoder, settings.teacher, sentences, streams, world), vote_time)
     plan = policy.plan(sentences, settings.keep, streams, world)
     if settings.epochs or settings.budget:
-        limits = Limits(settings.epochs or math.inf, settings.budget or math.inf)
+        progress = Progress(Limits(settings.epochs or math.inf, settings.budget or math.inf))
     else:
-        limits = Limits(DEFAULT_EPOCHS, visits=plan.enough_visits())
+        progress = Progress(Limits(DEFAULT_EPOCHS, visits=plan.enough_visits()), is_open_ended=True)
     clock = Clock(now, world if settings.budget else World())
-    selection = Selection(settings.select, judge, plan, Progress(limits), clock, Stopwatch(now), vote_time)
+    selection = Selection(settings.select, judge, plan, progress, clock, Stopwatch(now), vote_time)
     plan_epoch(selection, scan=())
     return selection
 
@@ -66,6 +66,7 @@ def turn_epoch(selection: Selection, scan: Scan, device: torch.device) -> None:
     """Closes the epoch under way, which pays for choosing the next one. The clock must be running, and is stopped."""
     progress, ended = selection.progress, selection.progress.record
     progress.close_epoch()
+    progress.end_by(selection.plan.enough_epochs(progress.history))
     with selection.select_time.running(device):
         selection.plan.share()
         plan_epoch(selection, scan)
@@ -81,4 +82,4 @@ def plan_epoch(selection: Selection, scan: Scan) -> None:
             plan.update(ids, judge.scanned(evidence, epoch))
     choice = plan.choose(epoch, progress.done) if progress.planned else Choice(torch.zeros_like(plan.chosen))
     plan.chosen = choice.chosen
-    progress.record = EpochRecord(epoch + 1, int(choice.chosen.sum()), *choice[1:])
+    progress.record = EpochRecord(epoch + 1, plan.to_train, *choice[1:])

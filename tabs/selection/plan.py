@@ -1,11 +1,13 @@
 """A plan turns doubts into what is trained on next. It never sees the model."""
 
 import math
+from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
+from tabs.selection.epoch import EpochRecord
 from tabs.selection.judge import Doubts
 from tabs.selection.streams import Streams
 from tabs.selection.world import World
@@ -24,6 +26,7 @@ class Plan:
     """Trains on everything, and is the base of the others. What a plan remembers lives in `state`, and is saved."""
 
     needs_scan: ClassVar[bool] = False  # of the whole corpus, before each epoch but the first
+    is_gated: ClassVar[bool] = False  # its sentences are scanned just ahead of training, which drops most
     weighs_losses: ClassVar[bool] = False
     default_keep: ClassVar[float | None] = None  # None: `keep` does not apply
 
@@ -31,10 +34,19 @@ class Plan:
         self.sentences, self.streams, self.world = sentences, streams, world
         self.keep = keep or self.default_keep or 1.0
         self.chosen = torch.zeros(sentences, dtype=torch.bool)  # for the epoch under way
+        self.one_in = 1  # of them is trained on
         self.state: dict[str, Tensor] = self._first_state()
+
+    @property
+    def to_train(self) -> int:
+        return math.ceil(int(self.chosen.sum()) / self.one_in)
 
     def enough_visits(self) -> float:
         """After training on so many sentences in all, a run with no limit of its own ends."""
+        return math.inf
+
+    def enough_epochs(self, ended: Sequence[EpochRecord]) -> float:
+        """As `enough_visits`, by what the epochs so far have shown."""
         return math.inf
 
     def update(self, ids: Tensor, doubts: Doubts) -> None:

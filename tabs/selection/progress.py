@@ -19,8 +19,8 @@ class Limits(NamedTuple):
 
 
 class Progress:
-    def __init__(self, limits: Limits) -> None:
-        self.limits = limits
+    def __init__(self, limits: Limits, is_open_ended: bool = False) -> None:
+        self.limits, self._is_open_ended = limits, is_open_ended
         self.history: list[EpochRecord] = []  # of the epochs that were opened
         self.record = EpochRecord(1, 0)  # of the epoch that is under way, or comes next
         self.planned = False  # whether its sentences were chosen; they are not once the run is over
@@ -40,6 +40,11 @@ class Progress:
     @property
     def finished(self) -> bool:
         return self.done >= 1 or self.record.sentences == 0
+
+    def end_by(self, epochs: float) -> None:
+        """Unless the user has said how long to train."""
+        if self._is_open_ended:
+            self.limits = self.limits._replace(epochs=min(self.limits.epochs, epochs))
 
     def open_epoch(self) -> None:
         if self.record.sentences and not (self.history and self.history[-1] is self.record):

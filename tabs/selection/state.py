@@ -8,7 +8,7 @@ from tabs.errors import InputError
 from tabs.selection.epoch import EpochRecord
 from tabs.selection.parts import Selection
 
-_VERSION = 1
+_VERSION = 2
 
 
 def capture(selection: Selection) -> dict[str, Any]:
@@ -41,6 +41,7 @@ def restore(selection: Selection, state: dict[str, Any]) -> None:
     progress.record, progress.planned, progress.within = EpochRecord(**state["record"]), state["planned"], 0.0
     earlier = [EpochRecord(**record) for record in state["history"]]
     progress.history[:] = earlier + [progress.record] * bool(progress.rows)
+    progress.end_by(plan.enough_epochs(earlier))
     progress.earlier_visits = sum(record.sentences for record in earlier)
     seconds = (state["seconds"][part] for part in ("total", "select", "vote"))
     progress.seconds, selection.select_time.seconds, selection.vote_time.seconds = seconds

@@ -1,6 +1,7 @@
 """Cuts a selected sentence down to the words that the teacher doubted, and some context around them."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -13,10 +14,41 @@ from tabs.selection.world import World
 from tabs_kernels.tensors import sent_to
 
 _CONTEXT = 4  # words on either side
+_SMALLEST_GAP = 2
 _UNSEEN = -1
 
 
+class Span(NamedTuple):
+    sentence: int
+    start: int
+    end: int
+
+
+def spans_around(sentence: int, tags: Sequence[str], doubted: Sequence[int]) -> list[Span]:
+    """Those that lie close together are joined: each costs a transformer two special tokens."""
+    spans: list[Span] = []
+    for word in doubted:
+        start, end = _with_whole_entities(tags, max(0, word - _CONTEXT), min(len(tags), word + _CONTEXT + 1))
+        start, end = start if start > 1 else 0, end if end < len(tags) - 1 else len(tags)
+        if spans and start <= spans[-1].end + _SMALLEST_GAP:
+            start = spans.pop().start
+        spans.append(Span(sentence, start, end))
+    return spans
+
+
+def cut(
+    tagger: Tagger, sentences: Sequence[Sentence], whole: Sequence[Example], spans: Sequence[Span]
+) -> list[Example]:
+    encoded = tagger.student.encode([sentences[index].tokens[start:end] for index, start, end in spans])
+    return [
+        Example(words, whole[index].labels[start:end], start)
+        for (index, start, end), words in zip(spans, encoded, strict=True)
+    ]
+
+
 class Crops:
+    """Without a scan, a sentence is cut by the doubts of its last visit, to one span."""
+
     def __init__(self, tagger: Tagger, sentences: Sequence[Sentence], examples: list[Example], enabled: bool) -> None:
         self._tagger, self._sentences, self._whole, self._enabled = tagger, sentences, examples, enabled
         self._words = torch.tensor([len(sentence.tokens) for sentence in sentences])
@@ -26,15 +58,14 @@ class Crops:
     def examples(self, chosen: list[int]) -> list[Example]:
         """The corpus, with the chosen sentences cut."""
         is_cut = (self._spans[:, 1] - self._spans[:, 0] < self._words).numpy()
-        cut = [index for index in chosen if is_cut[index]]
+        ids = [index for index in chosen if is_cut[index]]
         spans = [
-            _with_whole_entities(self._sentences[index].tags, *span)
-            for index, span in zip(cut, self._spans[cut].tolist(), strict=True)
+            Span(index, *_with_whole_entities(self._sentences[index].tags, *span))
+            for index, span in zip(ids, self._spans[ids].tolist(), strict=True)
         ]
-        words = [self._sentences[index].tokens[span] for index, span in zip(cut, spans, strict=True)]
         examples = list(self._whole)
-        for index, span, encoded in zip(cut, spans, self._tagger.student.encode(words), strict=True):
-            examples[index] = Example(encoded, self._whole[index].labels[span], span.start)
+        for index, example in zip(ids, cut(self._tagger, self._sentences, self._whole, spans), strict=True):
+            examples[index] = example
         return examples
 
     def update(self, batch: Batch, doubts: Doubts) -> None:
@@ -59,9 +90,9 @@ class Crops:
         self._spans, self._fresh = state["spans"], state["fresh"].to(self._fresh.device)
 
 
-def _with_whole_entities(tags: Sequence[str], start: int, end: int) -> slice:
+def _with_whole_entities(tags: Sequence[str], start: int, end: int) -> tuple[int, int]:
     while start > 0 and tags[start].startswith("I-"):
         start -= 1
     while end < len(tags) and tags[end].startswith("I-"):
         end += 1
-    return slice(start, end)
+    return start, end

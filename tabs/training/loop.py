@@ -9,7 +9,7 @@ from tqdm import tqdm
 
 from tabs.data.batching import shuffled_by_length
 from tabs.models import hardware
-from tabs.models.batch import pack, token_counts
+from tabs.models.batch import Batch, pack, token_counts
 from tabs.selection.parts import turn_epoch
 from tabs.training.best import best_epoch, out_of_patience
 from tabs.training.epoch_loss import diverged
@@ -21,6 +21,7 @@ from tabs.training.step import step
 from tabs.training.warm_up import warm_up
 
 _STEPS_BETWEEN_LOSS_CHECKS = 50  # looking at the loss makes the host wait for the device
+_BAR = "{l_bar}{bar}| {elapsed}<{remaining}"
 
 
 class Pause(NamedTuple):
@@ -53,23 +54,37 @@ def steps(training: Training) -> Iterator[Pause]:
     progress, loss = selection.progress, None
     selection.clock.start()
     chosen = selection.plan.shuffled(progress.epochs_done).tolist()
-    examples = training.crops.examples(chosen)
-    batches = world.own_part(shuffled_by_length(chosen, token_counts(examples), training.recipe.training.batch_size))
-    if training.fits_head and not progress.steps:
-        fit_head(tagger, [examples[index] for index in chosen], training.bf16, world)
+    if training.fits_head and not (progress.steps or progress.epochs_done):
+        fit_head(tagger, [training.examples[index] for index in chosen], training.bf16, world)
+    batches = training.gate.batches(chosen) if training.gate else _planned_batches(training, chosen)
 
     progress.open_epoch()
-    progress.within = progress.record.steps / len(batches)
     tagger.train()
-    left, title = batches[progress.record.steps :], f"epoch {progress.record.epoch}"
-    for ids in tqdm(left, desc=title, leave=False, disable=True if world.rank else None):
-        if progress.done >= 1:
-            break
-        yield Pause(loss)
-        step(training, pack(examples, ids, tagger.device))
-        progress.advance(len(ids), (progress.record.steps + 1) / len(batches), selection.clock.lap())
-        is_due = progress.record.steps % _STEPS_BETWEEN_LOSS_CHECKS == 0
-        loss = training.loss.per_word(progress.record.epoch) if is_due else None
+    title, is_silent = f"epoch {progress.record.epoch}", True if world.rank else None
+    with tqdm(desc=title, total=1.0, bar_format=_BAR, leave=False, disable=is_silent) as bar:
+        for batch, within in batches:
+            if batch is None:
+                progress.within = within
+                progress.count(selection.clock.lap(), progress.record)
+            elif progress.done < 1:
+                yield Pause(loss)
+                step(training, batch)
+                progress.advance(len(batch.ids), within, selection.clock.lap())
+                is_due = progress.record.steps % _STEPS_BETWEEN_LOSS_CHECKS == 0
+                loss = training.loss.per_word(progress.record.epoch) if is_due else None
+            if progress.done >= 1:
+                break
+            bar.update(progress.within - bar.n)
+
+
+def _planned_batches(training: Training, chosen: list[int]) -> Iterator[tuple[Batch | None, float]]:
+    """As `Gate.batches`, with None once they are planned."""
+    examples, made = training.crops.examples(chosen), training.selection.progress.record.steps
+    size = training.recipe.training.batch_size
+    batches = training.world.own_part(shuffled_by_length(chosen, token_counts(examples), size))
+    yield None, made / len(batches)
+    for at in range(made, len(batches)):
+        yield pack(examples, batches[at], training.tagger.device), (at + 1) / len(batches)
 
 
 def end_epoch(training: Training) -> Evaluation:
@@ -79,6 +94,8 @@ def end_epoch(training: Training) -> Evaluation:
     loss = training.loss.per_word(record.epoch)
     training.loss.totals.zero_()
     training.crops.end_epoch(training.world)
+    if training.gate:
+        training.gate.end_epoch()
     turn_epoch(selection, scan(tagger, training.examples, training.bf16, training.world), tagger.device)
 
     selection.clock.start()

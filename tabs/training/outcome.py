@@ -46,7 +46,7 @@ def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any
         "backend": training.backend,
         "epochs": epochs,
         "best_epoch": best_epoch(epochs),
-        "seconds": selection.seconds,
+        "seconds": selection.seconds | ({"scan": training.gate.scan_time.seconds} if training.gate else {}),
         "training_sentences": len(training.examples),
         "ended_early": selection.progress.done < 1,
         "out_of_patience": impatient,

@@ -14,8 +14,9 @@ from tabs.selection.policies import POLICIES
 from tabs.selection.settings import LEARNING_SETTINGS, SelectionSettings
 from tabs.training.settings import FIRST_DEFAULTS, Recipe, TrainingSettings
 
+_BY_RELEASE = ("keeps_tags", "gated")  # settings that only a stored run turns off
 RECIPE_KEYWORDS = [
-    name for name in keywords.names(ModelSettings, SelectionSettings, TrainingSettings) if name != "keeps_tags"
+    name for name in keywords.names(ModelSettings, SelectionSettings, TrainingSettings) if name not in _BY_RELEASE
 ]
 
 
@@ -28,6 +29,8 @@ def recipe_from(given: Mapping[str, Any], begun_with: Mapping[str, Any] | None =
         values["head"] = saved["head"] if takes_the_loss else ModelSettings.head
     if begun_with and not begun_with.get("keeps_tags"):
         values |= FIRST_DEFAULTS
+    if begun_with:
+        values["gated"] = begun_with.get("gated", False)
     values |= given
     return Recipe(
         keywords.filled(ModelSettings, values),

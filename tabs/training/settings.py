@@ -25,6 +25,7 @@ FIRST_DEFAULTS = {
     "patience": None,
     "freeze": 0,
     "lora": None,
+    "gated": False,
 }
 
 
@@ -54,7 +55,7 @@ class TrainingSettings:
     device: str = "auto"
     precision: str = "auto"
     clock: str = "wall"
-    crop: bool = True  # under "auto"
+    crop: bool = True  # under "auto" and "scanless"
     objective: LossSettings = field(default_factory=LossSettings)
     classifier_lr: float | None = None  # None: up to ten times `lr`
     fit_head: bool = True  # a new classifier is first fitted to a pretrained encoder's features

@@ -20,6 +20,7 @@ from tabs.selection.world import World
 from tabs.training.best import Best
 from tabs.training.cropping import Crops
 from tabs.training.epoch_loss import EpochLoss
+from tabs.training.gate import Gate
 from tabs.training.objective import Objective
 from tabs.training.optimizer import Optimizer
 from tabs.training.settings import Recipe, TrainingSettings, describe
@@ -65,6 +66,8 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     warmup_steps = int(_WARMUP_SHARE * len(examples) / settings.batch_size / world.size)
     if classifier_is_trained and model.keeps_tags:
         warmup_steps = max(warmup_steps, _TRAINED_WARMUP_STEPS)
+    bf16 = hardware.uses_bf16(settings.precision, device, tagger.student.classifier.in_features)
+    parts, margins = selection_for(tagger, len(examples), selection, settings), Margins(words, device)
     return Training(
         splits=splits,
         examples=examples,
@@ -74,14 +77,15 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
         objective=objective,
         world=world,
         backend=backend,
-        bf16=hardware.uses_bf16(settings.precision, device, tagger.student.classifier.in_features),
+        bf16=bf16,
         fits_head=settings.fit_head and encoder_is_trained and not classifier_is_trained,
         tagger=tagger,
         encoder=encoder,
         optimizer=Optimizer(tagger, recipe, warmup_steps, settings.batch_size * sum(words) / len(words)),
-        selection=selection_for(tagger, len(examples), selection, settings),
+        selection=parts,
+        gate=Gate(tagger, sentences, examples, parts, margins, settings, bf16) if parts.plan.is_gated else None,
         crops=Crops(tagger, sentences, examples, settings.crop),
-        margins=Margins(words, device),
+        margins=margins,
         loss=EpochLoss(device, world),
         best=Best(),
         epochs=[],

@@ -24,6 +24,7 @@ def capture(training: Training) -> dict[str, Any]:
         "weights": training.tagger.state_dict(),
         "moments": {name: moments[value] for name, value in training.tagger.named_parameters() if value in moments},
         "selector": selection_state.capture(training.selection),
+        "gate": training.gate and training.gate.state_dict(),
         "best": training.best.state,
         "epochs": training.epochs,
         "processes": training.world.gather(own),
@@ -34,6 +35,8 @@ def restore(training: Training, state: dict[str, Any]) -> None:
     selection_state.restore(training.selection, state["selector"])  # first: it refuses another number of processes
     own = state["processes"][training.world.rank]
     training.crops.load_state_dict(own["crops"])
+    if training.gate:
+        training.gate.load_state_dict(state["gate"])
     try:
         training.tagger.load_state_dict(state["weights"])
     except RuntimeError as error:

@@ -14,6 +14,7 @@ from tabs.selection.world import World
 from tabs.training.best import Best
 from tabs.training.cropping import Crops
 from tabs.training.epoch_loss import EpochLoss
+from tabs.training.gate import Gate
 from tabs.training.objective import Objective
 from tabs.training.optimizer import Optimizer
 from tabs.training.settings import Recipe
@@ -38,6 +39,7 @@ class Training:
     encoder: nn.Module  # the tagger; with several processes, in the wrapper that averages its gradients
     optimizer: Optimizer
     selection: Selection
+    gate: Gate | None
     crops: Crops
     margins: Margins
     loss: EpochLoss

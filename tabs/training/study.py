@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,8 @@ from tabs.training import loop
 from tabs.training.folder import METRICS_VERSION
 from tabs.training.settings import Recipe, TrainingSettings, check_unchanged, describe
 from tabs.training.setup import set_up
+
+_SHORTER, _LONGER = (0.5, 0.25), 2
 
 
 def settings_of(folder: Path) -> dict[str, Any] | None:
@@ -54,7 +57,8 @@ class Study:
     ) -> list[Run]:
         """All data to the end, then every policy and all data again at each budget.
 
-        Without budgets, the first policy runs to its own end, and the others get the time that it took.
+        Without budgets, the first policy runs to its own end, and the others get the time that it took. It and all
+        data then run at other shares of that time too, which gives their curves; a study of the first release does not.
         """
         all_data = replace(policies[0], select=ALL_DATA, keep=None)
         runs = []
@@ -68,4 +72,8 @@ class Study:
                 limits = {name: runs[-1].metrics["seconds"]["total"]}
             for name, seconds in limits.items():
                 runs += [self.run(replace(policy, budget=seconds, epochs=None), name, seed) for policy in limited]
+            if not budgets and all_data.gated:
+                for share, policy in [*product(_SHORTER, (policies[0], all_data)), (_LONGER, all_data)]:
+                    shorter = replace(policy, budget=share * seconds, epochs=None)
+                    runs.append(self.run(shorter, f"{share:g} x {name}", seed))
         return runs

@@ -33,8 +33,11 @@ def warm_up(training: Training) -> None:
                 features = tagger(batch)
             scores = tagger.scores(features)
             with torch.no_grad():
-                doubts = selection.judge(Evidence(features.detach(), scores.detach(), batch.labels), step=0)
-                selection.plan.update(batch.ids, doubts)
+                judge = selection.judge.scanned if selection.plan.is_gated else selection.judge
+                selection.plan.update(batch.ids, judge(Evidence(features.detach(), scores.detach(), batch.labels), 0))
+            if selection.plan.is_gated:
+                tagger.scored(sample, ids, training.bf16)
+                tagger.train()
             losses = training.objective.losses(scores, batch.labels, training.selection.progress.done)
             torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
         turn_epoch(selection, scan(tagger, sample, training.bf16, training.world), device)

@@ -47,7 +47,10 @@ def test_ranks_agree_on_the_subset_the_teacher_and_the_weights(ranks):
     assert len(ranks[0]["paper"]["teacher"]) == 3
 
 
-@pytest.mark.parametrize("name", ["auto", "paper", "batches", "accelerate", "one sentence", "accelerate, one sentence"])
+@pytest.mark.parametrize(
+    "name",
+    ["auto", "paper", "batches", "accelerate", "one sentence", "accelerate, one sentence", "gate", "accelerate, gate"],
+)
 def test_ranks_share_each_epoch_between_them(ranks, name):
     first, second = ranks[0][name], ranks[1][name]
     assert [len({*a, *b}) for a, b in zip(first["seen"], second["seen"], strict=True)] == first["sizes"]
@@ -97,7 +100,8 @@ def test_tabs_train_under_torchrun(flags, tmp_path):
     done = python(*TORCHRUN, "-m", "tabs", "train", *flags)
     metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
     assert done.stdout.count("dev F1") == 1
-    assert metrics["epochs"][0]["steps"] == 10
+    first = metrics["epochs"][0]
+    assert first["sentences"] / 16 <= first["steps"] <= 11
     assert metrics["dev"]["f1"] > 0.9
 
 

@@ -176,7 +176,7 @@ class Stream(IterableDataset):
     ("misuse", "message"),
     [
         (lambda: Loop(data=Stream()), "can only be iterated; pass the data set itself"),
-        (lambda: Loop("best"), "select must be one of auto, paper"),
+        (lambda: Loop("best"), "select must be one of auto, scanless, paper"),
         (lambda: Loop(epochs=0), "epochs must be positive"),
         (lambda: Loop(keep=0.5), "keep applies to random, topk, infobatch, not to auto"),
         (lambda: Loop(head="body"), r"head must be an nn.Linear or the name of one.*\['out'\]"),
@@ -215,7 +215,7 @@ def test_two_million_sentences_take_a_few_bytes_each():
 
 
 def test_without_a_limit_auto_ends_by_itself_with_the_rate_decayed(monkeypatch):
-    monkeypatch.setattr(POLICIES["auto"].plan, "FEWEST_VISITS", 0)
+    monkeypatch.setattr(POLICIES["scanless"].plan, "FEWEST_VISITS", 0)
     loop = Loop("auto", epochs=None).run()
     assert 3.6 * 101 <= sum(map(len, loop.seen)) < 3.6 * 101 + 8
     assert 3 < len(loop.seen) < 10

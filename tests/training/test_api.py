@@ -124,7 +124,10 @@ def test_a_bad_argument_is_named(small_run, keywords, error, message):
 @pytest.mark.parametrize(
     ("flags", "warning"),
     [
-        ("--select none --n-samples 8", "--n-samples does nothing with --select none; it is for auto and paper"),
+        (
+            "--select none --n-samples 8",
+            "--n-samples does nothing with --select none; it is for auto and scanless and paper",
+        ),
         ("--select random --threshold 0.5", "--threshold does nothing with --select random"),
         ("--select paper --no-crop", "--no-crop does nothing with --select paper; it is for auto"),
         ("--select auto --no-crop --n-samples 8", None),

@@ -65,6 +65,8 @@ def stopped(train, at_step, tmp_path):
     "flags",
     [
         "--select auto",
+        "--select auto --no-crop --head crf",
+        "--select scanless",
         "--select paper --teacher-lr 0.01 --head crf",
         "--select infobatch --schedule constant",
         "--select random --head autoregressive --scheduled-sampling 0.5",
@@ -87,7 +89,7 @@ def test_a_run_stopped_by_signals_resumes_exactly(train, at_step, tmp_path, flag
 def test_a_transformer_resumes_exactly(tabs_command, data, at_step, tmp_path):
     command = ["train", *data, "--model", samples.save_transformer(tmp_path / "base"), "--lr", 0.02, "--batch-size", 8]
     assert tabs_command(*command, "--out", tmp_path / "whole").status == 0
-    at_step(30, lambda: signal.raise_signal(signal.SIGTERM))
+    at_step(18, lambda: signal.raise_signal(signal.SIGTERM))
     assert [tabs_command(*command, "--out", tmp_path / "run", "--resume").status for _ in range(2)] == [143, 0]
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
 

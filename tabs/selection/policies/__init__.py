@@ -4,9 +4,10 @@ from typing import NamedTuple
 
 from tabs.selection.judge import Judge
 from tabs.selection.plan import Plan
-from tabs.selection.policies.auto import CentredJudge, DoubtedPlan
 from tabs.selection.policies.baselines import InfoBatchPlan, LossJudge, RandomPlan, TopKPlan
+from tabs.selection.policies.gated import GatedPlan, ScanningJudge
 from tabs.selection.policies.paper import ScannedPlan, TrainedJudge
+from tabs.selection.policies.scanless import CentredJudge, DoubtedPlan
 from tabs.selection.settings import LEARNING_SETTINGS, VOTE_SETTINGS
 
 
@@ -17,7 +18,8 @@ class Policy(NamedTuple):
 
 
 POLICIES = {
-    "auto": Policy(CentredJudge, DoubtedPlan, (*VOTE_SETTINGS, "crop")),
+    "auto": Policy(ScanningJudge, GatedPlan, (*VOTE_SETTINGS, "crop")),
+    "scanless": Policy(CentredJudge, DoubtedPlan, (*VOTE_SETTINGS, "crop")),
     "paper": Policy(TrainedJudge, ScannedPlan, (*VOTE_SETTINGS, *LEARNING_SETTINGS)),
     "none": Policy(Judge, Plan),
     "random": Policy(Judge, RandomPlan),

@@ -1,4 +1,4 @@
-"""The default: votes on the features of the training pass itself, so that choosing costs no forward pass."""
+"""Votes on the features of the training pass itself, so that choosing costs no forward pass."""
 
 import torch
 from torch import Tensor
@@ -6,7 +6,7 @@ from torch import Tensor
 from tabs.errors import InputError
 from tabs.selection.judge import DISAGREEING, SETTLED, UNSURE, Doubts, Evidence, Judge, verdicts_of
 from tabs.selection.plan import Choice, Plan
-from tabs.selection.teacher import centred_on
+from tabs.selection.teacher import LOGIT_NOISE, centred_on
 from tabs_kernels.tensors import sent_to
 
 _VOTING, _REVISITING = 1, 2  # purposes of random streams
@@ -17,13 +17,14 @@ class CentredJudge(Judge):
     """The teacher is the student's own classifier plus noise, and it is held to the gold labels."""
 
     reads_batches = True
+    LOGIT_NOISE = LOGIT_NOISE
 
     def __call__(self, evidence: Evidence, step: int) -> Doubts:
         classifier, mask = self.setup.classifier, evidence.mask
         if classifier is None:
             raise InputError('select="auto" centres the teacher on the model\'s last layer: pass head= to Selector')
         squared_norms = torch.linalg.vector_norm(evidence.features, dim=-1, dtype=torch.float32).square()
-        mu, rho = centred_on(classifier, squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1))
+        mu, rho = centred_on(classifier, squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1), self.LOGIT_NOISE)
         votes = self._vote(evidence, mu, rho, evidence.labels, self.setup.streams.seed_for(_VOTING, step))
         return Doubts(verdicts_of(votes), words=(votes.token_frequency < 1) | votes.token_disagrees)
 
@@ -39,9 +40,9 @@ class DoubtedPlan(Plan):
         return max(self.ENOUGH_PASSES * self.sentences, self.FEWEST_VISITS)
 
     def update(self, ids: Tensor, doubts: Doubts) -> None:
-        assert doubts.verdicts is not None
-        device = doubts.verdicts.device
-        self._per_sentence("fresh_verdicts", device)[sent_to(ids, device)] = doubts.verdicts
+        if doubts.verdicts is not None:
+            device = doubts.verdicts.device
+            self._per_sentence("fresh_verdicts", device)[sent_to(ids, device)] = doubts.verdicts
 
     def share(self) -> None:
         self.state["fresh_verdicts"] = self.world.max(self.state["fresh_verdicts"])

@@ -1,0 +1,65 @@
+"""How many times sooner a policy reaches a dev score than training on all data does."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from tabs.reports.comparison import ALL_DATA, Run, groups
+from tabs.reports.text import measure
+
+_NEAR_F1, _NEAR_ACCURACY, _FAR = 0.5, 0.2, 2.0  # points below the best that all data reaches
+
+
+class Arrival(NamedTuple):
+    seconds: float
+    is_bound: bool  # the shortest run was already there, so a shorter one might be too
+
+
+def arrival(runs: Sequence[Run], policy: str, score: float) -> Arrival | None:
+    """Where the curve of the seeds' means first meets the score. Between two budgets, time is taken on a log scale."""
+    curve = sorted((group.seconds.mean, group.f1.mean) for group in groups(runs) if group.policy == policy)
+    for at, (seconds, reached) in enumerate(curve):
+        if reached >= score:
+            if at == 0:
+                return Arrival(seconds, True)
+            earlier, before = curve[at - 1]
+            return Arrival(math.pow(seconds / earlier, (score - before) / (reached - before)) * earlier, False)
+    return None
+
+
+def lines(runs: Sequence[Run]) -> list[str]:
+    """Two for each policy: near the best score of all data, and well below it."""
+    best = max(group.f1.mean for group in groups(runs) if group.policy == ALL_DATA)
+    entities = runs[0].metrics["entities"]
+    name = measure(entities)
+    return [
+        f"To dev {name} {best - gap:.2f}, {gap:g} below all data's best: {_ratio(runs, policy, best - gap)}."
+        for policy in dict.fromkeys(run.policy for run in runs if run.policy != ALL_DATA)
+        for gap in (_NEAR_F1 if entities else _NEAR_ACCURACY, _FAR)
+    ]
+
+
+def _ratio(runs: Sequence[Run], policy: str, score: float) -> str:
+    theirs, ours = arrival(runs, ALL_DATA, score), arrival(runs, policy, score)
+    assert theirs is not None
+    if ours is None:
+        return f"{policy} does not get there, and all data does within {theirs.seconds:.1f} s"
+    if ours.is_bound and theirs.is_bound:
+        return f"the shortest runs of {policy} and all data are both there already; add a shorter budget"
+    bound = "at least " if ours.is_bound else "at most " if theirs.is_bound else ""
+    times = f"{ours.seconds:.1f} s against {theirs.seconds:.1f} s; {_spread(runs, policy, score)}"
+    return f"{policy} is {bound}{theirs.seconds / ours.seconds:.2f} times sooner ({times})"
+
+
+def _spread(runs: Sequence[Run], policy: str, score: float) -> str:
+    seeds, ratios = {run.seed for run in runs}, []
+    if len(seeds) == 1:
+        return "one seed cannot show the noise"
+    for seed in seeds:
+        own = [run for run in runs if run.seed == seed]
+        if (theirs := arrival(own, ALL_DATA, score)) and (ours := arrival(own, policy, score)):
+            ratios.append(theirs.seconds / ours.seconds)
+    if not ratios:
+        return "in no single seed do both get there"
+    among = "seed by seed" if len(ratios) == len(seeds) else f"in the {len(ratios)} of {len(seeds)} seeds where both do"
+    return f"{min(ratios):.2f} to {max(ratios):.2f} {among}"
