@@ -106,7 +106,7 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
         "--freeze", type=int, metavar="N", help="leave the embeddings and the lowest N layers as they are"
     )
     group.add_argument("--lora", type=int, metavar="RANK", help="train low-rank adapters, and merge them at the end")
-    group.add_argument("--no-crop", dest="crop", action="store_false", help="auto trains on whole sentences")
+    group.add_argument("--no-crop", dest="crop", action="store_false", help="train on whole doubted sentences")
     group.add_argument("--device", help="default: cuda if there is one, else cpu")
     group.add_argument("--precision", choices=PRECISIONS, help="auto: bf16 where the hardware has it")
     group.add_argument("--clock", choices=CLOCKS, help="cpu lets one-thread runs share a machine")

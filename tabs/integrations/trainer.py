@@ -38,7 +38,8 @@ class SelectiveTrainer(Trainer):
     ) -> None:
         check_policy(select)
         super().__init__(*args, **kwargs)
-        self._select, self._selector_options = select, {"gate": gate} | (selector_options or {})
+        self._select = select
+        self._selector_options: dict[str, Any] = {"gate": gate} | (selector_options or {})
         self._selects = select != "none"  # otherwise nothing here may change what Trainer does
         if self._selects and self.args.n_gpu > 1:
             raise InputError(

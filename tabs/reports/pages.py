@@ -71,7 +71,8 @@ def speedrun_page(runs: Sequence[Run], others: Sequence[Run]) -> str:
     axes = figure.subplots()
     for policy in dict.fromkeys(group.policy for group in found):
         curve = sorted((group.seconds.mean, *group.f1) for group in found if group.policy == policy)
-        axes.errorbar(*zip(*curve, strict=True), marker="o", capsize=3, label=policy)
+        seconds, scores, spreads = zip(*curve, strict=True)
+        axes.errorbar(seconds, scores, spreads, marker="o", capsize=3, label=policy)
     axes.set(xlabel="seconds", ylabel=f"dev {text.measure(runs[0].metrics['entities'])}", xscale="log")
     table = html.table(comparison.summary_rows(found))
     return html.page("Speedrun", _listed(sooner.lines(runs)), _as_svg(figure), table)

@@ -29,6 +29,12 @@ _SKIPPING = 3  # purpose of the random stream
 class Gate:
     """Every process holds the same state. They share each window's scan, and take its batches in turn."""
 
+    _window: tuple[int, ...]  # its first and end place in the epoch's order
+    _first_step: int  # the steps made before that window
+    _ready: list[list[Span]]
+    _waiting: list[Span]  # too few for a batch
+    _passed: list[int]  # unsure and disagreeing sentences
+
     def __init__(
         self,
         tagger: Tagger,
@@ -99,10 +105,7 @@ class Gate:
         return Guess(self._sentences)
 
     def _begin_epoch(self) -> None:
-        self._window, self._first_step = (0, 0), 0  # places in the epoch's order; the steps made before that window
-        self._ready: list[list[Span]] = []
-        self._waiting: list[Span] = []  # too few for a batch
-        self._passed = [0, 0]  # unsure and disagreeing sentences
+        self._window, self._first_step, self._ready, self._waiting, self._passed = (0, 0), 0, [], [], [0, 0]
 
     def _words_of(self, ids: Numbers) -> tuple[Numbers, Numbers]:
         """Their words' numbers in the corpus, and where each sentence begins among those."""
