@@ -130,7 +130,7 @@ class Feed:
             ids = torch.as_tensor(self._arrange(ids.tolist()))
         order = (
             GatedOrder(ids, self.gate, selection, self._shards)
-            if self.gate
+            if self.gate and not selection.progress.epochs_done
             else Order(ids, self._batcher, selection.plan.world, self._shards)
         )
         self._ordering_time = selection.clock.now() - began

@@ -1,4 +1,4 @@
-"""The gate in other people's loops. They need an epoch's length beforehand, so a fixed share of each window passes."""
+"""The gate in other people's loops, for the first epoch. They need its length beforehand, so a fixed share passes."""
 
 from collections.abc import Callable, Iterator
 
@@ -18,7 +18,7 @@ class Gate:
         self, selection: Selection, scan: Callable[[list[int]], Scan], device: Callable[[], torch.device]
     ) -> None:
         self._selection, self._scan, self._device = selection, scan, device
-        self.passed: list[int] = []  # in the epoch under way
+        self.passed: list[int] = []
         selection.plan.one_in = _ONE_IN
         plan_epoch(selection, scan=())
 
@@ -35,10 +35,10 @@ class Gate:
 
     def _doubt(self, window: Tensor) -> Tensor:
         """The doubted words of each sentence, counted twice where one is wrong."""
-        judge, plan, progress = self._selection.judge, self._selection.plan, self._selection.progress
+        judge, plan = self._selection.judge, self._selection.plan
         found = torch.zeros_like(window)
         for rows, evidence in self._scan(window.tolist()):
-            doubts = judge(evidence, progress.epochs_done * plan.sentences + len(self.passed))
+            doubts = judge(evidence, len(self.passed))
             assert doubts.verdicts is not None and doubts.words is not None
             plan.update(window[rows], doubts)
             found[rows] = (doubts.words.sum(dim=1) * (1 + (doubts.verdicts == DISAGREEING))).cpu()
@@ -49,7 +49,7 @@ class GatedOrder(Order):
     """Counts places, which the gate fills with sentences as the loader comes to them."""
 
     def __init__(self, candidates: Tensor, gate: Gate, selection: Selection, shards_itself: bool) -> None:
-        super().__init__(torch.arange(selection.plan.to_train), None, selection.plan.world, shards_itself)
+        super().__init__(torch.arange(selection.plan.to_train(0)), None, selection.plan.world, shards_itself)
         self._candidates, self._gate = candidates, gate
 
     def batch_at(self, position: int, rows: int) -> Tensor:

@@ -34,8 +34,8 @@ class Selector:
         dataset: the training set, with one sentence an item.
         select: "auto", "scanless", "paper", "none", "random", "topk" or "infobatch". Without `gate`, "auto" is
             "scanless".
-        gate: your collate function, or True for `collate_fn`. Under "auto", the sampler then runs the model over each
-            window of sentences just ahead of training, and gives out only the more doubted half.
+        gate: your collate function, or True for `collate_fn`. Under "auto", the first epoch then runs the model over
+            each window of sentences just ahead of training, and trains only on the more doubted half.
         epochs: the most epochs to train. Without it or `budget`: ten, or for "auto" as many of them as it needs.
         budget: the most seconds to train.
         keep: the share that "random", "topk" and "infobatch" keep.

@@ -66,10 +66,10 @@ def turn_epoch(selection: Selection, scan: Scan, device: torch.device) -> None:
     """Closes the epoch under way, which pays for choosing the next one. The clock must be running, and is stopped."""
     progress, ended = selection.progress, selection.progress.record
     progress.close_epoch()
-    progress.end_by(selection.plan.enough_epochs(progress.history))
     with selection.select_time.running(device):
         selection.plan.share()
         plan_epoch(selection, scan)
+    progress.end_by(selection.plan.enough_epochs())
     progress.count(selection.clock.lap(), ended)
     selection.clock.stop()
 
@@ -82,4 +82,4 @@ def plan_epoch(selection: Selection, scan: Scan) -> None:
             plan.update(ids, judge.scanned(evidence, epoch))
     choice = plan.choose(epoch, progress.done) if progress.planned else Choice(torch.zeros_like(plan.chosen))
     plan.chosen = choice.chosen
-    progress.record = EpochRecord(epoch + 1, plan.to_train, *choice[1:])
+    progress.record = EpochRecord(epoch + 1, plan.to_train(epoch), *choice[1:])

@@ -1,13 +1,11 @@
 """A plan turns doubts into what is trained on next. It never sees the model."""
 
 import math
-from collections.abc import Sequence
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tabs.selection.epoch import EpochRecord
 from tabs.selection.judge import Doubts
 from tabs.selection.streams import Streams
 from tabs.selection.world import World
@@ -26,7 +24,6 @@ class Plan:
     """Trains on everything, and is the base of the others. What a plan remembers lives in `state`, and is saved."""
 
     needs_scan: ClassVar[bool] = False  # of the whole corpus, before each epoch but the first
-    is_gated: ClassVar[bool] = False  # its sentences are scanned just ahead of training, which drops most
     weighs_losses: ClassVar[bool] = False
     default_keep: ClassVar[float | None] = None  # None: `keep` does not apply
 
@@ -34,18 +31,22 @@ class Plan:
         self.sentences, self.streams, self.world = sentences, streams, world
         self.keep = keep or self.default_keep or 1.0
         self.chosen = torch.zeros(sentences, dtype=torch.bool)  # for the epoch under way
-        self.one_in = 1  # of them is trained on
+        self.one_in = 1  # of the first epoch's sentences is trained on
         self.state: dict[str, Tensor] = self._first_state()
 
     @property
-    def to_train(self) -> int:
-        return math.ceil(int(self.chosen.sum()) / self.one_in)
+    def is_gated(self) -> bool:
+        """Whether this epoch's sentences are judged in scans just ahead of training, and not in the training pass."""
+        return False
+
+    def to_train(self, epoch: int) -> int:
+        return math.ceil(int(self.chosen.sum()) / (1 if epoch else self.one_in))
 
     def enough_visits(self) -> float:
         """After training on so many sentences in all, a run with no limit of its own ends."""
         return math.inf
 
-    def enough_epochs(self, ended: Sequence[EpochRecord]) -> float:
+    def enough_epochs(self) -> float:
         """As `enough_visits`, by what the epochs so far have shown."""
         return math.inf
 

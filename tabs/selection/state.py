@@ -41,7 +41,6 @@ def restore(selection: Selection, state: dict[str, Any]) -> None:
     progress.record, progress.planned, progress.within = EpochRecord(**state["record"]), state["planned"], 0.0
     earlier = [EpochRecord(**record) for record in state["history"]]
     progress.history[:] = earlier + [progress.record] * bool(progress.rows)
-    progress.end_by(plan.enough_epochs(earlier))
     progress.earlier_visits = sum(record.sentences for record in earlier)
     seconds = (state["seconds"][part] for part in ("total", "select", "vote"))
     progress.seconds, selection.select_time.seconds, selection.vote_time.seconds = seconds
@@ -49,6 +48,7 @@ def restore(selection: Selection, state: dict[str, Any]) -> None:
     tables = {name: value.cpu().clone() for name, value in state["policy"].items()}
     plan.chosen, plan.state = state["chosen"].cpu().clone(), {name: tables.pop(name) for name in plan.state}
     selection.judge.load(tables)
+    progress.end_by(plan.enough_epochs())
 
 
 def _identity(selection: Selection) -> dict[str, Any]:

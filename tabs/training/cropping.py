@@ -47,7 +47,7 @@ def cut(
 
 
 class Crops:
-    """Without a scan, a sentence is cut by the doubts of its last visit, to one span."""
+    """Without the gate, a sentence is cut by the doubts of its last visit, to one span."""
 
     def __init__(self, tagger: Tagger, sentences: Sequence[Sentence], examples: list[Example], enabled: bool) -> None:
         self._tagger, self._sentences, self._whole, self._enabled = tagger, sentences, examples, enabled

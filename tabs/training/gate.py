@@ -17,7 +17,7 @@ from tabs.selection.guess import Guess, Numbers
 from tabs.selection.judge import DISAGREEING, UNSURE, Doubts, Evidence
 from tabs.selection.parts import Selection
 from tabs.selection.stopwatch import Stopwatch
-from tabs.training.cropping import Span, cut, spans_around
+from tabs.training.cropping import Crops, Span, cut, spans_around
 from tabs.training.settings import TrainingSettings
 from tabs_kernels.tensors import sent_to
 
@@ -41,13 +41,14 @@ class Gate:
         sentences: Sequence[Sentence],
         examples: list[Example],
         selection: Selection,
+        crops: Crops,
         margins: Margins,
         settings: TrainingSettings,
         bf16: bool,
     ) -> None:
         self._tagger, self._sentences, self._examples = tagger, sentences, examples
         self._selection, self._margins, self._settings, self._bf16 = selection, margins, settings, bf16
-        self._world = selection.plan.world
+        self._crops, self._world = crops, selection.plan.world
         self._lengths = np.array([len(sentence.tokens) for sentence in sentences])
         self._starts = self._lengths.cumsum() - self._lengths
         self._was_scanned = np.zeros(len(sentences), bool)
@@ -155,6 +156,7 @@ class Gate:
             own, starts = sent_to(torch.from_numpy(np.stack([rows, len(ids) + firsts[rows]])), device)
             places = starts[:, None] + torch.arange(batch.words.shape[1], device=device)
             found[own], found[places.where(batch.words, -1)] = doubts.verdicts, doubts.words.to(torch.int8)
+            self._crops.update(batch, doubts)  # for the first epoch without the gate
             self._margins.add(batch, scores, selection.progress.record.epoch)
         tagger.train()
         pooled = self._world.max(found).cpu().numpy()

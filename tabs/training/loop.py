@@ -56,7 +56,8 @@ def steps(training: Training) -> Iterator[Pause]:
     chosen = selection.plan.shuffled(progress.epochs_done).tolist()
     if training.fits_head and not (progress.steps or progress.epochs_done):
         fit_head(tagger, [training.examples[index] for index in chosen], training.bf16, world)
-    batches = training.gate.batches(chosen) if training.gate else _planned_batches(training, chosen)
+    gate = training.gate if selection.plan.is_gated else None
+    batches = gate.batches(chosen) if gate else _planned_batches(training, chosen)
 
     progress.open_epoch()
     tagger.train()
@@ -94,7 +95,7 @@ def end_epoch(training: Training) -> Evaluation:
     loss = training.loss.per_word(record.epoch)
     training.loss.totals.zero_()
     training.crops.end_epoch(training.world)
-    if training.gate:
+    if training.gate and selection.plan.is_gated:
         training.gate.end_epoch()
     turn_epoch(selection, scan(tagger, training.examples, training.bf16, training.world), tagger.device)
 

@@ -68,6 +68,7 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
         warmup_steps = max(warmup_steps, _TRAINED_WARMUP_STEPS)
     bf16 = hardware.uses_bf16(settings.precision, device, tagger.student.classifier.in_features)
     parts, margins = selection_for(tagger, len(examples), selection, settings), Margins(words, device)
+    crops = Crops(tagger, sentences, examples, settings.crop)
     return Training(
         splits=splits,
         examples=examples,
@@ -83,8 +84,8 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
         encoder=encoder,
         optimizer=Optimizer(tagger, recipe, warmup_steps, settings.batch_size * sum(words) / len(words)),
         selection=parts,
-        gate=Gate(tagger, sentences, examples, parts, margins, settings, bf16) if parts.plan.is_gated else None,
-        crops=Crops(tagger, sentences, examples, settings.crop),
+        gate=Gate(tagger, sentences, examples, parts, crops, margins, settings, bf16) if parts.plan.is_gated else None,
+        crops=crops,
         margins=margins,
         loss=EpochLoss(device, world),
         best=Best(),

@@ -4,7 +4,7 @@ import torch
 
 from tabs.models.batch import Batch
 from tabs.models.hardware import autocast, without_cudnn_attention
-from tabs.selection.judge import Evidence
+from tabs.selection.judge import Doubts, Evidence
 from tabs.training.state import Training
 
 
@@ -17,7 +17,8 @@ def step(training: Training, batch: Batch) -> None:
     scores = training.tagger.scores(features)  # [sentences, words, tags]
 
     with selection.select_time.running(device, counted=judge.reads_batches), torch.no_grad():
-        doubts = judge(Evidence(features.detach(), scores.detach(), batch.labels), progress.steps)
+        evidence = Evidence(features.detach(), scores.detach(), batch.labels)
+        doubts = Doubts() if plan.is_gated else judge(evidence, progress.steps)
         weights = plan.weights(batch.ids, doubts)
         plan.update(batch.ids, doubts)
         training.crops.update(batch, doubts)

@@ -33,8 +33,8 @@ def warm_up(training: Training) -> None:
                 features = tagger(batch)
             scores = tagger.scores(features)
             with torch.no_grad():
-                judge = selection.judge.scanned if selection.plan.is_gated else selection.judge
-                selection.plan.update(batch.ids, judge(Evidence(features.detach(), scores.detach(), batch.labels), 0))
+                doubts = selection.judge(Evidence(features.detach(), scores.detach(), batch.labels), 0)
+                selection.plan.update(batch.ids, doubts)
             if selection.plan.is_gated:
                 tagger.scored(sample, ids, training.bf16)
                 tagger.train()

@@ -24,7 +24,7 @@ def test_the_first_epoch_already_keeps_the_hard_sentences_and_is_as_long_as_prom
     hard = {index for index in first if index % 10 == 0}
     assert len(hard) >= 36  # of 41; by chance it would be half
     assert [len(seen) for seen in loop.seen] == [record.sentences for record in loop.selector.history]
-    assert len(later[1]) < len(later[0]) < len(first)
+    assert all(set(range(0, 401, 10)) <= set(seen) for seen in later)
     assert loop.schedule.get_last_lr() == [0]
     assert loop.selector.doubted.shape[1] == 4
 

@@ -3,13 +3,14 @@ import random
 
 import numpy as np
 import pytest
+import torch
 
 import tabs
 from tabs.data.corpus import Sentence
 from tabs.data.splits import Splits
 from tabs.models.tagger import Tagger
-from tabs.selection.epoch import EpochRecord
 from tabs.selection.guess import Guess
+from tabs.selection.judge import DISAGREEING, UNSURE, Doubts
 from tabs.selection.policies.gated import GatedPlan
 from tabs.selection.streams import Streams
 from tabs.selection.world import World
@@ -82,12 +83,25 @@ def test_a_settled_sentence_skips_the_next_scan_unless_its_turn_has_come(watch):
     assert 0 < len(settled & set(scanned[1])) < len(settled) / 5
 
 
+def test_without_the_gate_the_doubted_spans_of_the_last_scan_are_trained_on_and_nothing_is_scanned(watch, monkeypatch):
+    monkeypatch.setattr(GatedPlan, "MOST_PASSING", 0)
+    training, trained, scanned = watch(epochs=3)
+    first, second = ({span for batch in batches for span in batch} for batches in trained[:2])
+    assert {span for span in first if span[1:] == (11, 20)} & second
+    assert {span.sentence for span in first} < {span.sentence for span in second}
+    assert scanned[1:] == [[], []]
+    assert training.epochs[2]["unsure"] + training.epochs[2]["disagreeing"] < len(first)
+
+
 def test_without_crops_sentences_stay_whole(watch):
     _, (batches,), _ = watch(epochs=1, crop=False)
     assert {span[1:] for batch in batches for span in batch} == {(0, 30)}
 
 
-def test_a_run_resumes_exactly_from_each_kind_of_place(splits):
+@pytest.mark.parametrize("most_passing", [0, 1], ids=["the gate goes", "the gate stays"])
+def test_a_run_resumes_exactly_from_each_kind_of_place(splits, most_passing, monkeypatch):
+    monkeypatch.setattr(GatedPlan, "MOST_PASSING", most_passing)
+
     def begun():
         return set_up(splits, recipe_from(BILSTM | {"epochs": 2}))
 
@@ -156,8 +170,23 @@ def test_the_guess_carries_over_to_words_that_it_has_not_met():
     ],
 )
 def test_the_rate_is_held_until_the_errors_have_halved_and_levelled_off(wrong, epochs):
-    ended = [EpochRecord(at + 1, 100, disagreeing=count) for at, count in enumerate(wrong)]
-    assert GatedPlan(100, None, Streams(0), World()).enough_epochs(ended) == epochs
+    plan = GatedPlan(100, None, Streams(0), World())
+    for epoch, count in enumerate(wrong):
+        plan.update(torch.arange(100), verdicts(DISAGREEING, count, 100))
+        plan.choose(epoch + 1, 0)
+    assert plan.enough_epochs() == epochs
+
+
+@pytest.mark.parametrize(("passing", "is_gated", "unsure"), [(50, True, 50 + 20), (51, False, 51)])
+def test_the_gate_goes_once_most_sentences_pass_it_and_those_spared_a_scan_are_then_settled(passing, is_gated, unsure):
+    plan = GatedPlan(100, None, Streams(0), World())
+    plan.chosen = plan.choose(0, 0).chosen
+    plan.update(torch.arange(80), verdicts(UNSURE, passing, 80))
+    assert (plan.choose(1, 0).unsure, plan.is_gated) == (unsure, is_gated)
+
+
+def verdicts(kind, count, among):
+    return Doubts(kind * (torch.arange(among) < count).to(torch.int8))
 
 
 def test_only_a_run_without_a_limit_ends_on_evidence_and_a_resumed_one_remembers():

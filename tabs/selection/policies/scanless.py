@@ -10,21 +10,23 @@ from tabs.selection.teacher import LOGIT_NOISE, centred_on
 from tabs_kernels.tensors import sent_to
 
 _VOTING, _REVISITING = 1, 2  # purposes of random streams
-_UNSEEN = -1
+UNSEEN = -1
 
 
 class CentredJudge(Judge):
     """The teacher is the student's own classifier plus noise, and it is held to the gold labels."""
 
     reads_batches = True
-    LOGIT_NOISE = LOGIT_NOISE
 
     def __call__(self, evidence: Evidence, step: int) -> Doubts:
+        return self._doubts(evidence, step, LOGIT_NOISE)
+
+    def _doubts(self, evidence: Evidence, step: int, noise: float) -> Doubts:
         classifier, mask = self.setup.classifier, evidence.mask
         if classifier is None:
             raise InputError('select="auto" centres the teacher on the model\'s last layer: pass head= to Selector')
         squared_norms = torch.linalg.vector_norm(evidence.features, dim=-1, dtype=torch.float32).square()
-        mu, rho = centred_on(classifier, squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1), self.LOGIT_NOISE)
+        mu, rho = centred_on(classifier, squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1), noise)
         votes = self._vote(evidence, mu, rho, evidence.labels, self.setup.streams.seed_for(_VOTING, step))
         return Doubts(verdicts_of(votes), words=(votes.token_frequency < 1) | votes.token_disagrees)
 
@@ -51,8 +53,8 @@ class DoubtedPlan(Plan):
         if epoch == 0:
             return super().choose(epoch, progress)
         fresh = self.state["fresh_verdicts"].cpu()
-        table = self.state["verdicts"] = torch.where(fresh == _UNSEEN, self.state["verdicts"], fresh)
-        self.state["fresh_verdicts"].fill_(_UNSEEN)
+        table = self.state["verdicts"] = torch.where(fresh == UNSEEN, self.state["verdicts"], fresh)
+        self.state["fresh_verdicts"].fill_(UNSEEN)
         turns = torch.randperm(len(table), generator=self.streams.generator(_REVISITING))
         revisited = (table == SETTLED) & (turns % self.REVISIT_EVERY == epoch % self.REVISIT_EVERY)
         counts = (int(flags.sum()) for flags in (table == UNSURE, table == DISAGREEING, revisited))
@@ -61,5 +63,5 @@ class DoubtedPlan(Plan):
     def _first_state(self) -> dict[str, Tensor]:
         return {
             "verdicts": torch.full((self.sentences,), UNSURE, dtype=torch.int8),
-            "fresh_verdicts": torch.full((self.sentences,), _UNSEEN, dtype=torch.int8),
+            "fresh_verdicts": torch.full((self.sentences,), UNSEEN, dtype=torch.int8),
         }
