@@ -97,10 +97,11 @@ def test_bad_input_gets_one_message_before_training(tabs_command, data, tmp_path
 
 def test_the_demo_compares_policies_on_a_real_corpus(tabs_command):
     pytest.importorskip("turkish_treebanks", reason="install the demo extra")
-    header, *rows = (line.split() for line in tabs_command("demo", "--epochs", 1).out.splitlines())
-    assert header[1:3] == ["steps", "seconds"]
-    assert [row[0] for row in rows] == ["none", "paper", "auto"]
-    assert all(float(row[3].rstrip("%")) > 70 for row in rows)
+    lines = tabs_command("demo", "--epochs", 4).out.splitlines()
+    (_, steps, _, score), (_, fewer, _, selected_score), _ = rows = [line.rsplit(maxsplit=3) for line in lines[1:]]
+    assert [row[0] for row in rows] == ["all data", "what auto selects", "all data, in auto's time"]
+    assert int(fewer) < int(steps) / 3
+    assert min(float(score), float(selected_score)) > 60
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from torch.utils.data import default_collate
 
 import tabs
 from tabs import state_file
@@ -17,7 +18,7 @@ from tests.stored.write import COMMANDS, stopping_past
 # The sentences and the loss of epochs 6 to 8 of "unfinished-auto", as the release that wrote it went on.
 WITHOUT_A_STOP = {
     "v1": [(37, 0.062283), (31, 0.073441), (28, 0.062258)],
-    "v2": [(38, 0.062196), (30, 0.035868), (20, 0.037184)],
+    "v2": [(15, 0.011830), (9, 0.002383), (7, 0.027647)],
 }
 
 
@@ -53,6 +54,20 @@ def test_a_checkpoint_with_crops_goes_on_as_it_would_have(tabs_command, stored):
         ]
 
 
+def test_a_run_and_a_selector_go_on_from_inside_the_gate(tabs_command, stored):
+    if stored == "v1":
+        pytest.skip("version 1 has no gate")
+    gate = state_file.load(max(Path("unfinished-gated/checkpoints").iterdir()))["gate"]
+    assert gate["ready"]
+    assert tabs_command(*COMMANDS["unfinished-gated"].split(), "--out", "unfinished-gated", "--resume").status == 0
+    (epoch,) = json.loads(Path("unfinished-gated/metrics.json").read_text())["epochs"]
+    assert sum(gate["passed"]) < epoch["sentences"] <= 64
+
+    loop, state = Loop(gate=default_collate), torch.load("selector-gated.pt", weights_only=True)
+    loop.selector.load_state_dict(state)
+    assert loop.run().seen[0] == state["passed"][3 * 8 :].tolist()
+
+
 def test_a_transformers_checkpoint_resumes(tabs_command):
     samples.save_transformer("base")
     done = tabs_command(*COMMANDS["unfinished-bert"].split(), "--out", "unfinished-bert", "--resume")
@@ -72,10 +87,10 @@ def test_a_checkpoint_keeps_its_best_epoch(tabs_command, stored):
 
 
 def test_an_unfinished_study_keeps_the_defaults_of_its_day(tabs_command):
-    runs = sorted(Path("study/runs").iterdir())
+    runs = sorted(path for path in Path("study/runs").iterdir() if "-x-" not in path.name)
     wanted = json.loads(runs[1].read_text())
     for lost in runs[1:], runs[:1]:  # the second time, only runs of this release are left to go by
-        for path in lost:
+        for path in [*lost, *Path("study/runs").glob("*-x-*")]:  # those at shares of auto's time go with it
             path.unlink()
         assert tabs_command(*COMMANDS["study"].split(), "--out", "study").status == 0
         if runs[-1] in lost:
@@ -123,7 +138,7 @@ def test_a_selectors_state_loads(select):
         ("crf/model/margins.safetensors", "audit crf corpus.txt"),
         ("crf/metrics.json", f"{COMMANDS['crf']} --out crf --resume"),
         ("unfinished/checkpoints/*", f"{COMMANDS['unfinished']} --out unfinished --resume"),
-        ("study/runs/auto*", f"{COMMANDS['study']} --out study"),
+        ("study/runs/auto-time*", f"{COMMANDS['study']} --out study"),
     ],
     ids=lambda value: value.split()[0],
 )

@@ -7,6 +7,7 @@ from pathlib import Path
 from unittest import mock
 
 import torch
+from torch.utils.data import default_collate
 
 from tabs.cli import main
 from tabs.training.objective import Objective
@@ -24,6 +25,7 @@ COMMANDS = {
     "unfinished-auto": f"train {BILSTM} --embedding-size 8 --hidden-size 8 --epochs 12",
     "unfinished-bert": f"train {COMMON} --model base --lr 0.02 --epochs 8",
     "unfinished-best": f"train {BILSTM} --select paper --keep-best --patience 2",  # since version 2
+    "unfinished-gated": f"train {BILSTM} --batch-size 3 --epochs 1",  # likewise
 }
 
 
@@ -47,9 +49,11 @@ def write():
             assert main([*COMMANDS[name].split(), "--out", name]) == 143
     for select in ("auto", "paper", "infobatch"):
         torch.save(Loop(select).run(steps=20).selector.state_dict(), f"selector-{select}.pt")
+    torch.save(Loop(gate=default_collate).run(steps=3).selector.state_dict(), "selector-gated.pt")
 
     for folder in Path().glob("*/checkpoints"):
-        min(folder.iterdir()).unlink()
+        for older in sorted(folder.iterdir())[:-1]:
+            older.unlink()
     never_read = ["base/*", "*/.lock", "*/report.html", "*/results.csv"]
     for path in [path for pattern in never_read for path in Path().glob(pattern)]:
         path.unlink()
