@@ -60,7 +60,7 @@ def compare_audit(splits: Splits) -> list[list[str]]:
         entities[which] = entities[which]._replace(type=chance.choice([k for k in kinds if k != entities[which].type]))
         sentences[at] = replace(sentences[at], tags=schemes.spell(entities, len(sentences[at].tags)))
 
-    training = train(splits, sentences, SelectionSettings())
+    training = train(splits, sentences, SelectionSettings("scanless"))
     with tempfile.TemporaryDirectory() as folder:
         from_the_model = audit(training.tagger, Path(folder), sentences)
         training.margins.save(Path(folder), sentences)

@@ -76,7 +76,7 @@ def test_the_gate_halves_the_first_epoch_and_resumes_exactly(make, arguments, mo
     options = {"gate": True, "arguments": arguments | {"save_strategy": "steps", "save_steps": 2}}
     whole = make(**options)
     whole.train()
-    assert sizes(whole)[0] == 50 > sizes(whole)[-1]
+    assert sizes(whole)[0] == 50 < sizes(whole)[1]
     assert (whole.state.global_step, whole.state.epoch) == (whole.state.max_steps, 6)
     assert whole.lr_scheduler.get_last_lr()[0] == pytest.approx(0, abs=1e-9)
     resumed = make(**options, out="resumed")

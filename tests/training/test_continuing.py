@@ -44,8 +44,8 @@ def test_known_tags_keep_their_rows_and_transitions_and_a_new_type_is_learnt(
 
 
 def test_the_first_step_on_a_small_corpus_is_gentle(small_run, encoder, tmp_path):
-    first = small_run(WITHOUT_PLACES, model=encoder(), lr=0.01, out=tmp_path / "run")
-    second = small_run(PAIRS[:16], model=tmp_path / "run", lr=0.1, epochs=1)
+    first = small_run(WITHOUT_PLACES, model=encoder(), lr=0.01, select="none", out=tmp_path / "run")
+    second = small_run(PAIRS[:16], model=tmp_path / "run", lr=0.1, select="none", epochs=1)
     assert second.metrics["steps"] == 1
     assert second.metrics["dev"]["per_type"]["PER"]["f1"] == first.metrics["dev"]["per_type"]["PER"]["f1"] == 1
 
