@@ -59,7 +59,8 @@ $(VENV)/.demo: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN
 	touch $@
 
 $(VENV)/.dev: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN)/python
-	$(PIP) --editable ".[$(EXTRAS)]"
+	$(PIP) --no-compile --editable ".[$(EXTRAS)]"
+	-$(BIN)/python -m compileall -qq -j0 $(VENV)/lib  # pip would do this on one core; some packages ship templates that fail
 	touch $@
 
 # Without dependencies: bayesian-torch's (torchvision, tensorboard) would replace torch.

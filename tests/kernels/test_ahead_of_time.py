@@ -12,9 +12,9 @@ import pytest
 pytest.importorskip("triton")
 
 ROOT = Path(__file__).parents[2]
-SHARED_KIB = {"sm_75": 64, "sm_80": 163, "sm_90": 227, "gfx942": 64}
+SHARED_KIB = {"sm_75": 64, "sm_80": 163, "sm_90": 227}
 if os.environ.get("TABS_COMPILE_ALL"):  # each card takes a minute
-    SHARED_KIB |= {"sm_89": 99, "sm_100": 227}
+    SHARED_KIB |= {"sm_89": 99, "sm_100": 227, "gfx942": 64}
 
 
 def without_interpreter(*arguments, **variables):
