@@ -82,7 +82,7 @@ def table(runs: list[Run]) -> str:
         scan, select = (mean(run.metrics["seconds"].get(part, 0) for run in group.runs) for part in ("scan", "select"))
         row += [f"{comparison.Spread.of(tests):.2f}" if tests else "-"]
         row += [f"{scan / group.seconds.mean:.0%}", f"{select / scan - 1:.1%}"] if scan else ["-", "-"]
-    return markdown_table([*header, "test", "spent in scans", "judging, over the scans' forward passes"], rows)
+    return markdown_table([*header, "test", "spent in scans", "other selection work, over the scans' time"], rows)
 
 
 def main() -> None:
