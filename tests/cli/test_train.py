@@ -97,12 +97,12 @@ def test_bad_input_gets_one_message_before_training(tabs_command, data, tmp_path
 
 def test_the_demo_compares_policies_on_a_real_corpus(tabs_command):
     pytest.importorskip("turkish_treebanks", reason="install the demo extra")
-    lines = tabs_command("demo", "--epochs", 2).out.splitlines()
+    lines = tabs_command("demo", "--epochs", 4).out.splitlines()
     (_, steps, _, score), (_, fewer, _, selected_score), _ = rows = [line.rsplit(maxsplit=3) for line in lines[1:]]
     assert [row[0] for row in rows] == ["all data", "what auto selects", "all data, in auto's time"]
     assert int(fewer) < int(steps) / 3
     assert float(score) > 70
-    assert float(selected_score) > 10  # tagging nothing scores 0
+    assert float(selected_score) > 60
 
 
 @pytest.mark.parametrize(
