@@ -1,14 +1,16 @@
 """An encoder that is laid out as BERT is, run on packed tokens. No score changes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from tabs.models.batch import Batch
-from tabs.models.products import in_common_shape, linear
+from tabs.models.products import in_common_shape
 from tabs_kernels import encoder
 
+Linear = Callable[..., Tensor]  # `products.linear` or its rough twin
 _MODEL_TYPES = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
 
 
@@ -22,7 +24,7 @@ def fits(model: Any) -> bool:
     )
 
 
-def word_features(model: Any, batch: Batch) -> Tensor:
+def word_features(model: Any, batch: Batch, linear: Linear) -> Tensor:
     """`[all words, hidden]`, as the model's classifier would get them."""
     packing, layers = encoder.Packing(batch.offsets, batch.tokens.device), model.base_model.encoder.layer
     positions = packing.grid.cells % packing.longest
@@ -35,10 +37,12 @@ def word_features(model: Any, batch: Batch) -> Tensor:
         if layer is layers[-1]:  # from here on no token reads another, so those without a tag can go
             words = in_common_shape(batch.first_tokens)
             states, attended = states.index_select(0, words), attended.index_select(0, words)
-        states, inputs = _added(layer.attention.output, attended, states)
-        activation = encoder.gelu if model.config.hidden_act == "gelu" else layer.intermediate.intermediate_act_fn
-        widened = activation(linear(inputs, layer.intermediate.dense))
-        states, inputs = _added(layer.output, widened, states)
+        states, inputs = _added(layer.attention.output, attended, states, linear)
+        if model.config.hidden_act == "gelu":
+            widened = linear(inputs, layer.intermediate.dense, with_gelu=True)
+        else:
+            widened = layer.intermediate.intermediate_act_fn(linear(inputs, layer.intermediate.dense))
+        states, inputs = _added(layer.output, widened, states, linear)
     return model.dropout(states[: len(batch.first_tokens)])
 
 
@@ -49,7 +53,7 @@ def _embedded(base: Any, tokens: Tensor, positions: Tensor) -> Tensor:
     return base.embeddings_project(states[0]) if hasattr(base, "embeddings_project") else states[0]
 
 
-def _added(block: Any, values: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+def _added(block: Any, values: Tensor, states: Tensor, linear: Linear) -> tuple[Tensor, Tensor]:
     return encoder.residual_norm(states, linear(values, block.dense), block.LayerNorm, _rate(block.dropout))
 
 

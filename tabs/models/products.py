@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tabs_kernels import encoder
+
 # torch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it on all.
 _ONEDNN_IS_QUICKER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
 _FEWEST_ROWS, _SIGNIFICANT_BITS = 32, 4
@@ -22,14 +24,34 @@ def in_common_shape(indices: Tensor) -> Tensor:
     return nn.functional.pad(indices, (0, -len(indices) % unit))
 
 
-def linear(values: Tensor, *layers: Any) -> Tensor:
+def linear(values: Tensor, *layers: Any, with_gelu: bool = False) -> Tensor:
     """The layers' outputs side by side, for `[rows, width]`. One wide product is quicker than several."""
-    if any(type(layer) is not nn.Linear for layer in layers):  # an adapter wraps it
+    if with_gelu:
+        return encoder.gelu(linear(values, *layers))
+    if _has_adapter(layers):
         return _joined([layer(values) for layer in layers], dim=1)
     weight = _joined([layer.weight for layer in layers], dim=0)
     bias = None if layers[0].bias is None else _joined([layer.bias for layer in layers], dim=0)
     in_fp32 = values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
     return (_OneDnnLinear.apply if _ONEDNN_IS_QUICKER and in_fp32 else nn.functional.linear)(values, weight, bias)
+
+
+def rough_linear(values: Tensor, *layers: Any, with_gelu: bool = False) -> Tensor:
+    """As `linear`, in bytes and with no gradient."""
+    if _has_adapter(layers):
+        return linear(values, *layers, with_gelu=with_gelu)
+    weight, bias = (_joined([getattr(layer, part) for layer in layers], dim=0) for part in ("weight", "bias"))
+    return encoder.rounded_linear(values, weight, bias, with_gelu)
+
+
+def bytes_are_quicker(device: torch.device) -> bool:
+    """Than the products of training. They are not where bf16 has matrix units: on a GPU, and with AMX."""
+    has_tiles = torch.is_autocast_enabled("cpu") and getattr(torch.cpu, "_is_amx_tile_supported", lambda: False)()
+    return device.type == "cpu" and not has_tiles and encoder.rounds_quickly()
+
+
+def _has_adapter(layers: tuple[Any, ...]) -> bool:
+    return any(type(layer) is not nn.Linear for layer in layers)
 
 
 def _joined(parts: list[Tensor], dim: int) -> Tensor:

@@ -19,6 +19,10 @@ class Student(nn.Module, ABC):
     def forward(self, batch: Batch) -> Tensor:
         """The features, `[sentences, words, hidden]`: one row a word, no sub-words. The classifier is not applied."""
 
+    def roughly(self, batch: Batch) -> Tensor:
+        """The features by the quickest way that is close enough for a vote. They need have no gradient."""
+        return self(batch)
+
     @property
     @abstractmethod
     def classifier(self) -> nn.Linear: ...

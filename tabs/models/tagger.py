@@ -77,12 +77,12 @@ class Tagger(nn.Module):
         return self.student.classifier(features.float())
 
     @torch.no_grad()
-    def scored(self, examples: Sequence[Example], ids: Sequence[int], bf16: bool = False) -> Scored:
+    def scored(self, examples: Sequence[Example], ids: Sequence[int], bf16: bool = False, rough: bool = False) -> Scored:
         """Without dropout."""
         self.eval()
         batch = pack(examples, ids, self.device)
         with without_cudnn_attention(), autocast(self.device, bf16):
-            features = self(batch)
+            features = self.student.roughly(batch) if rough else self(batch)
         return Scored(batch, features, self.scores(features))
 
     def scored_batches(self, examples: Sequence[Example]) -> Iterator[Scored]:

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tabs.errors import InputError
-from tabs.models import classifier, packed_bert
+from tabs.models import classifier, packed_bert, products
 from tabs.models.batch import Batch, Windows
 from tabs.models.student import Student
 from tabs.models.subwords import WordSplitter
@@ -72,13 +72,19 @@ class TransformerStudent(Student):
 
     def forward(self, batch: Batch) -> Tensor:
         if packed_bert.fits(self.model):
-            return batch.by_sentence(packed_bert.word_features(self.model, batch))
+            return batch.by_sentence(packed_bert.word_features(self.model, batch, products.linear))
         # Without its classifier, a model gives that layer's input as its logits, whatever it puts in front of it.
         headless, grid = copy.copy(self.model), Packing(batch.offsets, batch.tokens.device).grid
         headless._modules = {**self.model._modules, self._classifier_name: nn.Identity()}
         with _quickest_attention(grid):
             states = headless(**self._padded(batch, grid)).logits
         return batch.by_sentence(states.flatten(0, 1).index_select(0, grid.cells[batch.first_tokens]))
+
+    def roughly(self, batch: Batch) -> Tensor:
+        if not (packed_bert.fits(self.model) and products.bytes_are_quicker(batch.tokens.device)):
+            return self(batch)
+        with torch.autocast("cpu", enabled=False):
+            return batch.by_sentence(packed_bert.word_features(self.model, batch, products.rough_linear))
 
     def layer_stack(self) -> nn.ModuleList:
         count = getattr(self.model.config, "num_hidden_layers", None)

@@ -12,7 +12,7 @@ from tabs.data.batching import for_inference, shuffled_by_length
 from tabs.data.corpus import Sentence
 from tabs.models.batch import Batch, Example, pack, token_counts
 from tabs.models.margins import Margins
-from tabs.models.tagger import INFERENCE_TOKENS, Tagger
+from tabs.models.tagger import Tagger
 from tabs.selection.guess import Guess, Numbers
 from tabs.selection.judge import DISAGREEING, UNSURE, Doubts, Evidence
 from tabs.selection.parts import Selection
@@ -23,6 +23,7 @@ from tabs_kernels.tensors import sent_to
 
 _WINDOW = 4  # batches' worth of sentences. The votes of a larger one are older when their turn comes
 _SURE_TO_SCAN = 0.3  # a word's guessed chance of a doubt
+_SCAN_TOKENS = 4096  # with padding
 _SKIPPING = 3  # purpose of the random stream
 
 
@@ -57,7 +58,7 @@ class Gate:
 
     def batches(self, order: list[int]) -> Iterator[tuple[Batch | None, float]]:
         """The rest of the epoch: None after each scan, then its batches, each with the share that is then done."""
-        progress, size = self._selection.progress, _WINDOW * self._settings.batch_size * self._world.size
+        progress = self._selection.progress
         while True:
             first, end = self._window
             for turn in range(progress.record.steps - self._first_step, len(self._ready) // self._world.size):
@@ -67,10 +68,10 @@ class Gate:
             if end == len(order):
                 return
             with self._selection.select_time.running(self._tagger.device):
-                window = np.array(order[end : end + size])
-                self._waiting += self._doubted_spans(self._worth_scanning(window, end))
-                self._window, self._first_step = (end, end + len(window)), progress.record.steps
-                self._ready = self._take_batches(is_last=end + len(window) == len(order))
+                ids, new_end = self._next_window(order, end)
+                self._waiting += self._doubted_spans(ids)
+                self._window, self._first_step = (end, new_end), progress.record.steps
+                self._ready = self._take_batches(is_last=new_end == len(order))
             yield None, self._window[0 if self._ready else 1] / len(order)
 
     def end_epoch(self) -> None:
@@ -114,6 +115,14 @@ class Gate:
         firsts = lengths.cumsum() - lengths
         return np.arange(lengths.sum()) + (self._starts[ids] - firsts).repeat(lengths), firsts
 
+    def _next_window(self, order: list[int], end: int) -> tuple[Numbers, int]:
+        """The sentences to scan, and where the window ends. It grows by what the guess skips: small scans are slow."""
+        size, parts = _WINDOW * self._settings.batch_size * self._world.size, list[Numbers]()
+        while end < len(order) and sum(map(len, parts)) <= size // 2:
+            parts.append(self._worth_scanning(np.array(order[end : end + size]), end))
+            end = min(end + size, len(order))
+        return np.concatenate(parts), end
+
     def _worth_scanning(self, window: Numbers, place: int) -> Numbers:
         """A sentence that was never scanned goes by the guess. If it is skipped, the next epoch asks again."""
         words, firsts = self._words_of(window)
@@ -148,9 +157,9 @@ class Gate:
         # The sentences, then the words, then a place for what padding writes.
         found = torch.zeros(len(ids) + words + 1, dtype=torch.int8, device=device)
         lengths = token_counts([self._examples[index] for index in ids])
-        for rows in for_inference(lengths, INFERENCE_TOKENS)[self._world.rank :: self._world.size]:
+        for rows in for_inference(lengths, _SCAN_TOKENS // self._world.size)[self._world.rank :: self._world.size]:
             with self.scan_time.running(device):
-                batch, features, scores = tagger.scored(self._examples, ids[rows].tolist(), self._bf16)
+                batch, features, scores = tagger.scored(self._examples, ids[rows].tolist(), self._bf16, rough=True)
             doubts = selection.judge.scanned(Evidence(features, scores, batch.labels), selection.progress.steps)
             assert doubts.verdicts is not None and doubts.words is not None
             own, starts = sent_to(torch.from_numpy(np.stack([rows, len(ids) + firsts[rows]])), device)

@@ -1,6 +1,7 @@
 /* What the module and the per-instruction-set kernels share. */
 #pragma once
 
+#include <float.h>
 #include <math.h>
 #include <pthread.h>
 #include <sched.h>
@@ -29,7 +30,7 @@ struct kernel {
     struct teacher *(*prepare)(const struct kernel *, const struct problem *, struct teacher *earlier);
     /* One thread's share. False when out of memory. */
     bool (*work)(const struct problem *, struct teacher *, struct schedule *);
-    tasks_work *chain_work, *attention_work, *gelu_work, *residual_work;
+    tasks_work *chain_work, *attention_work, *gelu_work, *residual_work, *round_weights_work, *rounded_work;
 };
 
 extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512, kernel_avx512_bf16;

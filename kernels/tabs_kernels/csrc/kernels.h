@@ -6,4 +6,6 @@
 #include "../encoder/csrc/kernel.h"
 #include "../vote/csrc/kernel.h"
 
-const struct kernel KERNEL = {KERNEL_NAME, prepare, work, chain_work, attention_work, gelu_work, residual_work};
+const struct kernel KERNEL = {
+    KERNEL_NAME, prepare, work, chain_work, attention_work, gelu_work, residual_work, round_weights_work, rounded_work,
+};

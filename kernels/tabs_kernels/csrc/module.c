@@ -163,6 +163,23 @@ static PyObject *residual(PyObject *module, PyObject *arguments) {
     return kernel ? run_tasks(kernel->residual_work, &r, threads) : NULL;
 }
 
+static PyObject *rounded(PyObject *module, PyObject *arguments) {
+    (void)module;
+    struct rounded r;
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "si(LLLp)(O&O&O&O&O&O&O&)", &name, &threads,
+                          &r.rows, &r.inputs, &r.outputs, &r.with_gelu,
+                          address, &r.values, address, &r.weight, address, &r.bias,
+                          address, &r.weight_bytes, address, &r.weight_scales, address, &r.weight_sums, address, &r.result))
+        return NULL;
+    const struct kernel *kernel = kernel_named(name);
+    PyObject *none = kernel ? run_tasks(kernel->round_weights_work, &r, threads) : NULL;
+    if (!none) return NULL;
+    Py_DECREF(none);
+    return run_tasks(kernel->rounded_work, &r, threads);
+}
+
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     PyObject *names = PyTuple_New(kernel_count);
@@ -179,6 +196,7 @@ static PyMethodDef methods[] = {
     {"attention", attention, METH_VARARGS, "Attention within windows of packed rows, or its backward pass."},
     {"gelu", gelu, METH_VARARGS, "GELU, or its backward pass."},
     {"residual", residual, METH_VARARGS, "Dropout, a residual sum and LayerNorm, or their backward pass."},
+    {"rounded", rounded, METH_VARARGS, "A linear layer in bytes."},
     {"instruction_sets", instruction_sets, METH_NOARGS, "The kernels that this processor runs, best first."},
     {NULL, NULL, 0, NULL},
 };

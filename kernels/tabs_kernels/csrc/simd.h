@@ -172,6 +172,29 @@ INLINE shorts add_byte_products(shorts sum, words a, words b) {
 #endif
 }
 
+INLINE bool runs_vnni(void) {
+#if defined(USE_AVX512)
+    return __builtin_cpu_supports("avx512vnni");
+#else
+    return false;
+#endif
+}
+
+/* Each lane of a and b holds four bytes, from 0 to 255 in a and from -63 to 63 in b. It gains their four products. */
+INLINE words add_four_byte_products(words sum, words a, words b, bool has_vnni) {
+    (void)has_vnni;
+#if defined(USE_AVX512)
+    if (!has_vnni) return sum + (words)_mm512_madd_epi16(_mm512_maddubs_epi16((__m512i)a, (__m512i)b), _mm512_set1_epi16(1));
+    __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); /* an intrinsic would need a target of its own */
+#elif defined(USE_AVX2)
+    sum += (words)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)b), _mm256_set1_epi16(1));
+    KEEP_IN_REGISTER(sum);
+#else
+    for (int i = 0; i < 4; i++) sum += (a >> 8 * i & 0xFF) * (words)((ints)(b << (24 - 8 * i)) >> 24);
+#endif
+    return sum;
+}
+
 INLINE float lane_sum(floats x) {
     floats4 four = fold_to_four(x);
     return (four[0] + four[1]) + (four[2] + four[3]);

@@ -1,6 +1,6 @@
-"""What lies between an encoder layer's products, on packed rows: attention, GELU and the residual norm."""
+"""An encoder layer's parts, on packed rows: attention, GELU, the residual norm, and rough products for a scan."""
 
-from tabs_kernels.encoder.api import attention, gelu, residual_norm
+from tabs_kernels.encoder.api import attention, gelu, residual_norm, rounded_linear, rounds_quickly
 from tabs_kernels.encoder.problem import Grid, Packing
 
-__all__ = ["Grid", "Packing", "attention", "gelu", "residual_norm"]
+__all__ = ["Grid", "Packing", "attention", "gelu", "residual_norm", "rounded_linear", "rounds_quickly"]

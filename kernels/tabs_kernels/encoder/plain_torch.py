@@ -23,3 +23,10 @@ def gelu(values: Tensor) -> Tensor:
 def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: float) -> tuple[Tensor, Tensor]:
     result = norm(states + torch.dropout(values, dropout, train=True))
     return result, result
+
+
+@torch.no_grad()
+def rounded_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool) -> Tensor:
+    """Without the rounding."""
+    result = functional.linear(values, weight, bias)
+    return gelu(result) if with_gelu else result

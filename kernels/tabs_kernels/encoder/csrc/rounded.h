@@ -1,0 +1,106 @@
+/* A linear layer in bytes. Each output's weights are rounded to ±63 steps and each row's values to 254, with a scale of
+   their own. Seven bits keep a pair of products within 16, so every instruction set gets the same sums. */
+
+enum {
+    PANEL_VECTORS = LANES == 16 ? 4 : 2,
+    PANEL = PANEL_VECTORS * LANES, /* outputs. Their weights lie as [inputs / 4, PANEL, 4] */
+    PANEL_ROWS = LANES == 16 ? 6 : 4,
+    ROUNDED_ROWS = 48, /* to a task */
+};
+
+struct rounded_rows {
+    uint8_t *bytes; /* [ROUNDED_ROWS, inputs]: a value is scale × (byte - zero) */
+    float scales[ROUNDED_ROWS];
+    int32_t zeros[ROUNDED_ROWS];
+};
+
+/* The lowest and the highest of the values and 0. */
+INLINE void find_range(const float *values, int64_t count, float *low, float *high) {
+    floats lows = {0}, highs = {0};
+    for (int64_t at = 0; at < count; at += LANES)
+        lows = smaller(load(values + at), lows), highs = larger(load(values + at), highs);
+    float lowest = 0, highest = 0;
+    UNROLL for (int lane = 0; lane < LANES; lane++) {
+        lowest = lows[lane] < lowest ? lows[lane] : lowest;
+        highest = highs[lane] > highest ? highs[lane] : highest;
+    }
+    *low = lowest, *high = highest;
+}
+
+INLINE ints nearest_steps(floats x, float per_step) { return (ints)((words)(x * per_step + 0x1.8p23f) - 0x4B400000); }
+
+static bool round_weights_work(const void *call, atomic_llong *next_task) {
+    const struct rounded r = *(const struct rounded *)call;
+    for (int64_t first; (first = atomic_fetch_add(next_task, PANEL)) < r.outputs;)
+        for (int64_t output = first; output < first + PANEL; output++) {
+            const float *weights = r.weight + output * r.inputs;
+            int8_t *column = r.weight_bytes + first * r.inputs + 4 * (output - first), bytes[LANES];
+            float low, high;
+            find_range(weights, r.inputs, &low, &high);
+            float scale = r.weight_scales[output] = fmaxf(fmaxf(high, -low) / 63, FLT_MIN);
+            floats sums = {0};
+            for (int64_t at = 0; at < r.inputs; at += LANES) {
+                ints steps = nearest_steps(load(weights + at), 1 / scale);
+                sums += __builtin_convertvector(steps, floats);
+                store_bytes(bytes, steps);
+                UNROLL for (int four = 0; four < LANES; four += 4) memcpy(column + (at + four) * PANEL, bytes + four, 4);
+            }
+            r.weight_sums[output] = lane_sum(sums);
+        }
+    return true;
+}
+
+INLINE void round_row(const float *values, int64_t inputs, struct rounded_rows *rows, int row) {
+    float low, high;
+    find_range(values, inputs, &low, &high);
+    float scale = rows->scales[row] = fmaxf((high - low) / 254, FLT_MIN);
+    int32_t zero = rows->zeros[row] = lrintf(-low / scale);
+    for (int64_t at = 0; at < inputs; at += LANES) {
+        words steps = (words)nearest_steps(load(values + at), 1 / scale) + zero;
+        store_bytes((int8_t *)rows->bytes + row * inputs + at, (ints)(steps << 24) >> 24);
+    }
+}
+
+INLINE void rounded_tile(const struct rounded *r, const struct rounded_rows *rows, int first, int count, int64_t output,
+                         float *result, bool has_vnni) {
+    const int8_t *panel = r->weight_bytes + output * r->inputs;
+    const uint8_t *bytes = rows->bytes + first * r->inputs;
+    words sums[PANEL_ROWS][PANEL_VECTORS] = {0};
+    for (int64_t at = 0; at < r->inputs; at += 4) {
+        words weights[PANEL_VECTORS];
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) weights[v] = (words)load(panel + at * PANEL + 4 * v * LANES);
+        UNROLL for (int row = 0; row < PANEL_ROWS; row++) {
+            uint32_t four;
+            memcpy(&four, bytes + row * r->inputs + at, 4);
+            UNROLL for (int v = 0; v < PANEL_VECTORS; v++)
+                sums[row][v] = add_four_byte_products(sums[row][v], (words){0} + four, weights[v], has_vnni);
+        }
+    }
+    floats totals[PANEL_ROWS][PANEL_VECTORS]; /* indexed at run time, which would keep `sums` out of registers */
+    UNROLL for (int row = 0; row < PANEL_ROWS; row++)
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) totals[row][v] = __builtin_convertvector((ints)sums[row][v], floats);
+    for (int row = 0; row < PANEL_ROWS && first + row < count; row++)
+        UNROLL for (int v = 0; v < PANEL_VECTORS; v++) {
+            int64_t at = output + v * LANES;
+            floats steps = totals[row][v] - (float)rows->zeros[first + row] * load(r->weight_sums + at);
+            floats x = steps * rows->scales[first + row] * load(r->weight_scales + at) + load(r->bias + at);
+            store(result + (first + row) * r->outputs + at, r->with_gelu ? rough_gelu(x) : x);
+        }
+}
+
+static bool rounded_work(const void *call, atomic_llong *next_task) {
+    const struct rounded r = *(const struct rounded *)call;
+    struct rounded_rows rows = {.bytes = calloc(ROUNDED_ROWS, r.inputs)};
+    if (!rows.bytes) return false;
+    for (int64_t first; (first = atomic_fetch_add(next_task, ROUNDED_ROWS)) < r.rows;) {
+        int count = r.rows - first < ROUNDED_ROWS ? r.rows - first : ROUNDED_ROWS;
+        float *result = r.result + first * r.outputs;
+        for (int row = 0; row < count; row++) round_row(r.values + (first + row) * r.inputs, r.inputs, &rows, row);
+        for (int64_t output = 0; output < r.outputs; output += PANEL)
+            for (int row = 0; row < count; row += PANEL_ROWS)
+                if (runs_vnni()) rounded_tile(&r, &rows, row, count, output, result, true);
+                else rounded_tile(&r, &rows, row, count, output, result, false);
+    }
+    free(rows.bytes);
+    return true;
+}
