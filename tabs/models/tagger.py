@@ -77,7 +77,9 @@ class Tagger(nn.Module):
         return self.student.classifier(features.float())
 
     @torch.no_grad()
-    def scored(self, examples: Sequence[Example], ids: Sequence[int], bf16: bool = False, rough: bool = False) -> Scored:
+    def scored(
+        self, examples: Sequence[Example], ids: Sequence[int], bf16: bool = False, rough: bool = False
+    ) -> Scored:
         """Without dropout."""
         self.eval()
         batch = pack(examples, ids, self.device)

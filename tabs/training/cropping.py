@@ -50,7 +50,7 @@ class Crops:
     """Without the gate, a sentence is cut by the doubts of its last visit, to one span."""
 
     def __init__(self, tagger: Tagger, sentences: Sequence[Sentence], examples: list[Example], enabled: bool) -> None:
-        self._tagger, self._sentences, self._whole, self._enabled = tagger, sentences, examples, enabled
+        self._tagger, self._sentences, self._whole, self.enabled = tagger, sentences, examples, enabled
         self._words = torch.tensor([len(sentence.tokens) for sentence in sentences])
         self._spans = torch.stack([torch.zeros_like(self._words), self._words], dim=1)  # [sentences, start and end]
         self._fresh = torch.full_like(self._spans, _UNSEEN, device=tagger.device)
@@ -70,7 +70,7 @@ class Crops:
 
     def update(self, batch: Batch, doubts: Doubts) -> None:
         """A sentence without a doubt comes back whole."""
-        if (doubted := doubts.words) is None or not self._enabled:
+        if (doubted := doubts.words) is None or not self.enabled:
             return
         rows, starts, words = sent_to(torch.stack([batch.ids, batch.starts, self._words[batch.ids]]), doubted.device)
         start = starts + doubted.byte().argmax(dim=1) - _CONTEXT
@@ -88,6 +88,8 @@ class Crops:
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self._spans, self._fresh = state["spans"], state["fresh"].to(self._fresh.device)
+        # A run that began with crops goes on with them.
+        self.enabled |= bool((self._fresh != _UNSEEN).any()) or bool((self._spans.diff()[:, 0] < self._words).any())
 
 
 def _with_whole_entities(tags: Sequence[str], start: int, end: int) -> tuple[int, int]:

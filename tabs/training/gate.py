@@ -148,7 +148,7 @@ class Gate:
         for index, first in zip(ids[verdicts > 0].tolist(), firsts[verdicts > 0], strict=True):
             tags = self._sentences[index].tags
             places = np.flatnonzero(doubted[first : first + len(tags)]).tolist()
-            spans += spans_around(index, tags, places) if self._settings.crop else [Span(index, 0, len(tags))]
+            spans += spans_around(index, tags, places) if self._crops.enabled else [Span(index, 0, len(tags))]
         return spans
 
     def _votes(self, ids: Numbers, firsts: Numbers, words: int) -> tuple[NDArray[np.int8], NDArray[np.bool_]]:

@@ -68,7 +68,8 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
         warmup_steps = max(warmup_steps, _TRAINED_WARMUP_STEPS)
     bf16 = hardware.uses_bf16(settings.precision, device, tagger.student.classifier.in_features)
     parts, margins = selection_for(tagger, len(examples), selection, settings), Margins(words, device)
-    crops = Crops(tagger, sentences, examples, settings.crop)
+    # An encoder that starts from nothing has to learn the easy words too, and the gate would never show it them.
+    crops = Crops(tagger, sentences, examples, settings.crop and (encoder_is_trained or not parts.plan.is_gated))
     return Training(
         splits=splits,
         examples=examples,

@@ -87,6 +87,17 @@ def test_a_packed_batch_has_the_models_own_gradients(architecture, config, with_
     torch.testing.assert_close(*gradients)
 
 
+def test_a_scans_rough_features_are_close_but_rounded_and_need_no_kernel(tmp_path, monkeypatch):
+    if not encoder.rounds_quickly():
+        pytest.skip("this processor has no products of bytes")
+    tagger = create("bert", tmp_path, layers=2, hidden_size=64, intermediate_size=128, initializer_range=0.1)
+    examples = tagger.examples(SENTENCES)
+    exact, rough = (tagger.scored(examples, range(6), rough=rough).features for rough in (False, True))
+    assert 1e-3 < (rough - exact).norm() / exact.norm() < 0.05
+    monkeypatch.setitem(encoder.api._BACKENDS._loaded, "cpu", "not built")
+    torch.testing.assert_close(tagger.scored(examples, range(6), rough=True).features, exact)
+
+
 def test_the_last_layer_of_a_bert_works_on_words_alone(tmp_path, monkeypatch):
     tagger, rows = create("bert", tmp_path), []
     monkeypatch.setattr(encoder, "gelu", lambda values: rows.append(len(values)) or values)

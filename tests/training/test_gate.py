@@ -38,8 +38,9 @@ def splits():
 
 @pytest.fixture
 def watch(splits, monkeypatch):
-    def run(**keywords):
+    def run(crops=True, **keywords):
         training, trained, scanned = set_up(splits, recipe_from(BILSTM | keywords)), [[]], [[]]
+        training.crops.enabled |= crops  # as for a pretrained encoder
         step, scored = loop.step, Tagger.scored
 
         def watched_step(training, batch):
@@ -48,9 +49,9 @@ def watch(splits, monkeypatch):
             assert training.tagger.training
             step(training, batch)
 
-        def watched_scan(tagger, examples, ids, *rest):
+        def watched_scan(tagger, examples, ids, *rest, **keywords):
             scanned[-1] += ids if examples is training.examples else []
-            return scored(tagger, examples, ids, *rest)
+            return scored(tagger, examples, ids, *rest, **keywords)
 
         monkeypatch.setattr(loop, "step", watched_step)
         monkeypatch.setattr(Tagger, "scored", watched_scan)
@@ -93,8 +94,8 @@ def test_without_the_gate_the_doubted_spans_of_the_last_scan_are_trained_on_and_
     assert training.epochs[2]["unsure"] + training.epochs[2]["disagreeing"] < len(first)
 
 
-def test_without_crops_sentences_stay_whole(watch):
-    _, (batches,), _ = watch(epochs=1, crop=False)
+def test_an_encoder_that_starts_from_nothing_gets_whole_sentences(watch):
+    _, (batches,), _ = watch(epochs=1, crops=False)
     assert {span[1:] for batch in batches for span in batch} == {(0, 30)}
 
 
@@ -102,17 +103,19 @@ def test_without_crops_sentences_stay_whole(watch):
 def test_a_run_resumes_exactly_from_each_kind_of_place(splits, most_passing, monkeypatch):
     monkeypatch.setattr(GatedPlan, "MOST_PASSING", most_passing)
 
-    def begun():
-        return set_up(splits, recipe_from(BILSTM | {"epochs": 2}))
+    def begun(crops=False):
+        training = set_up(splits, recipe_from(BILSTM | {"epochs": 2}))
+        training.crops.enabled = crops
+        return training
 
     def result(training):
         weights = [weight.tolist() for weight in training.tagger.parameters()]
         return weights, [epoch | {"seconds": 0} for epoch in training.epochs]
 
-    whole = begun()
+    whole = begun(crops=True)
     pauses = len(list(loop.pauses(whole)))
     for stop in (1, 3, pauses // 2, pauses - 2):
-        stopped = begun()
+        stopped = begun(crops=True)
         for _ in zip(range(stop), loop.pauses(stopped), strict=False):
             pass
         state, resumed = snapshot.capture(stopped), begun()

@@ -38,7 +38,9 @@ def rounds_quickly() -> bool:
 def rounded_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool = False) -> Tensor:
     """A linear layer on `[rows, inputs]`, with no gradient. Where the C kernel fits, its factors are rounded to bytes."""
     if values.dim() != 2 or weight.shape != (*bias.shape, values.shape[1]) or weight.device != values.device:
-        raise ValueError(f"values {list(values.shape)}, weight {list(weight.shape)} and bias {list(bias.shape)} do not fit")
+        raise ValueError(
+            f"values {list(values.shape)}, weight {list(weight.shape)} and bias {list(bias.shape)} do not fit"
+        )
     cpu = _BACKENDS.load("cpu")
     backend = cpu if not isinstance(cpu, str) and cpu.can_round(values, weight) else plain_torch
     return backend.rounded_linear(values, weight, bias, with_gelu)
