@@ -19,19 +19,25 @@ def student(model: str, splits: Splits, seed: int) -> Tagger:
     return start(ModelSettings(model), splits.labels(), splits.train.sentences).tagger
 
 
-def train(tagger: Tagger, splits: Splits, callbacks: list | None = None, **options: Any) -> dict[str, Any]:
-    """`options` are TrainingArguments'. Returns the part of metrics.json that a comparison reads."""
-    items = []
-    for encoded, labels, _ in tagger.examples(splits.train.sentences):
+def items(tagger: Tagger, corpus: Corpus) -> list[dict[str, list[int]]]:
+    found = []
+    for encoded, labels, _ in tagger.examples(corpus.sentences):
         for ids, first_tokens in zip(encoded.tokens, encoded.first_tokens, strict=True):
             by_token, labels = dict(zip(first_tokens.tolist(), labels, strict=False)), labels[len(first_tokens) :]
-            items.append({"input_ids": ids.tolist(), "labels": [by_token.get(at, -100) for at in range(len(ids))]})
+            found.append({"input_ids": ids.tolist(), "labels": [by_token.get(at, -100) for at in range(len(ids))]})
+    return found
+
+
+def train(tagger: Tagger, splits: Splits, callbacks: list | None = None, **options: Any) -> dict[str, Any]:
+    """`options` are TrainingArguments'. Returns the part of metrics.json that a comparison reads."""
     with tempfile.TemporaryDirectory() as folder:
         arguments = transformers.TrainingArguments(
             folder, save_strategy="no", disable_tqdm=True, report_to=[], **options
         )
         collator = transformers.DataCollatorForTokenClassification(tagger.student.tokenizer)
-        trainer = transformers.Trainer(tagger.student.model, arguments, collator, items, callbacks=callbacks)
+        trainer = transformers.Trainer(
+            tagger.student.model, arguments, collator, items(tagger, splits.train), callbacks=callbacks
+        )
         trainer.remove_callback(transformers.PrinterCallback)
         began = time.perf_counter()
         steps = trainer.train().global_step

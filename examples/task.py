@@ -13,8 +13,8 @@ from tabs.reports.scores import score
 
 
 class Task:
-    def __init__(self):
-        parser = argparse.ArgumentParser()
+    def __init__(self, parser=None):
+        parser = parser or argparse.ArgumentParser()
         parser.add_argument("--train", required=True)
         parser.add_argument("--dev", required=True)
         parser.add_argument("--model", default="google/bert_uncased_L-2_H-128_A-2")

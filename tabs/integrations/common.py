@@ -9,18 +9,25 @@ from tabs.integrations.selector import Selector
 from tabs.selection.checks import check_settings
 from tabs.selection.policies import POLICIES
 
+_WORKER_SETTINGS = (
+    "num_workers",
+    "pin_memory",
+    "timeout",
+    "worker_init_fn",
+    "multiprocessing_context",
+    "prefetch_factor",
+    "persistent_workers",
+)
+
+
+def worker_settings(loader: Any) -> dict[str, Any]:
+    return {name: getattr(loader, name) for name in _WORKER_SETTINGS}
+
 
 def check_policy(select: str) -> None:
     check_settings(select, None, None, None)
     if POLICIES[select].plan.weighs_losses:
         raise InputError(f"select={select!r} weighs each sentence's loss, which needs your own loop or `tabs train`")
-
-
-def resume(selector: Selector, state: dict[str, Any]) -> None:
-    """These libraries go by the loader's length, so an epoch that was saved at its end is ended now."""
-    selector.load_state_dict(state)
-    if selector._feed.resumed_at_the_end:
-        selector.end_epoch()
 
 
 def catch_up(scheduler: Any, progress: float, planned_steps: float) -> None:

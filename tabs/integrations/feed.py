@@ -1,8 +1,9 @@
 """Gives a plan's epochs to a DataLoader, and tells from the loader's comings and goings where an epoch ends."""
 
 import copy
-import warnings
+import math
 from collections.abc import Callable, Iterator, Sequence
+from itertools import cycle, islice
 from typing import Generic, TypeVar
 
 import torch
@@ -10,9 +11,11 @@ from torch import Tensor
 from torch.utils.data import Sampler
 
 from tabs.errors import InputError
+from tabs.integrations.consumer import Consumer
 from tabs.integrations.gate import Gate, GatedOrder
 from tabs.integrations.order import Batcher, Order
-from tabs.selection.parts import Scan, Selection, plan_epoch, turn_epoch
+from tabs.integrations.trust import Trust
+from tabs.selection.parts import DEFAULT_EPOCHS, Scan, Selection, plan_epoch, turn_epoch
 
 Item = TypeVar("Item")
 
@@ -25,7 +28,13 @@ class Feed:
         arrange: Callable[[list[int]], Sequence[int]] | None,
         shards: bool,
         gate: Gate | None,
+        trust: Trust,
+        on_draw: Callable[[], None],
     ) -> None:
+        self._trust, self._on_draw = trust, on_draw
+        self._consumer, self._empty_openings = Consumer(), 0
+        self._opened_at = self._steps_at_opening = 0
+        self._last_ids: Tensor | None = None
         self._selection, self._progress, self._scan = selection, selection.progress, scan
         self._arrange, self._shards, self.gate = arrange, shards, gate
         self._batcher: Batcher | None = None
@@ -45,17 +54,22 @@ class Feed:
             self._find_place()
         return _Sampler(self._batches, self._count_batches)
 
-    def next_ids(self, rows: int) -> Tensor:
-        """The sentences of the batch that the loop is working on."""
-        if not self._selection.clock.running or self._order is None:
+    def check_is_open(self) -> None:
+        if not self._selection.clock.running or self._order is None or not len(self._order.indices):
             raise InputError(
                 "selector.observe was called, but no batch came from the selector: "
                 "pass sampler=selector.sampler to the training DataLoader, in place of shuffle=True"
             )
-        return self._order.batch_at(self._order.position(self._progress.record.steps, self._progress.rows), rows)
 
-    def advance(self, rows: int, device: torch.device) -> None:
-        progress, self._device = self._progress, device
+    def next_ids(self, rows: int) -> Tensor:
+        """By count, the sentences of the batch that the loop is working on."""
+        order, position = self._ordered(), self._position
+        if not order.has_room(self._progress.record.steps, position, rows):
+            self._trust.lose("the collate function drops or packs rows, or some batches are observed twice")
+        return order.batch_at(position, rows, self._opened_at)
+
+    def advance(self, ids: Tensor, device: torch.device) -> None:
+        progress, rows, self._last_ids, self._device = self._progress, len(ids), ids, device
         within = self._ordered().share_done(progress.record.steps + 1, progress.rows + rows)
         progress.advance(rows, within, self._selection.clock.lap())
 
@@ -64,6 +78,7 @@ class Feed:
         if progress.record.steps:
             if not selection.clock.running:
                 selection.clock.start()
+            self._trust.end_epoch(rows_are_missing=self._was_gone_through and self._left > self._most_left_over)
             turn_epoch(selection, self._scan(), self._device)
             ahead = self._ahead
             self._forget_epoch()
@@ -97,9 +112,43 @@ class Feed:
         """The steps and rows that an earlier process trained of the epoch which comes."""
         return (0, 0) if self.resumed_at_the_end else self._resumed_at
 
+    @property
+    def _position(self) -> int:
+        return self._ordered().position(self._progress.record.steps, self._progress.rows)
+
+    @property
+    def _left(self) -> int:
+        return len(self._ordered().indices) - self._position
+
+    @property
+    def _most_left_over(self) -> float:
+        """Indices that a regular loop may draw and never observe."""
+        progress, consumer, order = self._progress, self._consumer, self._ordered()
+        if progress.done >= 1:
+            return math.inf
+        if consumer.per_step or self._batcher:
+            return len(order.indices) % consumer.per_step if consumer.drops_last else 0
+        return self._position / progress.record.steps - 1
+
+    @property
+    def _was_gone_through(self) -> bool:
+        """The sampler ran dry, and not merely in a pass that trained on nothing."""
+        was_trained_on = self._progress.steps > self._steps_at_opening
+        return self._ran_dry and (was_trained_on or self._left <= self._most_left_over)
+
+    @property
+    def _has_batches_in_flight(self) -> bool:
+        """By their indices, the last batches that were drawn have not been observed. Processes could differ on that."""
+        size, order = self._consumer.per_step, self._ordered()
+        if self._trust.is_counting or self._last_ids is None or not size or order.world.size > 1:
+            return False
+        end = len(order.indices) - self._consumer.drops_last * (len(order.indices) % size)
+        last = order.batch_at((end - 1) // size * size, (end - 1) % size + 1, opened_at=0)
+        return self._left > self._most_left_over and not torch.isin(self._last_ids, last).any()
+
     def _forget_epoch(self) -> None:
         self._order = self._ahead = None
-        self._ordering_time, self._ran_dry, self._resumed_at = 0.0, False, (0, 0)
+        self._ordering_time, self._ran_dry, self._resumed_at, self._has_waited = 0.0, False, (0, 0), False
         if self.gate:
             self.gate.passed = []
 
@@ -136,50 +185,95 @@ class Feed:
         self._ordering_time = selection.clock.now() - began
         return order
 
-    def _open(self) -> Order:
-        progress, clock = self._progress, self._selection.clock
-        if self._ran_dry and not progress.steps:
-            warnings.warn("tabs: an epoch passed without selector.observe(labels), so it is repeated", stacklevel=4)
+    def _is_over(self) -> bool:
+        progress, consumer = self._progress, self._consumer
         first, record = next(iter(progress.history), progress.record), progress.record
-        under_one_batch = progress.epochs_done and record.sentences * first.steps < first.sentences
-        if progress.within >= 1 or (self._ran_dry and (record.steps or under_one_batch)):
+        if not record.steps:
+            return self._ran_dry and progress.epochs_done > 0 and record.sentences * first.steps < first.sentences
+        if consumer.skipped_steps == record.steps and not self._selection.clock.running:
+            return False  # the loop has resumed in this epoch, and counts on seeing its end
+        if self._ran_dry and not self._has_waited and self._has_batches_in_flight:
+            self._has_waited = True  # but only once, since they may have been skipped
+            return False
+        return (
+            progress.within >= 1 or self._was_gone_through or (consumer.drops_last and self._left < consumer.per_step)
+        )
+
+    def _open(self, consumer: Consumer) -> Order:
+        progress, clock, self._consumer = self._progress, self._selection.clock, consumer
+        if self._ran_dry and not progress.steps:
+            self._trust.warn("repeated", "an epoch passed without selector.observe(labels), so it is repeated")
+        if consumer.skipped_steps and not progress.steps:
+            self._trust.warn(
+                "skipped",
+                "skip_first_batches skips nothing, since the selector's state was not loaded and it begins anew: "
+                "call accelerator.register_for_checkpointing(selector)",
+            )
+        if self._is_over():
             clock.stop()  # what the user did since the last batch is not training
             self.end_epoch()
+        elif progress.record.steps > self._resumed_at[0] and not progress.finished:
+            self._trust.reopened()
+        if progress.finished:
+            self._note_empty_opening()
         order = self._ordered()
         clock.start(seconds_ago=self._ordering_time)
-        self._ordering_time, self._ran_dry = 0.0, False
+        self._ordering_time, self._ran_dry, self._steps_at_opening = 0.0, False, progress.steps
+        self._opened_at = 0 if consumer.skipped_steps else self._position
         progress.open_epoch()
         return order
 
-    def _until_done(self, items: Iterator[Item]) -> Iterator[Item]:
+    def _note_empty_opening(self) -> None:
+        """A loop over a fixed number of epochs may have some left, and any loop needs one to find the end."""
+        progress, self._empty_openings = self._progress, self._empty_openings + 1
+        planned = progress.limits.epochs if progress.limits.epochs < math.inf else DEFAULT_EPOCHS
+        if self._empty_openings > 1 + max(0, planned - progress.epochs_done):
+            self._trust.warn(
+                "spinning",
+                f"the run is finished after {progress.steps} batches, and every further epoch is empty. Epochs shrink, "
+                "so a step count that was planned for all the data, such as max_train_steps, is never reached: "
+                "stop on selector.finished, and use selector.lr_schedule",
+            )
+
+    def _until_done(self, items: Iterator[Item], order: Order) -> Iterator[Item]:
+        """Only a pass over the epoch under way says anything about its end."""
         for item in items:
             if self._progress.done >= 1:
                 break
+            self._on_draw()
+            self._ran_dry &= order is not self._order
             yield item
-        self._ran_dry = True
+        self._ran_dry |= order is self._order
 
-    def _sentences(self) -> Iterator[int]:
-        order, progress = self._open(), self._progress
-        yield from self._until_done(order.sentences_from(order.position(progress.record.steps, progress.rows)))
+    def _sentences(self, consumer: Consumer) -> Iterator[int]:
+        """The selector resumes at its own place, so what the consumer skips is filler."""
+        order = self._open(consumer)
+        rest, filler = order.sentences_from(self._position), islice(order.sentences_from(0), consumer.per_step)
+        yield from islice(cycle(filler), consumer.skipped_steps * consumer.per_step)
+        yield from self._until_done(rest, order)
 
-    def _batches(self) -> Iterator[list[int]]:
-        yield from self._until_done(self._open().batches_from(self._progress.record.steps))
+    def _batches(self, consumer: Consumer) -> Iterator[list[int]]:
+        order = self._open(consumer)
+        yield from [[0]] * consumer.skipped_steps
+        yield from self._until_done(order.batches_from(self._progress.record.steps), order)
 
-    def _count_sentences(self) -> int:
+    def _count_sentences(self, consumer: Consumer) -> int:
         order = self._coming()
-        return max(0, len(order.indices) - order.position(*self.resumed_at))
+        return consumer.skipped_steps * consumer.per_step + max(
+            0, len(order.indices) - order.position(*self.resumed_at)
+        )
 
-    def _count_batches(self) -> int:
+    def _count_batches(self, consumer: Consumer) -> int:
         ends = self._coming().batch_ends
-        return 0 if ends is None else max(0, len(ends) - self.resumed_at[0])
+        return consumer.skipped_steps + (0 if ends is None else max(0, len(ends) - self.resumed_at[0]))
 
 
 class _Sampler(Sampler[Item], Generic[Item]):
-    def __init__(self, items: Callable[[], Iterator[Item]], count: Callable[[], int]) -> None:
+    def __init__(self, items: Callable[[Consumer], Iterator[Item]], count: Callable[[Consumer], int]) -> None:
         self._items, self._count = items, count
 
     def __iter__(self) -> Iterator[Item]:
-        return self._items()
+        return self._items(Consumer.around(self))
 
     def __len__(self) -> int:
-        return self._count()
+        return self._count(Consumer.around(self))

@@ -52,8 +52,9 @@ class GatedOrder(Order):
         super().__init__(torch.arange(selection.plan.to_train(0)), None, selection.plan.world, shards_itself)
         self._candidates, self._gate = candidates, gate
 
-    def batch_at(self, position: int, rows: int) -> Tensor:
-        return torch.tensor([self._gate.passed[place] for place in super().batch_at(position, rows).tolist()])
+    def batch_at(self, position: int, rows: int, opened_at: int) -> Tensor:
+        passed, places = self._gate.passed, super().batch_at(position, rows, opened_at).tolist()
+        return torch.tensor([passed[place % len(passed)] for place in places])
 
     def sentences_from(self, position: int) -> Iterator[int]:
         return (self._gate.sentence_at(place, self._candidates) for place in super().sentences_from(position))

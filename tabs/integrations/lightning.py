@@ -1,6 +1,6 @@
 """Selection as a Lightning callback."""
 
-import copy
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -9,25 +9,14 @@ from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler, SequentialSampler
 
 from tabs.errors import InputError
-from tabs.integrations.common import catch_up, check_policy, figures, resume
+from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
+from tabs.integrations.internals import LoaderSource
 from tabs.integrations.selector import Selector
 
 try:
     from lightning.pytorch import Callback
 except ImportError as error:
     raise ImportError("tabs.SelectionCallback needs Lightning: install tabs with its lightning extra") from error
-
-_LOADER_SETTINGS = (
-    "num_workers",
-    "collate_fn",
-    "pin_memory",
-    "timeout",
-    "worker_init_fn",
-    "multiprocessing_context",
-    "generator",
-    "prefetch_factor",
-    "persistent_workers",
-)
 
 
 def _labels_by_key(batch: Any) -> Tensor:
@@ -56,18 +45,17 @@ class SelectionCallback(Callback):
             raise InputError(
                 "SelectionCallback follows the run by epochs: give the Trainer max_epochs, and no max_steps"
             )
+        self._source = LoaderSource(trainer, self._training_loader)
         # Without reloading, Lightning keeps the first epoch's length and silently skips validation.
         self._reloading = trainer.reload_dataloaders_every_n_epochs
         trainer.reload_dataloaders_every_n_epochs = 1
         self._validation_interval = trainer.val_check_interval
         self._trainer, self.selector = trainer, None
-        self._source = trainer.fit_loop._data_source
-        trainer.fit_loop._data_source = copy.copy(self._source)
-        trainer.fit_loop._data_source.dataloader = self._training_loader
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
-            trainer.fit_loop._data_source, trainer.reload_dataloaders_every_n_epochs = self._source, self._reloading
+            self._source.put_back()
+            trainer.reload_dataloaders_every_n_epochs = self._reloading
             trainer.val_check_interval = self._validation_interval
             if self.selector is not None:
                 self.selector.close()
@@ -111,7 +99,7 @@ class SelectionCallback(Callback):
 
     def _training_loader(self) -> DataLoader[Any]:
         if self.selector is None:
-            self._loader = self._selecting(self._source.dataloader())
+            self._loader = self._selecting(self._source.users_loader())
         if isinstance(self._validation_interval, int) and self._trainer.check_val_every_n_epoch is not None:
             # Lightning refuses an interval longer than the epoch, which may have shrunk below it.
             self._trainer.val_check_interval = max(1, min(self._validation_interval, len(self._loader)))
@@ -138,7 +126,14 @@ class SelectionCallback(Callback):
             options["seed"] = self._saved["identity"]["seed"]
         self.selector = selector = Selector(trainer.lightning_module, given.dataset, **options | self._options)
 
-        settings = {name: getattr(given, name) for name in _LOADER_SETTINGS}
+        if not getattr(given, "in_order", True):
+            warnings.warn(
+                "tabs: SelectionCallback counts rows, so it overrides the loader's in_order=False", stacklevel=2
+            )
+        settings: dict[str, Any] = worker_settings(given) | {
+            "collate_fn": given.collate_fn,
+            "generator": given.generator,
+        }
         if usual:
             size, drop_last = given.batch_sampler.batch_size, given.batch_sampler.drop_last  # type: ignore[union-attr]
             batches = selector.batch_sampler(
@@ -149,7 +144,9 @@ class SelectionCallback(Callback):
         limit, count = trainer.limit_train_batches, len(batches)  # type: ignore[arg-type]
         self._full_epoch = min(count, limit) if isinstance(limit, int) else int(count * limit)
         if self._saved:
-            resume(selector, self._saved)
+            selector.load_state_dict(self._saved)
+            if selector._feed.resumed_at_the_end:  # Lightning goes by the loader's length
+                selector.end_epoch()
             self._saved = None
         loader = DataLoader(given.dataset, batch_sampler=_WholeEpochs(batches, selector), **settings)
         # Lightning shards any loader whose `sampler` is not a DistributedSampler; these batches are sharded already.

@@ -27,10 +27,10 @@ def thinning(batch_sampler: Iterable[Sequence[int]]) -> Batcher:
 
 
 class Order:
-    """Batches come back from a DataLoader in the order that they left the sampler, whatever it prefetches.
+    """In a regular loop batches come back in the order that they left the sampler, whatever is prefetched.
 
-    So the sentences of an observed batch are simply the next ones here. With several processes the order is the
-    same in all, and goes round again where it does not divide among them.
+    So the sentences of an observed batch are the next ones here, which `Trust` checks. With several processes the
+    order is the same in all, and goes round again where it does not divide among them.
     """
 
     def __init__(self, indices: Tensor, batcher: Batcher | None, world: World, shards_itself: bool) -> None:
@@ -63,15 +63,17 @@ class Order:
             return min(1.0, steps / max(1, len(self.batch_ends)))
         return min(1.0, self.position(steps, rows) / max(1, len(self.indices)))
 
-    def batch_at(self, position: int, rows: int) -> Tensor:
-        if not self.shards_itself:  # Accelerate deals whole batches to the processes in turn
-            return self.indices[(position + self.world.rank * rows + torch.arange(rows)) % len(self.indices)]
-        if position + rows > len(self.indices):
-            raise InputError(
-                "selector.observe saw more sentences than the sampler gave out: "
-                "call it once for each training batch, with one row of labels a sentence"
-            )
-        return self.indices[position : position + rows]
+    def batch_at(self, position: int, rows: int, opened_at: int) -> Tensor:
+        """Accelerate deals whole batches in turn, and fills the last ones from where the sampler was opened."""
+        places = position + torch.arange(rows) + (0 if self.shards_itself else self.world.rank * rows)
+        opened_at = min(opened_at, len(self.indices) - 1)
+        return self.indices[opened_at + (places - opened_at) % (len(self.indices) - opened_at)]
+
+    def has_room(self, steps: int, position: int, rows: int) -> bool:
+        """Whether the sampler can have given out such a batch."""
+        if self.batch_ends is not None:
+            return steps < len(self.batch_ends) and self.batch_ends[steps] - position == rows
+        return position + (rows if self.shards_itself else 1) <= len(self.indices)
 
     def sentences_from(self, position: int) -> Iterator[int]:
         for part in self.indices[position:].split(4096):

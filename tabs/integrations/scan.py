@@ -1,6 +1,7 @@
 """A pass of a user's model over sentences, for the paper's policy and for the gate."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,7 +13,10 @@ from tqdm import tqdm
 
 from tabs.data.batching import for_inference
 from tabs.errors import InputError
-from tabs.integrations.tap import untouched
+from tabs.integrations.carrying import Carrying, Indexed
+from tabs.integrations.reader import Reader
+from tabs.integrations.row_check import RowCheck
+from tabs.selection.parts import Scan
 from tabs.selection.world import World
 
 _BATCH_TOKENS = 2048
@@ -56,11 +60,44 @@ def scan(
     else:
         batches = for_inference(np.asarray(lengths), _BATCH_TOKENS)
     batches = world.own_part(batches)  # as many in each: a sharded model's forward pass waits for the others
-    loader = DataLoader(dataset, batch_sampler=map(list, batches), collate_fn=collate_fn)
+    loader = DataLoader(Indexed(dataset), batch_sampler=map(list, batches), collate_fn=Carrying(collate_fn))
     bar = tqdm(batches, desc="voting", leave=False, delay=1, disable=True if world.rank else None)
     # Without gradients the wrapper has nothing to share.
     bare = model.module if isinstance(model, DistributedDataParallel) else model
-    with untouched(model):
-        for indices, batch in zip(bar, loader, strict=True):
+    with _untouched(model):
+        for asked, (batch, indices) in zip(bar, loader, strict=True):
             seen = forward(bare, batch)
-            yield torch.tensor(indices), {"labels": seen} if isinstance(seen, Tensor) else seen
+            yield torch.tensor(indices or asked), {"labels": seen} if isinstance(seen, Tensor) else seen
+
+
+@contextmanager
+def _untouched(model: nn.Module) -> Iterator[None]:
+    """Evaluation mode without gradients, leaving each module's mode and the random stream as they were."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+def checked(
+    batches: Iterable[tuple[Tensor, Mapping[str, Tensor]]], items: Any, reader: Reader, on_misfit: Callable[[], None]
+) -> Scan:
+    """The evidence of a `scan` over `items`. If some rows were not those asked for, it ends with `on_misfit`."""
+    check, fits = RowCheck(items), True
+    for ids, given in batches:
+        seen = reader.read(
+            given["labels"], given.get("features"), given.get("logits"), given.get("position_ids"), sentences=len(ids)
+        )
+        assert seen.evidence is not None
+        fits &= len(ids) == len(seen.labels)
+        ids = ids[torch.arange(len(seen.labels)) % len(ids)]
+        check.add(ids, seen.labels)
+        if check.is_due:
+            fits &= not check.run(is_last=False, remembers=False).is_misfit
+        yield ids, seen.evidence
+    if not fits or check.run(is_last=True, remembers=False).is_misfit:
+        on_misfit()

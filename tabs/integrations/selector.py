@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import IterableDataset, Sampler
+from torch.utils.data import DataLoader, IterableDataset, Sampler
 
 from tabs.errors import InputError
 from tabs.integrations import scan
+from tabs.integrations.carrying import Carrying, Indexed
 from tabs.integrations.feed import Feed
 from tabs.integrations.gate import Gate
+from tabs.integrations.head import find_decoder, resolve_head
 from tabs.integrations.order import Batcher, thinning
-from tabs.integrations.tap import Tap, evidence_from, find_decoder, resolve_head
+from tabs.integrations.reader import Reader
+from tabs.integrations.trust import Trust
 from tabs.selection import state as selection_state
 from tabs.selection.checks import check_settings, ignored
 from tabs.selection.epoch import EpochRecord
@@ -28,6 +31,8 @@ from tabs_kernels.arguments import whole_number
 
 class Selector:
     """Give `selector.sampler` to the DataLoader, and call `selector.observe(labels)` after each forward pass.
+
+    If the loop skips, sorts or drops rows, use `selector.loader`, and pass its indices to `observe`.
 
     Args:
         model: the student. It is read, never changed.
@@ -79,16 +84,17 @@ class Selector:
         sentences, layer = _dataset_size(dataset, lengths), resolve_head(model, head)
         seed = whole_number("seed", seed, 0)
         self._selection = selection = build_selection(settings, sentences, layer, find_decoder(model), seed, clock)
-        self._tap = tap = Tap() if layer and selection.judge.reads_batches else None
-        self._hook = layer.register_forward_hook(tap) if layer and tap else None
+        self._reader = reader = Reader(model, layer, dataset, selection.judge.reads_batches)
+        self._trust = trust = Trust(selection.plan, dataset)
+        self._dataset, self._collate_fn = dataset, collate_fn
         self._doubted: Tensor | None = None
         world = selection.plan.world
 
         collate = gate if callable(gate) else collate_fn
 
         def scanned(items: Any = dataset, sizes: Sequence[int] | np.ndarray | None = lengths) -> Scan:
-            for rows, seen in scan.scan(model, items, collate, forward, sizes, world):
-                yield rows, evidence_from(tap, **seen)
+            batches = scan.scan(model, items, collate, forward, sizes, world)
+            return scan.checked(batches, items, reader, trust.scan_misfit)
 
         def window_scanned(ids: list[int]) -> Scan:
             items = [dataset[index] for index in ids]
@@ -96,7 +102,7 @@ class Selector:
 
         shards = world.size == 1 or (not _accelerate_is_running() if shard is None else shard)
         opened = Gate(selection, window_scanned, lambda: next(model.parameters()).device) if gate else None
-        self._feed = Feed(selection, scanned, order, shards, opened)
+        self._feed = Feed(selection, scanned, order, shards, opened, trust, reader.tap.age)
         self.history: list[EpochRecord] = selection.progress.history
         self.sampler: Sampler[int] = self._feed.sampler()
 
@@ -108,6 +114,21 @@ class Selector:
         """
         return self._feed.batch_sampler(batches if callable(batches) else thinning(batches))
 
+    def loader(
+        self, batch_size: int = 1, collate_fn: Callable[[Any], Any] | None = None, **options: Any
+    ) -> DataLoader[Any]:
+        """A DataLoader over `sampler` that gives `(batch, indices)`, for `observe(labels, indices=indices)`.
+
+        The indices follow rows that `collate_fn` sorts or drops. They are None where it packs rows or makes them
+        unrecognisable, and `observe` then counts. `options` go to the DataLoader.
+        """
+        order: dict[str, Any] = (
+            {} if "batch_sampler" in options else {"batch_size": batch_size, "sampler": self.sampler}
+        )
+        # Opening a loader draws a number. From dropout's stream, a resumed run would differ.
+        options = {"generator": torch.Generator().manual_seed(self._selection.plan.streams.seed), **order, **options}
+        return DataLoader(Indexed(self._dataset), collate_fn=Carrying(collate_fn or self._collate_fn), **options)
+
     @torch.compiler.disable
     def observe(
         self,
@@ -115,26 +136,41 @@ class Selector:
         *,
         features: Tensor | None = None,
         logits: Tensor | None = None,
+        indices: Sequence[int] | np.ndarray | Tensor | None = None,
+        position_ids: Tensor | None = None,
     ) -> Tensor:
         """Takes in one training batch. Call it after the forward pass, before the optimiser's step.
 
         `labels` is `[batch, length]`, with -100 where a token has none. `features` and `logits` default to the
-        head's last input and output. Returns a weight for each sentence's loss, which only "topk" and "infobatch" set
-        to anything but 1.
+        head's input and output. `indices` is each sentence's index in the data set; without it rows are counted.
+        In a packed batch `position_ids` restart at each sentence, and default to those that the model was given.
+
+        Returns a weight for each sentence's loss, which only "topk" and "infobatch" set to anything but 1.
         """
-        if not isinstance(labels, Tensor) or labels.dim() != 2 or labels.is_floating_point():
-            got = f"{labels.dtype} {list(labels.shape)}" if isinstance(labels, Tensor) else type(labels).__name__
-            raise InputError(f"labels must be an integer tensor of shape [batch, length], got {got}")
-        selection, ids, weights, device = self._selection, self._feed.next_ids(len(labels)), None, labels.device
-        if selection.judge.reads_batches:
-            evidence = evidence_from(self._tap, labels, features, logits)
-            device = evidence.features.device
+        selection, trust, weights = self._selection, self._trust, None
+        ids = None if indices is None else _checked_ids(indices, selection.plan.sentences)
+        self._feed.check_is_open()
+        seen = self._reader.read(labels, features, logits, position_ids, None if ids is None else len(ids))
+        rows, device = len(seen.labels), (seen.evidence.features if seen.evidence else labels).device
+        if ids is not None and len(ids) != rows:
+            raise InputError(
+                f"indices has {len(ids)} entries, but the batch has {rows} sentences; "
+                "if its rows are packed, pass position_ids= too"
+            )
+        trust.is_counting = ids is None
+        ids = self._feed.next_ids(rows) if ids is None else ids
+        if seen.evidence is not None:
             with selection.select_time.running(device), torch.no_grad():
-                doubts = selection.judge(evidence, selection.progress.steps)
-                selection.plan.update(ids, doubts)
-                weights, self._doubted = selection.plan.weights(ids, doubts), doubts.words
-        self._feed.advance(len(labels), device)
-        return torch.ones(len(labels), device=labels.device) if weights is None else weights
+                doubts = selection.judge(seen.evidence, selection.progress.steps)
+                trust.saw(ids, seen.labels)
+                if not seen.is_certain:
+                    trust.mixed_up_passes(ids)
+                elif not trust.is_lost:
+                    selection.plan.update(ids, doubts)
+                weights, words = selection.plan.weights(ids, doubts), doubts.words
+                self._doubted = seen.packing.packed(words) if seen.packing and words is not None else words
+        self._feed.advance(ids, device)
+        return torch.ones(rows, device=labels.device) if weights is None else weights
 
     def end_epoch(self) -> None:
         """Chooses the next epoch's sentences. Optional: the sampler does so when it is opened again."""
@@ -171,6 +207,7 @@ class Selector:
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only. With several processes, call it in all of them."""
+        self._trust.check()
         gate = self._feed.gate
         passed = {"passed": torch.tensor(gate.passed, dtype=torch.int64)} if gate else {}
         return selection_state.capture(self._selection) | passed
@@ -180,12 +217,21 @@ class Selector:
         if "passed" in state and not self._feed.gate:
             raise InputError("the selector's state was saved with a gate; pass gate= to this Selector too")
         selection_state.restore(self._selection, state)
+        self._trust.begin_anew()
         self._feed.resume(state.get("passed"))
 
     def close(self) -> None:
-        """Takes the hook off the model's head."""
-        if self._hook is not None:
-            self._hook.remove()
+        """Takes the hooks off the model."""
+        self._reader.close()
+
+
+def _checked_ids(indices: Sequence[int] | np.ndarray | Tensor, sentences: int) -> Tensor:
+    ids = np.asarray(indices.tolist() if isinstance(indices, Tensor) else indices)
+    if ids.ndim != 1 or ids.dtype.kind not in "iu":
+        raise InputError(f"indices must hold one integer for each sentence, got {ids.dtype} {list(ids.shape)}")
+    if (outside := ids[(ids < 0) | (ids >= sentences)]).size:
+        raise InputError(f"indices holds {outside[0]}, but the data set has {sentences} sentences")
+    return torch.from_numpy(ids.astype(np.int64))
 
 
 def _warn_of_ignored(settings: SelectionSettings) -> None:

@@ -1,83 +1,93 @@
-"""Reads what goes into and out of a model's last layer."""
+"""Hooks that keep what went into a model, and into and out of its last layer."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
+from torch.utils.hooks import RemovableHandle
 
-from tabs.errors import InputError
-from tabs.models.classifier import find_classifier
-from tabs.models.heads import Head, Softmax
-from tabs.selection.judge import Evidence
-
-_NO_HEAD_ADVICE = (
-    "pass head= (the last nn.Linear, or its name) to Selector, or features= and logits= to selector.observe"
-)
+_MOST_PASSES = 4  # with gradients, and as many without
 
 
-def resolve_head(model: nn.Module, head: nn.Linear | str | None) -> nn.Linear | None:
-    if head is None:
-        return find_classifier(model)
-    layer = dict(model.named_modules()).get(head) if isinstance(head, str) else head
-    if not isinstance(layer, nn.Linear):
-        linear = [name for name, module in model.named_modules() if isinstance(module, nn.Linear)]
-        raise InputError(f"head must be an nn.Linear or the name of one, got {head!r}; the last are {linear[-3:]}")
-    return layer
-
-
-def find_decoder(model: nn.Module) -> Head | None:
-    """The model's `tabs.CRF` or other head that ties tags together, if it has one."""
-    found = [module for module in model.modules() if isinstance(module, Head) and not isinstance(module, Softmax)]
-    if len(found) > 1:
-        raise InputError("the model has several structured heads; give Selector the part of it that holds one")
-    return found[0] if found else None
+class Pass(NamedTuple):
+    features: Tensor
+    logits: Tensor
+    given: dict[Any, Tensor]  # the model's integer arguments, which tell its batch
+    has_gradient: bool
+    is_stale: bool = False  # the sampler has been drawn from since
 
 
 class Tap:
-    """A forward hook that only keeps references, so torch.compile traces through it."""
+    """Its hooks only keep references, so torch.compile traces through them."""
 
     def __init__(self) -> None:
-        self._seen: tuple[Tensor, Tensor] | None = None
+        self.given: dict[Any, Tensor] = {}
+        self._passes: list[Pass] = []
+        self._traced: Any = None
+        self._traced_before: Any = None
+        self._traced_without_gradient: Any = None
+        self._has_fresh = False
+
+    def attach(self, model: nn.Module, head: nn.Linear | None) -> list[RemovableHandle]:
+        """Watches every module around the head: a wrapper may call `forward` on the next, and skip its hooks."""
+        around = [module for module in model.modules() if module is not head and head in module.modules()] or [model]
+        takers = [module for module in around if not isinstance(module, torch.jit.ScriptModule)]
+        handles = [module.register_forward_pre_hook(self.note_call, with_kwargs=True) for module in takers]
+        return handles if head is None else [*handles, head.register_forward_hook(self)]
+
+    def note_call(self, module: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        named = [*enumerate(args), *kwargs.items()]
+        if args and isinstance(args[0], dict if torch.compiler.is_compiling() else Mapping):
+            named += list(args[0].items())
+        if given := {name: part for name, part in named if isinstance(part, Tensor) and not part.is_floating_point()}:
+            self.given = given
 
     def __call__(self, layer: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        self._seen = inputs[0].detach(), output.detach()
+        seen, self._has_fresh = (inputs[0].detach(), output.detach(), self.given, torch.is_grad_enabled()), True
+        if not torch.compiler.is_compiling():
+            self._keep(seen)
+        elif torch.is_grad_enabled():  # a list would be compiled anew for each of its lengths
+            self._traced_before, self._traced = self._traced, seen
+        else:
+            self._traced_without_gradient = seen
 
     def __reduce__(self) -> tuple[Any, ...]:
         # A copied or pickled model gets an idle tap, not the last batch.
         return Tap, ()
 
-    def take(self) -> tuple[Tensor, Tensor] | None:
-        """The features and logits of the last forward pass, once."""
-        seen, self._seen = self._seen, None
-        return seen
+    def age(self) -> None:
+        if self._has_fresh:
+            self._passes = [each._replace(is_stale=True) for each in self._collected()]
+
+    def take(self) -> list[Pass]:
+        """The head's latest passes, once."""
+        passes, self._passes, self.given = self._collected(), [], {}
+        return passes
+
+    def _collected(self) -> list[Pass]:
+        for seen in filter(None, (self._traced_before, self._traced, self._traced_without_gradient)):
+            self._keep(seen)
+        self._traced = self._traced_before = self._traced_without_gradient = None
+        self._has_fresh = False
+        return self._passes
+
+    def _keep(self, seen: tuple[Any, ...]) -> None:
+        self._passes.append(new := Pass(*seen))
+        alike = [at for at, each in enumerate(self._passes) if each.has_gradient == new.has_gradient]
+        if len(alike) > _MOST_PASSES:
+            del self._passes[alike[0]]
 
 
-def evidence_from(
-    tap: Tap | None, labels: Tensor, features: Tensor | None = None, logits: Tensor | None = None
-) -> Evidence:
-    """What is not given comes from the last forward pass. Without a `tap`, the model's head was not found."""
-    tapped = tap.take() if tap else None
-    if features is None or logits is None:
-        if tapped is None:
-            cause = "the head has not run since the last batch" if tap else "the model's head was not found"
-            raise InputError(f"{cause}: call observe after the forward pass, and {_NO_HEAD_ADVICE}")
-        features, logits = tapped[0] if features is None else features, tapped[1] if logits is None else logits
-    for name, value in (("features", features), ("logits", logits)):
-        if value.dim() != 3 or value.shape[:2] != labels.shape:
-            raise InputError(f"{name} has shape {list(value.shape)}, but labels has {list(labels.shape)}")
-    return Evidence(features.detach(), logits.detach(), labels.to(features.device).long())
-
-
-@contextmanager
-def untouched(model: nn.Module) -> Iterator[None]:
-    """Evaluation mode without gradients, leaving each module's mode and the random stream as they were."""
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            yield
-    finally:
-        for module, training in modes:
-            module.training = training
+def training_pass(passes: list[Pass], labels: Tensor) -> tuple[Pass, bool]:
+    """The pass that `labels` belong to, and whether no other batch's could be it."""
+    signs: list[Callable[[Pass], bool]] = [
+        lambda each: each.logits.shape[:-1] == labels.shape,
+        lambda each: any(part is labels for part in each.given.values()),
+        lambda each: each.has_gradient,
+        lambda each: not each.is_stale,
+    ]
+    for sign in signs:
+        passes = list(filter(sign, passes)) or passes
+    *others, last = passes
+    return last, all(set(map(id, other.given.values())) & set(map(id, last.given.values())) for other in others)

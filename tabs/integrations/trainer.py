@@ -4,25 +4,34 @@ Trainer plans its steps, schedule and progress bar once, for all the data. We le
 """
 
 import math
-from collections.abc import Callable, Sequence
+import time
+import warnings
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import torch
+from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 from transformers import Trainer, TrainerCallback
 from transformers.trainer_pt_utils import LengthGroupedSampler, get_length_grouped_indices
-from transformers.trainer_utils import get_last_checkpoint
+from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from tabs import state_file
 from tabs.errors import InputError
-from tabs.integrations.common import catch_up, check_policy, figures, resume
+from tabs.integrations.carrying import Carrying, Indexed
+from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
+from tabs.integrations.internals import MeasuringEachEpoch
+from tabs.integrations.packing import packing_of
 from tabs.integrations.selector import Selector
 from tabs.selection.epoch import EpochRecord
+from tabs.selection.world import World
 
 STATE_FILE = "selector.safetensors"
+_INDICES = "tabs_indices"  # in a batch, until Trainer has fetched it
 
 
-class SelectiveTrainer(Trainer):
+class SelectiveTrainer(MeasuringEachEpoch, Trainer):
     """Takes Trainer's arguments, `select`, `gate`, and `selector_options`: further keywords for `tabs.Selector`.
 
     `num_train_epochs` is a ceiling, and `max_steps` stands for as many epochs as it would be on all the data.
@@ -41,16 +50,17 @@ class SelectiveTrainer(Trainer):
         self._select = select
         self._selector_options: dict[str, Any] = {"gate": gate} | (selector_options or {})
         self._selects = select != "none"  # otherwise nothing here may change what Trainer does
-        if self._selects and self.args.n_gpu > 1:
-            raise InputError(
-                "DataParallel splits each batch behind the selector's back: start several GPUs with torchrun"
-            )
-        self._planned_steps, self._epoch_ceiling = 0, 0.0
+        if self._selects:
+            self._check_trainer(Trainer)
+            _check_arguments(self.args)
+        self._planned_steps, self._epoch_ceiling = 0, self.args.num_train_epochs
+        self._fetched_indices: deque[list[int] | None] = deque()
+        self._trained_rows = 0  # by this process, in this call of `train`
         self._resuming_from: Path | None = None
         self._training = False
         self.selector: Selector | None = None
         if self.train_dataset is not None:
-            self._new_selector(self.train_dataset)  # so that a wrong data set or head is named now
+            self._new_selector(self.train_dataset, self.data_collator)  # so that a wrong data set or head is named now
         # First, so that the other callbacks see the corrected state.
         self.callback_handler.callbacks.insert(0, _Corrections(self))
 
@@ -60,8 +70,12 @@ class SelectiveTrainer(Trainer):
         if self._resuming_from is not None and not self._resuming_from.is_file():
             raise InputError(f'{self._resuming_from} is missing; resume a checkpoint without it with select="none"')
         skipped = self.args.ignore_data_skip
+        if skipped and self._resuming_from is not None:
+            warnings.warn(
+                "tabs: ignore_data_skip does nothing: the selector resumes at its place at no cost", stacklevel=2
+            )
         self.args.ignore_data_skip = skipped or self._selects  # the selector resumes at its own place
-        self._training = True
+        self._training, self._trained_rows = True, 0
         try:
             return super().train(resume_from_checkpoint, *args, **kwargs)
         finally:
@@ -70,67 +84,109 @@ class SelectiveTrainer(Trainer):
                 self.selector.close()
 
     def get_train_dataloader(self) -> Any:
-        loader = super().get_train_dataloader()
-        if self._selects:  # opening a loader draws a number; from dropout's stream, a resumed run would differ
-            getattr(loader, "base_dataloader", loader).generator = torch.Generator().manual_seed(self.args.seed)
-        return loader
+        """While training, Trainer's own loader with our sampler in it."""
+        usual = super().get_train_dataloader()
+        if not self._training:
+            return usual
+        args, per_epoch = self.args, max(1, self._updates(len(usual)))
+        self._planned_steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * per_epoch)
+        self._epoch_ceiling = self._planned_steps / per_epoch
+        batches = getattr(usual.batch_sampler, "batch_sampler", usual.batch_sampler)  # inside Accelerate's shard
+        order = _order_like(getattr(batches, "sampler", batches)) if self._selects else None
+        selector = self._new_selector(usual.dataset, usual.collate_fn, order)
+        if not self._selects:
+            return usual
+        carries = not args.accelerator_config.dispatch_batches  # a dispatched batch may hold nothing but tensors
+        settings = worker_settings(usual)
+        if not getattr(args, "dataloader_in_order", True):
+            settings["in_order"] = False
+        loader = DataLoader(
+            Indexed(usual.dataset) if carries else usual.dataset,
+            getattr(batches, "batch_size", args.train_batch_size),
+            sampler=selector.sampler,
+            collate_fn=_CarryingInside(usual.collate_fn) if carries else usual.collate_fn,
+            drop_last=args.dataloader_drop_last,
+            generator=torch.Generator().manual_seed(args.seed),  # from dropout's stream, a resumed run would differ
+            **settings,
+        )
+        return self.accelerator.prepare(loader)
+
+    def get_batch_samples(self, epoch_iterator: Iterator[Any], *args: Any, **kwargs: Any) -> Any:
+        batches, *rest = super().get_batch_samples(epoch_iterator, *args, **kwargs)
+        self._fetched_indices = deque(batch.pop(_INDICES, None) for batch in batches)
+        return batches, *rest
 
     def training_step(self, model: Any, inputs: dict[str, Any], *args: Any, **kwargs: Any) -> Any:
         labels = inputs.get("labels")  # now, since compute_loss may pop them
+        indices = self._fetched_indices.popleft() if self._fetched_indices else None
+        if not self._selects:
+            self._trained_rows += _sentences_in(inputs)
         loss = super().training_step(model, inputs, *args, **kwargs)
         if self._selects and self.selector is not None:
-            self.selector.observe(labels)
+            self._trained_rows += len(self.selector.observe(labels, indices=indices))
         return loss
 
     def log(self, logs: dict[str, float], *args: Any, **kwargs: Any) -> None:
         if self._selects and self.selector and self.selector.history and ("loss" in logs or "train_loss" in logs):
             logs.update(figures(self.selector))
+        if self._selects and logs.get("train_runtime") and "train_samples_per_second" in logs:
+            logs["train_samples_per_second"] = round(
+                self._trained_rows * self.args.world_size / logs["train_runtime"], 3
+            )
         super().log(logs, *args, **kwargs)
 
-    def _get_train_sampler(self, *args: Any, **kwargs: Any) -> Any:
-        usual = super()._get_train_sampler(*args, **kwargs)
-        if not self._training:
-            return usual
-        dataset = next(iter([*args, *kwargs.values()]), None)
-        selector = self._new_selector(self.train_dataset if dataset is None else dataset, _order_like(usual))
-        return selector.sampler if self._selects else usual
-
-    def _run_epoch(self, **kwargs: Any) -> None:
-        """Newer releases pass each epoch the first one's length; older ones have no such method, and measure each."""
-        if self._selects:
-            batches = len(kwargs["train_dataloader"])
-            kwargs.update(steps_in_epoch=batches, num_update_steps_per_epoch=self._updates(batches))
-        super()._run_epoch(**kwargs)
-
-    def _save_optimizer_and_scheduler(self, output_dir: str) -> None:
-        super()._save_optimizer_and_scheduler(output_dir)
-        if self._selects and self.selector is not None:
+    def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
+        """A checkpoint begins with this. A callback would come after the older ones are deleted."""
+        super().save_model(output_dir, *args, **kwargs)
+        folder = Path(output_dir or "")
+        if self._selects and self._training and self.selector and folder.name.startswith(PREFIX_CHECKPOINT_DIR):
             state = self.selector.state_dict()
             if self.args.should_save:
-                state_file.save(Path(output_dir) / STATE_FILE, state)
+                state_file.save(folder / STATE_FILE, state)
 
     def _updates(self, batches: float) -> int:
         return math.ceil(batches / self.args.gradient_accumulation_steps)
 
-    def _new_selector(self, dataset: Any, order: Callable[[list[int]], Sequence[int]] | None = None) -> Selector:
-        args = self.args
-        self._epoch_ceiling = args.num_train_epochs
-        if hasattr(dataset, "__len__"):
-            batches = len(dataset) / (args.train_batch_size * args.world_size)
-            per_epoch = max(1, self._updates(math.floor(batches) if args.dataloader_drop_last else math.ceil(batches)))
-            self._planned_steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * per_epoch)
-            self._epoch_ceiling = self._planned_steps / per_epoch
+    def _new_selector(
+        self, dataset: Any, collate: Any, order: Callable[[list[int]], Sequence[int]] | None = None
+    ) -> Selector:
         if self.selector is not None:
             self.selector.close()
         options = {
-            "epochs": self._epoch_ceiling,
-            "collate_fn": self._get_collator_with_removed_columns(self.data_collator, "selection"),
+            "epochs": self._epoch_ceiling if self._training else None,
+            "collate_fn": collate,
             "order": order,
-            "seed": args.seed if args.data_seed is None else args.data_seed,
+            "seed": self.args.seed if self.args.data_seed is None else self.args.data_seed,
             "shard": False,
         }
         self.selector = Selector(self.model, dataset, select=self._select, **options | self._selector_options)
         return self.selector
+
+
+class _CarryingInside:
+    """Trainer wants a batch to be a dictionary."""
+
+    def __init__(self, collate: Callable[[Any], Any]) -> None:
+        self._carrying = Carrying(collate)
+
+    def __call__(self, pairs: list[tuple[int, Any]]) -> Any:
+        batch, indices = self._carrying(pairs)
+        if indices is not None:
+            batch[_INDICES] = indices
+        return batch
+
+
+def _check_arguments(args: Any) -> None:
+    if args.n_gpu > 1:
+        raise InputError("DataParallel splits each batch behind the selector's back: start several GPUs with torchrun")
+    if args.accelerator_config.dispatch_batches and args.world_size > 1:
+        raise InputError("with dispatch_batches only one process draws from the selector: turn it off")
+
+
+def _sentences_in(inputs: dict[str, Any]) -> int:
+    grid = next(value for value in (inputs.get("labels"), *inputs.values()) if isinstance(value, torch.Tensor))
+    packing = packing_of(grid, inputs) if grid.dim() == 2 else None
+    return len(packing.cells if packing else grid)
 
 
 def _order_like(sampler: Any) -> Callable[[list[int]], Sequence[int]] | None:
@@ -142,7 +198,15 @@ def _order_like(sampler: Any) -> Callable[[list[int]], Sequence[int]] | None:
 
     if isinstance(sampler, LengthGroupedSampler):
         return grouped
-    return sorted if isinstance(sampler, torch.utils.data.SequentialSampler) else None
+    if isinstance(sampler, SequentialSampler):
+        return sorted
+    if not isinstance(sampler, RandomSampler):
+        warnings.warn(
+            f"tabs: selection replaces the {type(sampler).__name__} with a random order, so batch_rebalance or a "
+            'sampler of your own does nothing; "group_by_length" and "sequential" are kept',
+            stacklevel=2,
+        )
+    return None
 
 
 class _Corrections(TrainerCallback):
@@ -154,14 +218,19 @@ class _Corrections(TrainerCallback):
         assert self._trainer.selector is not None
         return self._trainer.selector
 
-    def on_train_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+    def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
+        self._cut_short: tuple[EpochRecord, int] | None = None
         if self._trainer._resuming_from is not None:
-            resume(self._selector, state_file.load(self._trainer._resuming_from))
+            selector = self._selector
+            selector.load_state_dict(state_file.load(self._trainer._resuming_from))
+            if selector._feed.resumed_at_the_end or not len(train_dataloader):  # drop_last drops what is left
+                self._end_epoch(selector._selection.progress.rows * args.world_size)
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         trainer, selector = self._trainer, self._selector
+        self._began, self._rows_before = time.perf_counter(), trainer._trained_rows - selector._feed.resumed_at[1]
         if not trainer._selects:
-            selector.history.append(EpochRecord(int(state.epoch or 0) + 1, len(trainer.train_dataset)))
+            selector.history.append(EpochRecord(int(state.epoch or 0) + 1, 0))
             return
         # As if later epochs were as long as this one. That is exact in the last epoch, so Trainer ends as usual.
         updates, done = trainer._updates(len(train_dataloader)), selector.progress * trainer._epoch_ceiling
@@ -174,7 +243,13 @@ class _Corrections(TrainerCallback):
                 if bar is not None:
                     bar.total = state.max_steps
 
+    def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if not self._trainer._selects:
+            record = self._selector.history[-1]
+            record.steps, record.seconds = record.steps + 1, time.perf_counter() - self._began
+
     def on_step_end(self, args: Any, state: Any, control: Any, lr_scheduler: Any = None, **_: Any) -> None:
+        self.on_substep_end(args, state, control)
         if self._trainer._selects:
             state.epoch = round(self._selector.progress * self._trainer._epoch_ceiling, 9)
             catch_up(
@@ -182,10 +257,27 @@ class _Corrections(TrainerCallback):
             )
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if not self._trainer._selects or control.should_training_stop:
+        trainer, history = self._trainer, self._selector.history
+        rows = int(World.current().sum(torch.tensor(trainer._trained_rows - self._rows_before)))
+        if not trainer._selects:
+            history[-1].sentences = min(rows, len(trainer.train_dataset))  # Accelerate repeats some to fill its shards
             return
-        self._selector.end_epoch()
+        if control.should_training_stop:  # a checkpoint may follow, whose epoch must stay as it was planned
+            self._cut_short = (history[-1], rows) if rows else None
+            return
+        self._end_epoch(rows)
         if self._selector.finished:  # sooner than planned, so Trainer has not made its last checkpoint
             control.should_training_stop = True
             control.should_save |= args.save_strategy == "steps"
             control.should_evaluate |= args.eval_strategy == "steps" and state.global_step % state.eval_steps != 0
+
+    def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._cut_short:
+            record, rows = self._cut_short
+            record.sentences = min(rows, record.sentences)
+
+    def _end_epoch(self, trained_rows: int) -> None:
+        self._selector.end_epoch()
+        if trained_rows:
+            record = self._selector.history[-1]
+            record.sentences = min(trained_rows, record.sentences)

@@ -8,6 +8,8 @@ from torch import Tensor, nn
 
 from tabs.models.batch import Batch, Windows
 
+CLASSIFIER_NAMES = ("classifier", "score")  # of a transformers model's last layer
+
 
 class Student(nn.Module, ABC):
     """An encoder, and the classifier that reads it."""

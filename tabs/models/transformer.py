@@ -13,9 +13,9 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tabs.errors import InputError
-from tabs.models import classifier, packed_bert, products
+from tabs.models import packed_bert, products
 from tabs.models.batch import Batch, Windows
-from tabs.models.student import Student
+from tabs.models.student import CLASSIFIER_NAMES, Student
 from tabs.models.subwords import WordSplitter
 from tabs.models.used_rows import UsedRows
 from tabs_kernels.encoder import Grid, Packing
@@ -28,7 +28,7 @@ class TransformerStudent(Student):
     def __init__(self, model: Any, tokenizer: Any) -> None:
         super().__init__()
         self.model, self.tokenizer = model, tokenizer
-        names = [name for name in classifier.NAMES if isinstance(getattr(model, name, None), nn.Linear)]
+        names = [name for name in CLASSIFIER_NAMES if isinstance(getattr(model, name, None), nn.Linear)]
         if not names:
             raise InputError(f"{type(model).__name__} does not end in a linear layer named classifier or score")
         self._classifier_name = names[0]

@@ -24,6 +24,7 @@ class Plan:
     """Trains on everything, and is the base of the others. What a plan remembers lives in `state`, and is saved."""
 
     needs_scan: ClassVar[bool] = False  # of the whole corpus, before each epoch but the first
+    reads_ids: ClassVar[bool] = False  # of the training batches
     weighs_losses: ClassVar[bool] = False
     default_keep: ClassVar[float | None] = None  # None: `keep` does not apply
 
@@ -52,6 +53,9 @@ class Plan:
 
     def update(self, ids: Tensor, doubts: Doubts) -> None:
         """Takes in the doubts about some sentences. `ids` is on the host."""
+
+    def doubt(self, ids: Tensor) -> None:
+        """Keeps these sentences, since what was said of them may have been about others."""
 
     def weights(self, ids: Tensor, doubts: Doubts) -> Tensor | None:
         """For each sentence's loss; None if all count alike."""

@@ -1,9 +1,11 @@
 """Run by torchrun from test_distributed.py: the same training under DDP and under FSDP2, whose weights are DTensors."""
 
+import itertools
 import json
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import torch
 from torch.distributed.fsdp import fully_shard
@@ -23,13 +25,21 @@ class WithCRF(toy.Model):
         return self.crf.loss(self.out(self.body(ids)), labels, reduction="mean")
 
 
+class LikeTransformers(toy.Model):
+    """Its head is found without a name."""
+
+    config = SimpleNamespace(num_labels=3)
+    classifier = property(lambda self: self.out)
+
+
 def trained(model, select, sharded):
     if sharded:
         for part in (*model.children(), model):
             fully_shard(part)
     # Three batches to scan, for two processes.
-    loop = toy.Loop(select, 3, model=model, data=toy.dataset(150), teacher=tabs.TeacherSettings(teacher_lr=0.02))
-    loop.run(forward=model if sharded else DistributedDataParallel(model))
+    wrapped, head = model if sharded else DistributedDataParallel(model), None if hasattr(model, "config") else "out"
+    teacher = tabs.TeacherSettings(teacher_lr=0.02)
+    loop = toy.Loop(select, 3, model=wrapped, head=head, data=toy.dataset(150), teacher=teacher).run()
     weights = [plain(name, value.detach()).flatten() for name, value in model.named_parameters()]
     return {"seen": loop.seen, "weights": torch.cat(weights).tolist()}
 
@@ -37,8 +47,7 @@ def trained(model, select, sharded):
 torch.distributed.init_process_group("cpu:gloo")
 results = {
     f"{kind.__name__} {select}": [trained(kind(), select, sharded) for sharded in (False, True)]
-    for kind in (toy.Model, WithCRF)
-    for select in ("auto", "paper")
+    for kind, select in [*itertools.product((toy.Model, WithCRF), ("auto", "paper")), (LikeTransformers, "auto")]
 }
 Path(sys.argv[1], f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
 torch.distributed.barrier()

@@ -2,6 +2,8 @@
 
 import json
 import os
+import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -31,6 +33,7 @@ def python(*arguments):
         [sys.executable, *map(str, arguments)], env=environment, capture_output=True, text=True, timeout=300
     )
     assert done.returncode == 0, done.stderr[-4000:]
+    assert not re.search("tabs: the (rows|loader|model|scan)", done.stderr)
     return done
 
 
@@ -67,7 +70,7 @@ def test_a_subset_too_small_for_a_batch_ends_the_run(ranks):
 def test_a_sharded_model_selects_and_learns_as_a_replicated_one(tmp_path):
     python(*TORCHRUN, Path(__file__).with_name("sharded.py"), tmp_path)
     results = json.loads((tmp_path / "0.json").read_text())
-    assert len(results) == 4
+    assert len(results) == 5
     for name, (replicated, sharded) in results.items():
         assert sharded["seen"] == replicated["seen"], name
         assert len(sharded["seen"][-1]) < len(sharded["seen"][0]), name
@@ -135,3 +138,24 @@ def test_examples(example, launcher, flags):
     (report,) = (json.loads(line[line.index('{"f1"') :]) for line in lines if '{"f1"' in line)
     assert report["f1"] > 0.9
     assert report["sentences"][0] == 160 > report["sentences"][-1]
+
+
+def test_the_example_that_counts_steps_resumes_to_the_same_weights(flags, tmp_path, monkeypatch):
+    def weights(out, *more):
+        monkeypatch.setattr(
+            sys, "argv", ["", *map(str, [*flags, "--max-train-steps", 70, "--out", tmp_path / out, *more])]
+        )
+        history = runpy.run_path(ROOT / "examples" / "with_accelerate_resumed.py")["selector"].history
+        assert history[0].sentences > history[-1].sentences
+        return (tmp_path / out / "model" / "model.safetensors").read_bytes()
+
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
+    whole = weights("whole", "--checkpointing-steps", 5)
+    for step in (20, 25):  # an epoch's end, and the middle of the next
+        assert weights("resumed", "--resume", tmp_path / "whole" / f"step_{step}") == whole
+
+
+def test_accelerates_resume_is_exact_in_two_processes(ranks):
+    for rank in ranks:
+        assert rank["accelerate, resumed"] == rank["accelerate"]

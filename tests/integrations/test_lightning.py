@@ -1,3 +1,5 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 from torch.utils.data import DataLoader
@@ -6,7 +8,7 @@ import tabs
 from tests.selection import toy
 
 lightning = pytest.importorskip("lightning")
-pytestmark = pytest.mark.filterwarnings("ignore::UserWarning")
+pytestmark = pytest.mark.filterwarnings("ignore::UserWarning", "error:tabs. the (rows|loader|model)")
 
 
 class Module(lightning.LightningModule):
@@ -105,3 +107,15 @@ def test_the_schedule_ends_with_the_run_and_never_before(tmp_path, options):
 
 def test_a_fast_dev_run_works(tmp_path):
     assert fit(tmp_path, fast_dev_run=True)[0].global_step == 1
+
+
+def test_a_release_without_the_private_source_is_refused_at_the_start():
+    trainer = SimpleNamespace(max_steps=-1, max_epochs=2, fit_loop=object())
+    with pytest.raises(ValueError, match=r"lightning \S+ lacks the fit_loop._data_source"):
+        tabs.SelectionCallback().setup(trainer, Module(), "fit")
+
+
+def test_a_loader_that_may_lose_its_order_keeps_it(tmp_path):
+    with pytest.warns(UserWarning, match="overrides the loader's in_order=False"):
+        trainer, _, _ = fit(tmp_path, loader={"batch_size": 8, "in_order": False}, max_epochs=1)
+    assert trainer.train_dataloader.in_order

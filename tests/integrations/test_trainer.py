@@ -2,12 +2,14 @@ import dataclasses
 
 import pytest
 import torch
-from transformers import EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
+import transformers
+from transformers import DataCollatorWithFlattening, EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
 
 import tabs
 from tests import samples
 
 pytest.importorskip("accelerate")
+pytestmark = pytest.mark.filterwarnings("error:tabs")
 FIELDS = {field.name for field in dataclasses.fields(TrainingArguments)}
 BY_LENGTH = {"group_by_length": True} if "group_by_length" in FIELDS else {"train_sampling_strategy": "group_by_length"}
 
@@ -122,6 +124,7 @@ def test_evaluation_early_stopping_and_the_best_model(make):
 
 @pytest.mark.parametrize("select", ["auto", "paper"])
 @pytest.mark.parametrize(("accumulation", "step"), [(1, 13), (1, 29), (2, 16)])
+@pytest.mark.filterwarnings("ignore:tabs. select=.* ignores")
 def test_a_resumed_run_equals_one_never_stopped(make, select, accumulation, step):
     class Stop(TrainerCallback):
         def on_step_end(self, args, state, control, **_):
@@ -170,3 +173,73 @@ def test_misuse_says_what_to_do(make, dataset):
     make(arguments={"num_train_epochs": 1, "save_strategy": "epoch"}).train()
     with pytest.raises(ValueError, match="sentences = 100, but this run has 50"):
         make(train_dataset=dataset.select(range(50))).train(resume_from_checkpoint=True)
+
+
+def frozen_selection(make, arguments=(), **options):
+    """Nothing is learnt after the first run, so every loop should choose the same."""
+    model = samples.small_transformer(layers=0, hidden_dropout_prob=0)
+    make(Trainer, model=model, arguments={"num_train_epochs": 3, "learning_rate": 0.1}).train()
+    trainer = make(model=model, arguments={"num_train_epochs": 2, "learning_rate": 0} | dict(arguments), **options)
+    trainer.train()
+    return sizes(trainer), trainer.selector.state_dict()["policy"]["verdicts"].tolist()
+
+
+def test_sorted_flattened_and_unordered_batches_select_as_padded_ones(make, collate):
+    def by_length(items):
+        return collate(sorted(items, key=lambda item: len(item["labels"])))
+
+    usual = frozen_selection(make)
+    assert usual[0][1] < 80
+    assert frozen_selection(make, data_collator=by_length) == usual
+    assert frozen_selection(make, data_collator=DataCollatorWithFlattening()) == usual
+    if "dataloader_in_order" in FIELDS:
+        _, verdicts = frozen_selection(make, {"dataloader_in_order": False, "dataloader_num_workers": 2})
+        assert [verdict == 2 for verdict in verdicts] == [verdict == 2 for verdict in usual[1]]
+
+
+@pytest.mark.parametrize("select", ["none", "random"])
+@pytest.mark.parametrize("flatten", [False, True])
+def test_the_history_and_the_speed_count_what_was_trained_on(make, collate, select, flatten):
+    arguments = {"max_steps": 18, "dataloader_drop_last": True}
+    trainer = make(
+        select=select, arguments=arguments, data_collator=DataCollatorWithFlattening() if flatten else collate
+    )
+    metrics, wanted = trainer.train().metrics, [12, 6] if select == "none" else [6, 4]
+    assert [(record.steps, record.sentences) for record in trainer.selector.history] == [(n, 8 * n) for n in wanted]
+    assert all(record.seconds > 0 for record in trainer.selector.history)
+    assert metrics["train_samples_per_second"] * metrics["train_runtime"] == pytest.approx(8 * sum(wanted), rel=0.01)
+
+
+def test_a_checkpoint_before_what_drop_last_drops_resumes_with_the_next_epoch(make, tmp_path):
+    arguments = {"dataloader_drop_last": True, "save_strategy": "steps", "save_steps": 12, "num_train_epochs": 3}
+    whole, resumed = make(arguments=arguments), make(arguments=arguments, out="resumed")
+    whole.train()
+    resumed.train(resume_from_checkpoint=str(tmp_path / "out" / "checkpoint-12"))
+    assert sizes(resumed) == sizes(whole)
+    same_weights(resumed, whole)
+
+
+def test_sampling_arguments_that_do_nothing_are_warned_of(make):
+    once = {"num_train_epochs": 1, "save_strategy": "epoch"}
+    make(arguments=once).train()
+    with pytest.warns(UserWarning, match="ignore_data_skip does nothing"):
+        make(arguments=once | {"ignore_data_skip": True}).train(resume_from_checkpoint=True)
+    if hasattr(transformers.trainer_pt_utils, "BatchRebalanceSampler"):
+        with pytest.warns(UserWarning, match="BatchRebalanceSampler.*batch_rebalance"):
+            make(arguments=once | {"train_sampling_strategy": "batch_rebalance"}).train()
+
+
+@pytest.mark.parametrize("head", [None, "classifier"])
+def test_lora_trains_with_selection(make, head):
+    peft = pytest.importorskip("peft")
+    model = peft.get_peft_model(samples.small_transformer(), peft.LoraConfig(task_type="TOKEN_CLS"))
+    trainer = make(model=model, selector_options={"head": head}, arguments={"learning_rate": 0.05})
+    trainer.train()
+    assert trainer.selector._selection.judge.setup.classifier.weight.requires_grad
+    assert sizes(trainer)[0] == 100 > sizes(trainer)[-1]
+
+
+def test_a_release_without_the_private_method_is_refused_at_the_start(make, monkeypatch):
+    monkeypatch.setattr(Trainer, "_run_epoch", lambda self, loader: None, raising=False)
+    with pytest.raises(ValueError, match=r"transformers \S+ lacks the Trainer._run_epoch"):
+        make()

@@ -40,6 +40,24 @@ def with_accelerate(**options):
     return found(loop.run(forward=model))
 
 
+def resumed_with_accelerate(steps):
+    from accelerate import Accelerator
+
+    accelerator, first = Accelerator(cpu=True), toy.Loop()
+    model, first.loader = accelerator.prepare(first.model, first.loader)
+    first.run(steps, forward=model)
+    stream, loop = torch.get_rng_state(), toy.Loop()
+    for part in ("model", "selector", "optimizer", "schedule"):
+        getattr(loop, part).load_state_dict(getattr(first, part).state_dict())
+    model, usual = accelerator.prepare(loop.model, loop.loader)
+    torch.set_rng_state(stream)
+    loop.loader = accelerator.skip_first_batches(usual, steps)
+    loop.epoch(forward=model)
+    loop.seen[0][:0], loop.loader = first.seen[0], usual
+    loop.selector.end_epoch()
+    return found(loop.run(forward=model))
+
+
 with torchrun_group("cpu"):
     results = {
         "auto": with_ddp("auto"),
@@ -50,6 +68,7 @@ with torchrun_group("cpu"):
         "one sentence": with_ddp("random", keep=0.001),
         "budget": with_ddp("auto", epochs=None, budget=0.3),
         "accelerate": with_accelerate(),
+        "accelerate, resumed": resumed_with_accelerate(3),
         "accelerate, one sentence": with_accelerate(select="random", keep=0.001),
         "accelerate, drop_last": with_accelerate(
             select="auto", epochs=12, loader={"drop_last": True, "batch_size": 25}

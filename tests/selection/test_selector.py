@@ -10,11 +10,13 @@ import torch
 from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 import tabs
+from tabs.integrations.tap import Tap
 from tabs.selection.policies import POLICIES
 from tabs.selection.streams import Streams
 from tests.selection.toy import Loop, Model, dataset
 
-pytestmark = pytest.mark.filterwarnings("ignore:tabs. select=.* ignores")  # one teacher serves all policies here
+# One teacher serves all policies here, and a regular loop gets no other warning.
+pytestmark = pytest.mark.filterwarnings("error:tabs. (?!select=)", "ignore:tabs. select=.* ignores")
 QUICK_TEACHER = tabs.TeacherSettings(teacher_lr=0.03)
 
 
@@ -103,7 +105,7 @@ def test_a_budget_ends_training_within_an_epoch_with_the_rate_decayed():
 @pytest.mark.parametrize("drop_last", [False, True])
 def test_a_fixed_loop_over_epochs_needs_no_end_epoch(drop_last):
     loop = Loop("random", 3, loader={"drop_last": drop_last})
-    for _ in range(5):
+    for _ in range(4):
         for batch in loop.loader:
             loop.selector.observe(batch["labels"])
     assert [record.steps for record in loop.selector.history] == [6 if drop_last else 7] * 3
@@ -199,7 +201,7 @@ def test_misuse_says_what_to_do(misuse, message):
 def test_a_copy_of_the_model_carries_no_batch():
     model = Model()
     Loop(model=model).run(steps=1).model(**next(iter(DataLoader(dataset(), 4))))
-    assert [hook.take() for hook in copy.deepcopy(model).out._forward_hooks.values()] == [None]
+    assert [hook.take() for hook in copy.deepcopy(model).out._forward_hooks.values()] == [[]]
 
 
 def test_importing_tabs_loads_no_framework():
@@ -259,7 +261,7 @@ def test_a_teachers_setting_that_the_policy_ignores_gets_a_warning():
 
 def test_a_model_that_was_pickled_with_the_first_releases_hook_opens():
     model = Model()
-    Loop(model=model)
+    model.out.register_forward_hook(Tap())
     stored = pickle.dumps(model, protocol=0).replace(b"tabs.integrations.tap", b"tabs.selection.tap")
     assert b"tabs.selection.tap" in stored
     assert pickle.loads(stored)(**next(iter(DataLoader(dataset(), 4)))) > 0

@@ -40,16 +40,21 @@ class Loop:
 
     def run(self, steps=None, forward=None):
         while not self.selector.finished:
-            self.seen.append([])
-            for batch in self.loader:
-                loss = (self.model if forward is None else forward)(**batch)
-                self.weights.append(self.selector.observe(batch["labels"]))
-                loss.backward()
-                self.optimizer.step()
-                self.optimizer.zero_grad()
-                self.schedule.step()
-                self.seen[-1] += batch["index"].tolist()
-                if len(self.weights) == steps:
-                    return self
+            self.epoch(steps, forward)
+            if len(self.weights) == steps:
+                return self
             self.selector.end_epoch()
         return self
+
+    def epoch(self, steps=None, forward=None):
+        self.seen.append([])
+        for batch in self.loader:
+            loss = (self.model if forward is None else forward)(**batch)
+            self.weights.append(self.selector.observe(batch["labels"]))
+            loss.backward()
+            self.optimizer.step()
+            self.optimizer.zero_grad()
+            self.schedule.step()
+            self.seen[-1] += batch["index"].tolist()
+            if len(self.weights) == steps:
+                break

@@ -36,7 +36,7 @@ def rounds_quickly() -> bool:
 
 
 def rounded_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool = False) -> Tensor:
-    """A linear layer on `[rows, inputs]`, with no gradient. Where the C kernel fits, its factors are rounded to bytes."""
+    """A linear layer on `[rows, inputs]`, with no gradient. Where the C kernel fits, it works in bytes."""
     if values.dim() != 2 or weight.shape != (*bias.shape, values.shape[1]) or weight.device != values.device:
         raise ValueError(
             f"values {list(values.shape)}, weight {list(weight.shape)} and bias {list(bias.shape)} do not fit"

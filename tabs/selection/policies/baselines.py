@@ -11,6 +11,7 @@ from tabs.selection.plan import Choice, Plan
 from tabs_kernels.tensors import sent_to
 
 _SAMPLING = 1  # purpose of the random stream
+_HIGH_LOSS = 2.0**13  # a power of two, so that a mean of such losses is not above them
 
 
 class LossJudge(Judge):
@@ -48,7 +49,7 @@ class TopKPlan(Plan):
 class InfoBatchPlan(Plan):
     """Keeps a share of the sentences whose last loss is below the mean, and weights them up to make good the rest."""
 
-    weighs_losses = True
+    reads_ids = weighs_losses = True
     default_keep = 0.5
     ALL_DATA_FROM = 7 / 8
 
@@ -61,6 +62,10 @@ class InfoBatchPlan(Plan):
         assert doubts.losses is not None
         device = doubts.losses.device
         return torch.where(self._per_sentence("thinned", device)[sent_to(ids, device)], 1 / self.keep, 1.0)
+
+    def doubt(self, ids: Tensor) -> None:
+        fresh = self.state["fresh_losses"]
+        fresh[sent_to(ids, fresh.device)] = _HIGH_LOSS
 
     def share(self) -> None:
         self.state["fresh_losses"] = self.world.max(self.state["fresh_losses"])

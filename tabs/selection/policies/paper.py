@@ -74,6 +74,10 @@ class ScannedPlan(Plan):
                 self._scanned = doubts.verdicts.new_zeros(self.sentences)
             self._scanned[sent_to(ids, self._scanned.device)] = doubts.verdicts
 
+    def doubt(self, ids: Tensor) -> None:
+        if self._scanned is not None:
+            self._scanned[sent_to(ids, self._scanned.device)] = UNSURE
+
     def choose(self, epoch: int, progress: float) -> Choice:
         if self._scanned is None:
             return super().choose(epoch, progress)

@@ -34,6 +34,7 @@ class CentredJudge(Judge):
 class DoubtedPlan(Plan):
     """The sentences that were doubted when last seen, and a rotating part of the others."""
 
+    reads_ids = True
     REVISIT_EVERY = 10  # epochs
     ENOUGH_PASSES = 3.6  # over the corpus
     FEWEST_VISITS = 40_000  # a student needs its steps, however small the corpus is
@@ -45,6 +46,10 @@ class DoubtedPlan(Plan):
         if doubts.verdicts is not None:
             device = doubts.verdicts.device
             self._per_sentence("fresh_verdicts", device)[sent_to(ids, device)] = doubts.verdicts
+
+    def doubt(self, ids: Tensor) -> None:
+        fresh = self.state["fresh_verdicts"]
+        fresh[sent_to(ids, fresh.device)] = UNSURE
 
     def share(self) -> None:
         self.state["fresh_verdicts"] = self.world.max(self.state["fresh_verdicts"])

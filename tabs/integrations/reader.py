@@ -1,0 +1,80 @@
+"""Turns a foreign loop's batch, padded or packed, into evidence with one row a sentence."""
+
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from torch import Tensor, nn
+
+from tabs.errors import InputError
+from tabs.integrations.packing import Packing, has_packed_items, packing_of
+from tabs.integrations.tap import Tap, training_pass
+from tabs.selection.judge import Evidence
+
+_NO_HEAD_ADVICE = (
+    "pass head= (the last nn.Linear, or its name) to Selector, or features= and logits= to selector.observe"
+)
+
+
+class Seen(NamedTuple):
+    labels: Tensor  # [sentences, length]
+    evidence: Evidence | None  # where the policy reads it
+    packing: Packing | None
+    is_certain: bool  # that the evidence is this batch's
+
+
+class Reader:
+    def __init__(self, model: nn.Module, head: nn.Linear | None, dataset: Any, needs_evidence: bool) -> None:
+        self.tap, self._dataset, self._needs_evidence, self._has_head = Tap(), dataset, needs_evidence, head is not None
+        self._hooks = self.tap.attach(model, head)
+
+    def read(
+        self,
+        labels: Tensor,
+        features: Tensor | None = None,
+        logits: Tensor | None = None,
+        position_ids: Tensor | None = None,
+        sentences: int | None = None,
+    ) -> Seen:
+        """What is not given comes from the forward pass. `sentences` is their number, if it is known."""
+        if not isinstance(labels, Tensor) or labels.dim() != 2 or labels.is_floating_point():
+            got = f"{labels.dtype} {list(labels.shape)}" if isinstance(labels, Tensor) else type(labels).__name__
+            raise InputError(f"labels must be an integer tensor of shape [batch, length], got {got}")
+        given, passes, is_certain = self.tap.given, self.tap.take(), True
+        if passes:
+            found, is_only = training_pass(passes, labels)
+            given, is_certain = found.given, is_only or (features is not None and logits is not None)
+            features, logits = (
+                found.features if features is None else features,
+                found.logits if logits is None else logits,
+            )
+        if position_ids is not None:
+            if position_ids.shape != labels.shape:
+                raise InputError(
+                    f"position_ids has shape {list(position_ids.shape)}, but labels has {list(labels.shape)}"
+                )
+            given = given | {"position_ids": position_ids}
+        evidence = self._evidence(labels, features, logits) if self._needs_evidence else None
+        packing = None if sentences == len(labels) else packing_of(labels, given)
+        if packing is None or (sentences is None and self._has_packed_items):
+            return Seen(labels, evidence, None, is_certain)
+        if evidence is not None:
+            unpacked = map(packing.unpacked, (evidence.features, evidence.scores))
+            evidence = Evidence(next(unpacked), next(unpacked), packing.unpacked_labels(evidence.labels))
+        return Seen(packing.unpacked_labels(labels), evidence, packing, is_certain)
+
+    def close(self) -> None:
+        for hook in self._hooks:
+            hook.remove()
+
+    @cached_property
+    def _has_packed_items(self) -> bool:
+        return has_packed_items(self._dataset)
+
+    def _evidence(self, labels: Tensor, features: Tensor | None, logits: Tensor | None) -> Evidence:
+        if features is None or logits is None:
+            cause = "the head has not run since the last batch" if self._has_head else "the model's head was not found"
+            raise InputError(f"{cause}: call observe after the forward pass, and {_NO_HEAD_ADVICE}")
+        for name, value in (("features", features), ("logits", logits)):
+            if value.dim() != 3 or value.shape[:2] != labels.shape:
+                raise InputError(f"{name} has shape {list(value.shape)}, but labels has {list(labels.shape)}")
+        return Evidence(features.detach(), logits.detach(), labels.to(features.device).long())
