@@ -180,7 +180,7 @@ def test_the_rate_is_held_until_the_errors_have_halved_and_levelled_off(wrong, e
     assert plan.enough_epochs() == epochs
 
 
-@pytest.mark.parametrize(("passing", "is_gated", "unsure"), [(65, True, 65 + 20), (66, False, 66)])
+@pytest.mark.parametrize(("passing", "is_gated", "unsure"), [(60, True, 60 + 20), (61, False, 61)])
 def test_the_gate_goes_once_most_sentences_pass_it_and_those_spared_a_scan_are_then_settled(passing, is_gated, unsure):
     plan = GatedPlan(100, None, Streams(0), World())
     plan.chosen = plan.choose(0, 0).chosen

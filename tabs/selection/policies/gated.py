@@ -21,7 +21,7 @@ class ScanningJudge(CentredJudge):
 class GatedPlan(DoubtedPlan):
     """Chooses the sentences that go before the gate, and takes the gate away once too many pass it."""
 
-    MOST_PASSING = 0.65  # of an epoch's sentences. Beyond it, scans cost about as much as they save
+    MOST_PASSING = 0.6  # of an epoch's sentences. Beyond it, scans cost about as much as they save
     LEAST_GAIN = 0.15  # of the sentences that the first epoch got wrong
 
     @property
