@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Mapping, Sequence
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -75,6 +76,8 @@ def _places_of_rows(items: list[Fields], batch: Any) -> Sequence[int] | None:
         for name, value in _parts(batch).items()
         if isinstance(value, Tensor) and value.dim() == 2 and not value.is_floating_point()
     }
+    if len(grids.get("position_ids", ())) == 1 < len(items):
+        grids = _one_row_a_sentence(grids)
     rows = len(next(iter(grids.values()), items))
     names = [name for name in items[0] if all(name in item and holds_integers(item[name]) for item in items)]
     namesakes = [([item[name] for item in items], grids[name]) for name in names if name in grids]
@@ -89,6 +92,15 @@ def _places_of_rows(items: list[Fields], batch: Any) -> Sequence[int] | None:
         if len(places := [waiting[content].popleft() for content in contents if waiting[content]]) == rows:
             return places
     return range(rows) if rows == len(items) else None
+
+
+def _one_row_a_sentence(flattened: dict[Any, list[list[int]]]) -> dict[Any, list[list[int]]]:
+    (positions,) = flattened["position_ids"]
+    cuts = [0, *(np.flatnonzero(np.diff(positions) <= 0) + 1), len(positions)]
+    return {
+        name: [grid[0][start:end] for start, end in pairwise(cuts)] if len(grid) == 1 else grid
+        for name, grid in flattened.items()
+    }
 
 
 def _is_in_place(column: Column) -> bool:

@@ -185,8 +185,8 @@ class Feed:
         self._ordering_time = selection.clock.now() - began
         return order
 
-    def _is_over(self) -> bool:
-        progress, consumer = self._progress, self._consumer
+    def _is_over(self, consumer: Consumer) -> bool:
+        progress = self._progress
         first, record = next(iter(progress.history), progress.record), progress.record
         if not record.steps:
             return self._ran_dry and progress.epochs_done > 0 and record.sentences * first.steps < first.sentences
@@ -200,26 +200,22 @@ class Feed:
         )
 
     def _open(self, consumer: Consumer) -> Order:
-        progress, clock, self._consumer = self._progress, self._selection.clock, consumer
+        progress, clock, advice = self._progress, self._selection.clock, self._trust.advice
         if self._ran_dry and not progress.steps:
-            self._trust.warn("repeated", "an epoch passed without selector.observe(labels), so it is repeated")
+            advice.unobserved_epoch()
         if consumer.skipped_steps and not progress.steps:
-            self._trust.warn(
-                "skipped",
-                "skip_first_batches skips nothing, since the selector's state was not loaded and it begins anew: "
-                "call accelerator.register_for_checkpointing(selector)",
-            )
-        if self._is_over():
+            advice.skipping_without_state()
+        if self._is_over(consumer):
             clock.stop()  # what the user did since the last batch is not training
             self.end_epoch()
-        elif progress.record.steps > self._resumed_at[0] and not progress.finished:
-            self._trust.reopened()
+        elif self._trust.is_counting and progress.record.steps > self._resumed_at[0] and not progress.finished:
+            advice.reopened()
         if progress.finished:
             self._note_empty_opening()
         order = self._ordered()
         clock.start(seconds_ago=self._ordering_time)
         self._ordering_time, self._ran_dry, self._steps_at_opening = 0.0, False, progress.steps
-        self._opened_at = 0 if consumer.skipped_steps else self._position
+        self._consumer, self._opened_at = consumer, 0 if consumer.skipped_steps else self._position
         progress.open_epoch()
         return order
 
@@ -228,12 +224,7 @@ class Feed:
         progress, self._empty_openings = self._progress, self._empty_openings + 1
         planned = progress.limits.epochs if progress.limits.epochs < math.inf else DEFAULT_EPOCHS
         if self._empty_openings > 1 + max(0, planned - progress.epochs_done):
-            self._trust.warn(
-                "spinning",
-                f"the run is finished after {progress.steps} batches, and every further epoch is empty. Epochs shrink, "
-                "so a step count that was planned for all the data, such as max_train_steps, is never reached: "
-                "stop on selector.finished, and use selector.lr_schedule",
-            )
+            self._trust.advice.empty_epochs(progress.steps)
 
     def _until_done(self, items: Iterator[Item], order: Order) -> Iterator[Item]:
         """Only a pass over the epoch under way says anything about its end."""
@@ -259,9 +250,8 @@ class Feed:
 
     def _count_sentences(self, consumer: Consumer) -> int:
         order = self._coming()
-        return consumer.skipped_steps * consumer.per_step + max(
-            0, len(order.indices) - order.position(*self.resumed_at)
-        )
+        left = max(0, len(order.indices) - order.position(*self.resumed_at))
+        return consumer.skipped_steps * consumer.per_step + left
 
     def _count_batches(self, consumer: Consumer) -> int:
         ends = self._coming().batch_ends

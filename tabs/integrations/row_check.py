@@ -84,7 +84,7 @@ class RowCheck:
         rows, ends = [row for _, labels in batches for row in labels], np.cumsum([len(ids) for ids, _ in batches])
         with _same_random_streams():
             if not self._has_looked:
-                self._find_reading(ids, rows[: ends[min(ends.searchsorted(_FIRST_ROWS), len(ends) - 1)]])
+                self._find_reading(ids, rows[: ends[min(int(ends.searchsorted(_FIRST_ROWS)), len(ends) - 1)]])
             if self._reading is not None:
                 return self._compare(self._reading, ids, rows, ends.tolist())
         return self._recall(batches) if remembers and not self._items_vary else Finding.NOTHING

@@ -88,6 +88,7 @@ def checked(
 ) -> Scan:
     """The evidence of a `scan` over `items`. If some rows were not those asked for, it ends with `on_misfit`."""
     check, fits = RowCheck(items), True
+    reader.tap.take()  # passes that were never observed
     for ids, given in batches:
         seen = reader.read(
             given["labels"], given.get("features"), given.get("logits"), given.get("position_ids"), sentences=len(ids)

@@ -119,8 +119,8 @@ class Selector:
     ) -> DataLoader[Any]:
         """A DataLoader over `sampler` that gives `(batch, indices)`, for `observe(labels, indices=indices)`.
 
-        The indices follow rows that `collate_fn` sorts or drops. They are None where it packs rows or makes them
-        unrecognisable, and `observe` then counts. `options` go to the DataLoader.
+        The indices follow rows that `collate_fn` sorts, drops or flattens. They are None where the rows cannot be
+        recognised and their number has changed, and `observe` then counts. `options` go to the DataLoader.
         """
         order: dict[str, Any] = (
             {} if "batch_sampler" in options else {"batch_size": batch_size, "sampler": self.sampler}

@@ -31,7 +31,7 @@ class Tap:
 
     def attach(self, model: nn.Module, head: nn.Linear | None) -> list[RemovableHandle]:
         """Watches every module around the head: a wrapper may call `forward` on the next, and skip its hooks."""
-        around = [module for module in model.modules() if module is not head and head in module.modules()] or [model]
+        around = [module for module in model.modules() if head in list(module.modules())[1:]] or [model]
         takers = [module for module in around if not isinstance(module, torch.jit.ScriptModule)]
         handles = [module.register_forward_pre_hook(self.note_call, with_kwargs=True) for module in takers]
         return handles if head is None else [*handles, head.register_forward_hook(self)]

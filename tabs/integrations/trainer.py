@@ -55,6 +55,7 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
             _check_arguments(self.args)
         self._planned_steps, self._epoch_ceiling = 0, self.args.num_train_epochs
         self._fetched_indices: deque[list[int] | None] = deque()
+        self._saved_step: int | None = None
         self._trained_rows = 0  # by this process, in this call of `train`
         self._resuming_from: Path | None = None
         self._training = False
@@ -138,9 +139,12 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
     def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
         """A checkpoint begins with this. A callback would come after the older ones are deleted."""
         super().save_model(output_dir, *args, **kwargs)
-        folder = Path(output_dir or "")
-        if self._selects and self._training and self.selector and folder.name.startswith(PREFIX_CHECKPOINT_DIR):
-            state = self.selector.state_dict()
+        if output_dir and self._training and Path(output_dir).name.startswith(PREFIX_CHECKPOINT_DIR):
+            self._save_selector(Path(output_dir))
+
+    def _save_selector(self, folder: Path) -> None:
+        if self._selects and self.selector is not None:
+            state, self._saved_step = self.selector.state_dict(), self.state.global_step
             if self.args.should_save:
                 state_file.save(folder / STATE_FILE, state)
 
@@ -220,6 +224,8 @@ class _Corrections(TrainerCallback):
 
     def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         self._cut_short: tuple[EpochRecord, int] | None = None
+        if self._trainer._selects and not self._trainer._planned_steps:
+            raise InputError("your get_train_dataloader must return SelectiveTrainer's, which draws from the selector")
         if self._trainer._resuming_from is not None:
             selector = self._selector
             selector.load_state_dict(state_file.load(self._trainer._resuming_from))
@@ -270,6 +276,10 @@ class _Corrections(TrainerCallback):
             control.should_training_stop = True
             control.should_save |= args.save_strategy == "steps"
             control.should_evaluate |= args.eval_strategy == "steps" and state.global_step % state.eval_steps != 0
+
+    def on_save(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        if self._trainer._saved_step != state.global_step:  # a subclass has its own save_model
+            self._trainer._save_selector(Path(args.output_dir, f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}"))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
         if self._cut_short:

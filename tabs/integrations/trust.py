@@ -1,15 +1,14 @@
 """Whether the rows of this epoch were the sentences that they were taken for. If not, it warns, and keeps them all."""
 
-import warnings
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from tabs.integrations.advice import Advice
 from tabs.integrations.row_check import Finding, RowCheck
 from tabs.selection.plan import Plan
 
-_CURE = "Take the batches from selector.loader(...), and pass their indices= to selector.observe"
 _LOST_ROWS = "a batch was skipped before observe, as by `continue`, or the collate function drops or packs rows"
 _CAUSES = {
     Finding.REORDERED: "the collate function sorts its rows, or batches come out of order (in_order=False)",
@@ -20,14 +19,13 @@ _CAUSES = {
 
 class Trust:
     def __init__(self, plan: Plan, dataset: Any) -> None:
-        self._plan, self._check = plan, RowCheck(dataset)
-        self._warned: set[str] = set()
-        self.is_counting = self.is_lost = self._is_lost_for_good = self._was_reopened = False
+        self._plan, self._check, self.advice = plan, RowCheck(dataset), Advice()
+        self.is_counting = self.is_lost = self._is_lost_for_good = False
 
     def begin_anew(self) -> None:
         """After a state was loaded."""
         self._check.forget()
-        self.is_lost, self._was_reopened = self._is_lost_for_good, False
+        self.is_lost = self._is_lost_for_good
 
     def saw(self, ids: Tensor, labels: Tensor) -> None:
         if self._check.is_due:
@@ -49,7 +47,7 @@ class Trust:
             self.lose(_LOST_ROWS)
         if self._is_lost_for_good:
             self._plan.doubt(self._plan.chosen.nonzero().squeeze(1))
-        self.is_lost, self._was_reopened = self._is_lost_for_good, False
+        self.is_lost = self._is_lost_for_good
 
     def lose(self, cause: str) -> None:
         if not self._plan.reads_ids:
@@ -57,42 +55,13 @@ class Trust:
         self.is_lost = True
         self._check.forget()
         self._plan.doubt(self._plan.chosen.nonzero().squeeze(1))
-        cure = _CURE if self.is_counting else "indices= must hold each row's place in the Selector's data set"
-        if not self._was_reopened:
-            self.warn(
-                "rows", f"the rows are not the sentences expected, so the epoch's are all kept. Likely {cause}. {cure}"
-            )
+        self.advice.wrong_rows(cause, self.is_counting)
 
     def mixed_up_passes(self, ids: Tensor) -> None:
         if self._plan.reads_ids:
             self._plan.doubt(ids)
-        self.warn(
-            "passes",
-            "the model ran on several batches before observe, and it is unclear which pass the labels belong to, so "
-            "the batch's sentences are kept. Call observe straight after the training pass, or pass features= "
-            "and logits=",
-        )
+        self.advice.unclear_pass()
 
     def scan_misfit(self) -> None:
         self._plan.doubt(torch.arange(self._plan.sentences))
-        self.warn(
-            "rows",
-            "the scan's rows are not the sentences asked for, so all are kept. Likely the collate function sorts, "
-            "drops or packs rows: give Selector one that does not",
-        )
-
-    def reopened(self) -> None:
-        if self.is_counting and "rows" not in self._warned:
-            self._was_reopened = True
-            self.warn(
-                "reopened",
-                "the loader was opened again in the middle of an epoch, after a `break` or for a second pass. It gives "
-                "the rest of that epoch, and sentences whose rows are in doubt are kept. Call selector.end_epoch() "
-                f"after a break that ends an epoch, and use another loader for other passes. Or: {_CURE}",
-            )
-
-    def warn(self, topic: str, message: str) -> None:
-        """Once for each topic."""
-        if topic not in self._warned:
-            self._warned.add(topic)
-            warnings.warn(f"tabs: {message}", stacklevel=2)
+        self.advice.wrong_scan()

@@ -80,7 +80,7 @@ def test_any_loop_selects_as_a_regular_one_or_drops_nothing_hard(quirks, indices
     assert len(loop.warnings) <= 1
     if not loop.warnings and quirks.isdisjoint(LOSING):
         assert loop.selections == Irregular(seed=seed).run().selections
-    if quirks <= set(HARMLESS) or (indices and "pack" not in quirks):
+    if quirks <= set(HARMLESS) or indices:
         assert not loop.warnings
 
 
@@ -168,7 +168,7 @@ def test_a_scan_follows_rows_that_are_sorted_or_packed_or_else_keeps_everything(
     plain = run(padded)
     assert len(plain.selections[-1]) < SENTENCES
     assert run(lambda items: padded(items[::-1])).selections == run(packed).selections == plain.selections
-    lost = run(lambda items: packed(items[::-1]))
+    lost = run(lambda items: {name: grid.repeat(2, 1) for name, grid in padded(items).items()})
     assert "the scan's rows" in lost.warnings[0]
     assert len(lost.selections[0]) > 240
 

@@ -9,7 +9,7 @@ import tabs
 from tests import samples
 
 pytest.importorskip("accelerate")
-pytestmark = pytest.mark.filterwarnings("error:tabs")
+pytestmark = pytest.mark.filterwarnings("error:tabs. (?!select=)")
 FIELDS = {field.name for field in dataclasses.fields(TrainingArguments)}
 BY_LENGTH = {"group_by_length": True} if "group_by_length" in FIELDS else {"train_sampling_strategy": "group_by_length"}
 
@@ -124,7 +124,6 @@ def test_evaluation_early_stopping_and_the_best_model(make):
 
 @pytest.mark.parametrize("select", ["auto", "paper"])
 @pytest.mark.parametrize(("accumulation", "step"), [(1, 13), (1, 29), (2, 16)])
-@pytest.mark.filterwarnings("ignore:tabs. select=.* ignores")
 def test_a_resumed_run_equals_one_never_stopped(make, select, accumulation, step):
     class Stop(TrainerCallback):
         def on_step_end(self, args, state, control, **_):
@@ -204,7 +203,7 @@ def test_the_history_and_the_speed_count_what_was_trained_on(make, collate, sele
     trainer = make(
         select=select, arguments=arguments, data_collator=DataCollatorWithFlattening() if flatten else collate
     )
-    metrics, wanted = trainer.train().metrics, [12, 6] if select == "none" else [6, 4]
+    metrics, wanted = trainer.train().metrics, [12, 6] if select == "none" else [6, 3]
     assert [(record.steps, record.sentences) for record in trainer.selector.history] == [(n, 8 * n) for n in wanted]
     assert all(record.seconds > 0 for record in trainer.selector.history)
     assert metrics["train_samples_per_second"] * metrics["train_runtime"] == pytest.approx(8 * sum(wanted), rel=0.01)
@@ -243,3 +242,12 @@ def test_a_release_without_the_private_method_is_refused_at_the_start(make, monk
     monkeypatch.setattr(Trainer, "_run_epoch", lambda self, loader: None, raising=False)
     with pytest.raises(ValueError, match=r"transformers \S+ lacks the Trainer._run_epoch"):
         make()
+
+
+def test_a_subclass_may_save_the_model_itself_but_not_load_the_data(make, tmp_path):
+    saving = type("Saving", (tabs.SelectiveTrainer,), {"save_model": Trainer.save_model})
+    make(saving, arguments={"num_train_epochs": 1, "save_strategy": "epoch"}).train()
+    assert (tmp_path / "out" / "checkpoint-13" / "selector.safetensors").is_file()
+    loading = type("Loading", (tabs.SelectiveTrainer,), {"get_train_dataloader": Trainer.get_train_dataloader})
+    with pytest.raises(ValueError, match="get_train_dataloader must return SelectiveTrainer's"):
+        make(loading).train()
