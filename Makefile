@@ -14,7 +14,7 @@ test: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:benchmark --numprocesses 2 --dist loadfile
+	OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:benchmark --numprocesses 2 --dist loadfile --no-loadscope-reorder
 
 test-compile: $(VENV)/.dev
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/oldest-triton "$$($(PYTHON) -m tests.installs.lower_bounds | grep ^triton)"

@@ -21,6 +21,12 @@ else:
     settings.load_profile("tabs")
 
 
+def pytest_collection_modifyitems(items):
+    """The slowest files go first, so that no process is left with one of them at the end."""
+    slowest = ("test_gpu_check.py", "test_ahead_of_time.py", "test_distributed.py", "test_train.py", "test_docs.py")
+    items.sort(key=lambda item: item.path.name not in slowest)
+
+
 @pytest.fixture(scope="session")
 def corpora():
     folder = Path(os.environ.get("TABS_CORPORA", Path(__file__).parents[2] / "shared" / "corpora"))

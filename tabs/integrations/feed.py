@@ -65,7 +65,8 @@ class Feed:
         """By count, the sentences of the batch that the loop is working on."""
         order, position = self._ordered(), self._position
         if not order.has_room(self._progress.record.steps, position, rows):
-            self._trust.lose("the collate function drops or packs rows, or some batches are observed twice")
+            unprepared = "" if self._shards else "Accelerate did not prepare the loader (then pass shard=True), or "
+            self._trust.lose(f"{unprepared}the collate function drops or packs rows, or batches are observed twice")
         return order.batch_at(position, rows, self._opened_at)
 
     def advance(self, ids: Tensor, device: torch.device) -> None:

@@ -64,9 +64,10 @@ with torchrun_group("cpu"):
         "paper": with_ddp("paper"),
         "batches": with_ddp("auto", batches=True),
         "gate": with_ddp("auto", gate=True),
-        "accelerate, gate": with_accelerate(gate=True),
         "one sentence": with_ddp("random", keep=0.001),
         "budget": with_ddp("auto", epochs=None, budget=0.3),
+        # From here on Accelerate is running, so the selector leaves the sharding to it.
+        "accelerate, gate": with_accelerate(gate=True),
         "accelerate": with_accelerate(),
         "accelerate, resumed": resumed_with_accelerate(3),
         "accelerate, one sentence": with_accelerate(select="random", keep=0.001),
