@@ -176,7 +176,7 @@ def test_misuse_says_what_to_do(make, dataset):
 
 def frozen_selection(make, arguments=(), **options):
     """Nothing is learnt after the first run, so every loop should choose the same."""
-    model = samples.small_transformer(layers=0, hidden_dropout_prob=0)
+    model = samples.small_transformer(positions=256, layers=0, hidden_dropout_prob=0)
     make(Trainer, model=model, arguments={"num_train_epochs": 3, "learning_rate": 0.1}).train()
     trainer = make(model=model, arguments={"num_train_epochs": 2, "learning_rate": 0} | dict(arguments), **options)
     trainer.train()
@@ -200,9 +200,8 @@ def test_sorted_flattened_and_unordered_batches_select_as_padded_ones(make, coll
 @pytest.mark.parametrize("flatten", [False, True])
 def test_the_history_and_the_speed_count_what_was_trained_on(make, collate, select, flatten):
     arguments = {"max_steps": 18, "dataloader_drop_last": True}
-    trainer = make(
-        select=select, arguments=arguments, data_collator=DataCollatorWithFlattening() if flatten else collate
-    )
+    model, collate = samples.small_transformer(positions=256), DataCollatorWithFlattening() if flatten else collate
+    trainer = make(model=model, select=select, arguments=arguments, data_collator=collate)
     metrics, wanted = trainer.train().metrics, [12, 6] if select == "none" else [6, 3]
     assert [(record.steps, record.sentences) for record in trainer.selector.history] == [(n, 8 * n) for n in wanted]
     assert all(record.seconds > 0 for record in trainer.selector.history)
