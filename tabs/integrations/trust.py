@@ -12,7 +12,7 @@ from tabs.selection.plan import Plan
 _LOST_ROWS = "a batch was skipped before observe, as by `continue`, or the collate function drops or packs rows"
 _CAUSES = {
     Finding.REORDERED: "the collate function sorts its rows, or batches come out of order (in_order=False)",
-    Finding.SHIFTED: f"{_LOST_ROWS}, or the loader's batches come out of order (in_order=False)",
+    Finding.SHIFTED: f"{_LOST_ROWS} or sorts them, or batches come out of order (in_order=False)",
     Finding.CHANGED: "the collate function sorts its rows, or batches are skipped or out of order, or labels change",
 }
 
