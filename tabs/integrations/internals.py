@@ -14,8 +14,8 @@ _EPOCH_ARGUMENTS = {"train_dataloader", "steps_in_epoch", "num_update_steps_per_
 class MeasuringEachEpoch:
     """For a Trainer. Newer releases pass each epoch the first one's length; older ones measure each themselves."""
 
-    args: Any
     _selects: bool
+    _updates: Callable[..., int]
 
     @staticmethod
     def _check_trainer(trainer_class: type) -> None:
@@ -30,8 +30,7 @@ class MeasuringEachEpoch:
     def _run_epoch(self, **kwargs: Any) -> None:
         if self._selects:
             batches = len(kwargs["train_dataloader"])
-            updates = -(-batches // self.args.gradient_accumulation_steps)
-            kwargs.update(steps_in_epoch=batches, num_update_steps_per_epoch=updates)
+            kwargs.update(steps_in_epoch=batches, num_update_steps_per_epoch=self._updates(batches))
         super()._run_epoch(**kwargs)  # type: ignore[misc]
 
 

@@ -57,10 +57,10 @@ class Reader:
         packing = None if sentences == len(labels) else packing_of(labels, given)
         if packing is None or (sentences is None and self._has_packed_items):
             return Seen(labels, evidence, None, is_certain)
+        labels = packing.unpacked_labels(labels)
         if evidence is not None:
-            unpacked = map(packing.unpacked, (evidence.features, evidence.scores))
-            evidence = Evidence(next(unpacked), next(unpacked), packing.unpacked_labels(evidence.labels))
-        return Seen(packing.unpacked_labels(labels), evidence, packing, is_certain)
+            evidence = self._evidence(labels, packing.unpacked(evidence.features), packing.unpacked(evidence.scores))
+        return Seen(labels, evidence, packing, is_certain)
 
     def close(self) -> None:
         for hook in self._hooks:
