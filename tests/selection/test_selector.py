@@ -108,6 +108,8 @@ def test_a_fixed_loop_over_epochs_needs_no_end_epoch(drop_last):
     for _ in range(4):
         for batch in loop.loader:
             loop.selector.observe(batch["labels"])
+    with pytest.warns(UserWarning, match="every further epoch is empty"):
+        assert list(loop.loader) == []
     assert [record.steps for record in loop.selector.history] == [6 if drop_last else 7] * 3
 
 
