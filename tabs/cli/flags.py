@@ -11,6 +11,7 @@ from tabs import keywords
 from tabs.data.api import READING_KEYWORDS, announce, delimiter, read_options
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
 from tabs.data.formats import FORMATS
+from tabs.data.offsets import COUNTINGS
 from tabs.data.reading import read_corpus
 from tabs.data.schemes import PLAIN, SCHEMES
 from tabs.data.splits import Splits, read_splits
@@ -73,6 +74,7 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--format", choices=list(FORMATS))
     group.add_argument("--encoding", help="such as utf-8, utf-16, latin-1 or windows-1252")
     group.add_argument("--scheme", choices=[*SCHEMES, PLAIN], help="plain takes tags as they are, as for POS")
+    group.add_argument("--offsets", choices=list(COUNTINGS), help="how a span's start and end are counted")
     group.add_argument("--delimiter", type=_as_flag_type(delimiter), help="tab, space or one character")
     group.add_argument("--comments", action=argparse.BooleanOptionalAction, help="whether # starts a comment line")
     group.add_argument("--spaced-words", action="store_true", help="a line's surplus columns belong to its word")

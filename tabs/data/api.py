@@ -11,13 +11,14 @@ from tabs import keywords
 from tabs.data import schemes
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
 from tabs.data.formats import FORMATS, arrow
+from tabs.data.offsets import COUNTINGS
 from tabs.data.reading import checked, read_corpus
-from tabs.data.records import from_records
+from tabs.data.records import from_pair, from_records
 from tabs.errors import InputError
 from tabs.storage import user_path
 
 Data = str | os.PathLike[str] | Corpus | Iterable[Any]
-READING_KEYWORDS = [name for name in keywords.names(ReadOptions) if name != "needs_tags"]
+READING_KEYWORDS = [name for name in keywords.names(ReadOptions) if name not in ("needs_tags", "tidies")]
 _log = logging.getLogger(__name__)
 
 
@@ -44,7 +45,7 @@ def read(source: Data, **options: Any) -> Corpus:
 def read_options(given: Mapping[str, Any]) -> ReadOptions:
     columns = {name: str(value) for name, value in given.items() if name.endswith("_column") and type(value) is int}
     options = keywords.filled(ReadOptions, {**given, **columns})
-    for name, choices in (("format", FORMATS), ("scheme", [*schemes.SCHEMES, schemes.PLAIN])):
+    for name, choices in (("format", FORMATS), ("scheme", [*schemes.SCHEMES, schemes.PLAIN]), ("offsets", COUNTINGS)):
         if getattr(options, name) is not None:
             keywords.check_choice(name, getattr(options, name), choices)
     return replace(options, delimiter=None if options.delimiter is None else delimiter(options.delimiter))
@@ -114,6 +115,7 @@ def _records(source: Any, name: str) -> Iterator[dict[str, Any]]:
     for number, item in enumerate(items, 1):
         if isinstance(item, Sentence):
             item = item.tokens, item.tags
+        item = from_pair(item)
         if isinstance(item, tuple | list) and len(item) == 2 and not any(isinstance(part, str) for part in item):
             item = dict(zip(("tokens", "tags"), item, strict=True))
         if not isinstance(item, Mapping):

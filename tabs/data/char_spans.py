@@ -1,97 +1,153 @@
-"""Text with character spans, as Label Studio, doccano and Prodigy export it."""
+"""From text with character spans, whichever tool marked them, to words with tags."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
+from dataclasses import dataclass, field
 from itertools import pairwise
-from typing import Any
+from typing import Any, NamedTuple
 
 from tabs.data import schemes
-from tabs.data.corpus import Findings, Sentence
+from tabs.data.corpus import Findings, ReadOptions, Sentence, Task
+from tabs.data.offsets import Ruler, countings_that_differ
 from tabs.data.schemes import Span
 from tabs.data.words import Offsets, word_offsets
 from tabs.errors import InputError
 
-SPAN_FIELDS = ("spans", "entities", "label", "labels", "annotations")
+
+class Mark(NamedTuple):
+    """A span as the file gives it."""
+
+    type: str
+    start: int
+    end: int
+    quoted: str | None = None
+    place: str | None = None  # where it has a line of its own
 
 
-def text_of(record: dict[str, Any]) -> str | None:
-    data = record.get("data")
-    texts = [record.get("text"), data]
-    if isinstance(data, dict):
-        texts += [data.get("text"), *(data.values() if len(data) == 1 else [])]
-    return next((text for text in texts if isinstance(text, str)), None)
+@dataclass
+class Marked:
+    text: str
+    marks: list[Mark]
+    file: str
+    line: int
+    fields: dict[str, Any] = field(default_factory=dict)
+    words: Offsets | None = None  # where the file has its own
+    counting: str | None = None  # where the file settles it
+    is_plain: bool = False  # each mark is one word's tag, and no entity
+    task: Task | None = None
+
+    @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
 
 
-def from_record(record: dict[str, Any], file: str, line: int, needs_tags: bool, findings: Findings) -> Sentence | None:
-    place, text = f"{file}:{line}", text_of(record)
-    if text is None:
-        raise InputError(f"{place}: no text")
-    try:
-        offsets = _given_words(record, text) or word_offsets(text)
-        entities = _entities(record, text, place, findings) if needs_tags else []
-    except (KeyError, TypeError, IndexError, AttributeError) as error:
-        raise InputError(
-            f"{place}: a span or token needs a start, an end and, for a span, a label ({error!r})"
-        ) from error
-    if entities is None or (needs_tags and not offsets):
-        findings.count("record that is rejected, unlabelled or empty, skipped", place)
-        return None
+def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) -> list[Sentence]:
+    words = [item.words or word_offsets(item.text, options.tidies) for item in items]
+    fits = [_fits(item, own, options) for item, own in zip(items, words, strict=True)]
+    leads: Counter[str] = Counter()
+    for fit in fits:
+        leads.update({name: score - fit.get("plain", score) for name, score in fit.items()})
+    sentences = []
+    for item, offsets, fit in zip(items, words, fits, strict=True):
+        if not offsets and options.needs_tags:
+            findings.count("record that is rejected, unlabelled or empty, skipped", item.place)
+            continue
+        tags: list[str] = []
+        if options.needs_tags:
+            ranked = sorted(fit, key=lambda name: (-fit[name], -leads[name]))
+            _report(item, ranked, [(fit[name], leads[name]) for name in ranked], findings)
+            entities = _entities(item, ranked)
+            offsets = _split_at_edges(offsets, entities, item.place, findings)
+            tags = tags_from(_in_words(entities, offsets), len(offsets), item.place, findings)
+        tokens = [item.text[start:end] for start, end in offsets]
+        tags = [tag[2:] or tag for tag in tags] if item.is_plain else tags
+        sentences.append(Sentence(tokens, tags, item.line, item.file, item.text, offsets, None, item.fields, item.task))
+    return sentences
 
-    for entity in entities:
-        for edge in entity[1:]:
-            at = bisect_left(offsets, (edge, 0)) - 1
-            if at >= 0 and offsets[at][1] > edge:
-                findings.count("span edge inside a word, which was split there", place)
-                offsets[at : at + 1] = [(offsets[at][0], edge), (edge, offsets[at][1])]
-    starts, ends, kept = [start for start, _ in offsets], [end for _, end in offsets], []
-    taken = [False] * len(offsets)
-    for kind, start, end in sorted(entities, key=lambda entity: entity.start - entity.end):
-        first, last = bisect_right(ends, start), bisect_left(starts, end)
-        if first >= last or any(taken[first:last]):
+
+def tags_from(entities: list[Span], length: int, place: str, findings: Findings) -> list[str]:
+    """The spans count words. Of those that overlap, the first is kept."""
+    kept, taken = [], bytearray(length)
+    for kind, first, end in entities:
+        if first >= end or taken.find(1, first, end) >= 0:
             findings.count("span that holds no word or overlaps a longer one, left out", place)
         else:
-            kept.append(Span(kind, first, last))
-            taken[first:last] = [True] * (last - first)
-    tags = schemes.spell(kept, len(offsets)) if needs_tags else []
-    return Sentence([text[start:end] for start, end in offsets], tags, line, file, text, offsets)
+            kept.append(Span(kind, first, end))
+            taken[first:end] = b"\1" * (end - first)
+    return schemes.spell(kept, length)
 
 
-def _given_words(record: dict[str, Any], text: str) -> Offsets:
-    """Prodigy's own tokens."""
-    offsets = [(token["start"], token["end"]) for token in record.get("tokens") or []]
-    edges = [0, *(edge for pair in offsets for edge in pair), len(text)]
-    if any(after < before for before, after in pairwise(edges)):
-        raise IndexError("the tokens' offsets are out of order")
-    return [(start, end) for start, end in offsets if text[start:end].strip()]
+def _fits(item: Marked, words: Offsets, options: ReadOptions) -> dict[str, int]:
+    """For each possible counting, how many of the spans it puts on their own text, or else on whole words."""
+    if settled := options.offsets or item.counting:
+        return {settled: 0}
+    quotes = any(mark.quoted is not None for mark in item.marks)
+    names = countings_that_differ(item.text) if quotes or (item.marks and options.tidies) else ["plain"]
+    if len(names) == 1:
+        return {"plain": 0}
+    starts, ends = {start for start, _ in words}, {end for _, end in words}
+    fits = dict.fromkeys(names, 0)
+    for name in names:
+        ruler = Ruler(item.text, name)
+        for mark in item.marks:
+            start, end = ruler.read(mark.start, mark.end)
+            # Half a point for an edge that only took a space along, as a mouse often does.
+            edges = sum(
+                2 * (edge in own) or (edge + inward in own and item.text[min(edge, edge + inward)].isspace())
+                for edge, own, inward in ((start, starts, 1), (end, ends, -1))
+            )
+            fits[name] += edges if mark.quoted is None else 4 * _is_quoted(mark, item.text[start:end])
+            fits[name] -= 4 * (end > len(item.text))
+    return fits
 
 
-def _entities(record: dict[str, Any], text: str, place: str, findings: Findings) -> list[Span] | None:
-    """None for a record that nobody accepted."""
-    if record.get("answer", "accept") != "accept":
-        return None
-    items: Any = next((record[field] for field in SPAN_FIELDS if record.get(field)), [])
-    if isinstance(record.get("data"), dict) and "annotations" in record:  # Label Studio
-        done = [annotation for annotation in items if not annotation.get("was_cancelled")]
-        if not done:
-            return None
-        if len(done) > 1:
-            findings.count("task annotated more than once, whose last annotation was used", place)
-        items = [result["value"] for result in done[-1]["result"] if result.get("type", "labels") == "labels"]
-    return [_entity(item, text, place) for item in items]
+def _report(item: Marked, ranked: list[str], scores: list[tuple[int, int]], findings: Findings) -> None:
+    if len(ranked) < 2:
+        return
+    rulers = [Ruler(item.text, name) for name in ranked[:2]]
+    differ = any(rulers[0].read(mark.start, mark.end) != rulers[1].read(mark.start, mark.end) for mark in item.marks)
+    if differ and scores[0] == scores[1]:
+        problem = f"text whose offsets may be counted as {ranked[0]} or {ranked[1]}, read as the first (--offsets)"
+        findings.count(problem, item.place)
+    elif ranked[0] != "plain":
+        findings.count(f"text whose offsets are counted as {ranked[0]} (--offsets)", item.place)
 
 
-def _entity(item: Any, text: str, place: str) -> Span:
-    if isinstance(item, list):
-        item = {"start": item[0], "end": item[1], "label": item[2]}
-    start, end = (item[name] if name in item else item[f"{name}_offset"] for name in ("start", "end"))
-    label, quoted = item["label"] if "label" in item else item["labels"][0], item.get("text")
-    if type(start) is not int or type(end) is not int or not isinstance(label, str) or not label.strip():
-        raise TypeError(f"{start!r}, {end!r}, {label!r}")
-    if isinstance(quoted, str) and text[start:end].split() != quoted.replace("\\n", "\n").split():
-        # Browsers count an emoji as two characters.
-        units = text.encode("utf-16-le", "surrogatepass")
-        start, end = (len(units[: 2 * edge].decode("utf-16-le", "surrogatepass")) for edge in (start, end))
-        if text[start:end] != quoted:
-            raise InputError(f"{place}: the span {quoted!r} is not at the offsets given for it")
-    if not 0 <= start <= end <= len(text):
-        raise InputError(f"{place}: the span from {start} to {end} is outside its text of {len(text)} characters")
-    return Span(label.strip(), start, end)
+def _entities(item: Marked, countings: list[str]) -> list[Span]:
+    """In Python's offsets, longest first. A span that quotes its text may be counted unlike the others."""
+    rulers, entities = [Ruler(item.text, name) for name in [*countings, "inclusive"]], []
+    for mark in item.marks:
+        place, readings = mark.place or item.place, (ruler.read(mark.start, mark.end) for ruler in rulers)
+        found = next((at for at in readings if mark.quoted is None or _is_quoted(mark, item.text[slice(*at)])), None)
+        if found is None:
+            raise InputError(
+                f"{place}: the span {mark.quoted!r:.60} is not at the offsets given for it, "
+                f"which hold {item.text[mark.start : mark.end]!r:.60}; was the text edited after it was labelled?"
+            )
+        if not 0 <= found[0] <= found[1] <= len(item.text):
+            raise InputError(
+                f"{place}: the span from {mark.start} to {mark.end} is outside its text of {len(item.text)} "
+                "characters; mend or remove that span"
+            )
+        entities.append(Span(mark.type, *found))
+    return sorted(entities, key=lambda entity: entity.start - entity.end)
+
+
+def _is_quoted(mark: Mark, found: str) -> bool:
+    quoted = mark.quoted or ""
+    return found == quoted or found.split() in (quoted.split(), quoted.replace("\\n", "\n").split())
+
+
+def _split_at_edges(words: Offsets, entities: list[Span], place: str, findings: Findings) -> Offsets:
+    edges, split = sorted({edge for entity in entities for edge in entity[1:]}), []
+    for start, end in words:
+        inside = edges[bisect_right(edges, start) : bisect_left(edges, end)]
+        if inside:
+            findings.count("span edge inside a word, which was split there", place, len(inside))
+        split += pairwise([start, *inside, end])
+    return split
+
+
+def _in_words(entities: list[Span], words: Offsets) -> list[Span]:
+    starts, ends = [start for start, _ in words], [end for _, end in words]
+    return [Span(kind, bisect_right(ends, start), bisect_left(starts, end)) for kind, start, end in entities]

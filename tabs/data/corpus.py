@@ -4,7 +4,7 @@ import hashlib
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 # Well above real use. Input past them is refused before it can exhaust memory.
 MAX_FILE_BYTES = 2**30
@@ -14,15 +14,26 @@ MAX_NESTING = 500
 MAX_TAGS = 10_000
 
 
+class Task(NamedTuple):
+    """What Label Studio needs to know its task again."""
+
+    data: dict[str, Any]
+    names: tuple[str, str] | None = None  # of the labels and of the text, in the project's settings
+
+
 @dataclass(slots=True)
 class Sentence:
+    """One item of a file, which may be a whole document."""
+
     tokens: list[str]
     tags: list[str]  # empty if the file has none
     line: int = 0  # where it starts, from 1; in a table without lines, its row
     file: str = ""
-    text: str | None = None  # where the words were cut from raw text
-    offsets: list[tuple[int, int]] | None = None  # of the words in `text`
-    written_tags: list[str] | None = None  # as the file had them, where that differs
+    text: str | None = None  # the original, where the file has it
+    offsets: list[tuple[int, int]] | None = None  # of the words in `text`, where they were cut from it
+    written_tags: list[str] | None = None  # in the file's own scheme, where that differs
+    fields: dict[str, Any] | None = None  # its id and metadata
+    task: Task | None = None
 
 
 @dataclass(frozen=True)
@@ -38,7 +49,9 @@ class ReadOptions:
     delimiter: str | None = None
     comments: bool | None = None
     spaced_words: bool = False
+    offsets: str | None = None  # how a span's start and end are counted
     needs_tags: bool = True
+    tidies: bool = True  # invisible marks, drifting offsets and odd spellings of tags; not for a run begun without that
 
 
 @dataclass

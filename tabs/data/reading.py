@@ -6,12 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tabs.data import schemes
+from tabs.data import plausible, schemes
 from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions, Sentence
-from tabs.data.formats import FORMATS, arrow, detect
+from tabs.data.formats import FORMATS, arrow, detect, is_companion
 from tabs.data.source import Source
 from tabs.errors import InputError
 
+_GUESSED = ("conll", "csv", "xlsx", "slashed")  # the formats that no mark of their own gives away
 _ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|changelog|contributing)(\..*)?", re.IGNORECASE)
 
 
@@ -33,6 +34,12 @@ def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
         raise InputError(f"{corpus.name}: no sentences")
     check_lengths(corpus.sentences)
     counts = corpus.tag_counts()
+    if options.tidies and options.scheme != schemes.PLAIN and (changes := schemes.respellings(counts, options.scheme)):
+        for sentence in corpus.sentences:
+            sentence.tags = [changes.get(tag, tag) for tag in sentence.tags]
+        shown = ", ".join(f"{tag!r} as {usual!r}" for tag, usual in list(changes.items())[:3])
+        corpus.findings.chose(f"read the tags {shown}{' and so on' * (len(changes) > 3)} (--scheme plain keeps them)")
+        counts = corpus.tag_counts()
     if len(counts) > MAX_TAGS:
         raise InputError(f"{corpus.name}: more than {MAX_TAGS:,} different tags; is --tag-column right?")
     corpus.scheme = schemes.normalise(corpus.sentences, counts, options.scheme, corpus.findings)
@@ -56,10 +63,13 @@ def check_lengths(sentences: list[Sentence]) -> None:
 
 def _read_files(corpus: Corpus, options: ReadOptions) -> None:
     formats, encodings = {}, {}
-    for file in files_in(corpus.name, corpus.findings):
+    for file in files_in(corpus.name, options, corpus.findings):
         source = Source.open(file, options, corpus.findings)
-        name = options.format or detect(source)
-        sentences = FORMATS[name].read(source)
+        with source.showing_the_line():
+            name = options.format or detect(source)
+            sentences = FORMATS[name].read(source)
+            if name in _GUESSED and options.tidies and not (options.format or options.scheme):
+                plausible.check(sentences, source)
         if sentences:
             formats[name], encodings[source.encoding] = file, file
         else:
@@ -71,17 +81,28 @@ def _read_files(corpus: Corpus, options: ReadOptions) -> None:
     corpus.format, corpus.encoding = ", ".join(formats), ", ".join(encodings)
 
 
-def files_in(name: str, findings: Findings) -> Iterator[str]:
+def files_in(name: str, options: ReadOptions, findings: Findings) -> Iterator[str]:
     folder = Path(name)
     if name == "-" or not folder.is_dir():
         yield name
         return
-    for path in sorted(path for path in folder.rglob("*") if path.is_file()):
+    paths = sorted(path for path in folder.rglob("*") if path.is_file())
+    is_brat = any(path.suffix == ".ann" for path in paths) and options.format in (None, "brat")
+    for path in sorted(paths, key=_numbers_in_order) if is_brat else paths:
         hidden = any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
         if hidden or _ABOUT_THE_CORPUS.fullmatch(path.name):
             findings.count("hidden file, README or licence, skipped", str(path))
+        elif is_companion(path, options.format):
+            continue
+        elif is_brat and options.needs_tags and path.suffix == ".txt":
+            findings.count("text without an .ann file, skipped", str(path))
         else:
             yield str(path)
+
+
+def _numbers_in_order(path: Path) -> list[str]:
+    """As `--to brat` numbered its documents."""
+    return [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in path.parts]
 
 
 @contextmanager

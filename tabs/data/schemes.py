@@ -34,6 +34,9 @@ SCHEMES = {
     "BMES": _Spelling("S", "B", "M", "E"),
 }
 _SPAN_TAG = re.compile(r"O|[BIESLUM](-.+)?")
+_PREFIXED = re.compile(r"(?P<part>[BIESLUM]|O(?=.O$))[-_](?P<type>.+)", re.IGNORECASE)
+_SUFFIXED = re.compile(r"(?P<type>.+)[-_](?P<part>[BIESLUM])")
+_NO_TAG = re.compile(r"\[\w+\]|</?\w+>|_*pad_*|X|-100|", re.IGNORECASE)
 
 
 class Span(NamedTuple):
@@ -125,13 +128,38 @@ def _step(before: str, after: str) -> tuple[str, str, bool]:
     return before[0], after[0], before[0] in "O^" or after[0] in "O^" or before[2:] == after[2:]
 
 
+def usual_spelling(tag: str) -> str:
+    """B-PER for B_PER, b-PER, PER-B and PER_B, and O for o and I-O. Any other tag stays."""
+    if found := _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag):
+        return "O" if found["type"] in ("O", "o") or found["part"] in "Oo" else f"{found['part'].upper()}-{found['type']}"
+    return "O" if tag == "o" else tag
+
+
+def respellings(counts: Counter[str], scheme: str | None = None) -> dict[str, str]:
+    """Empty unless the tags then mark entities: parts of speech such as o and N_M are no misspellings."""
+    changes = {tag: usual for tag in counts if (usual := usual_spelling(tag)) != tag}
+    after: Counter[str] = Counter()
+    for tag, count in counts.items():
+        after[changes.get(tag, tag)] += count
+    if _mostly_span_tags(after) and (len(after) == 1 or any(tag.startswith(("B-", "I-", "S-", "U-")) for tag in after)):
+        return changes if "O" in after or all(map(is_span_tag, after)) else {}
+    return {"o": "O"} if scheme == "IO" and "o" in counts else {}
+
+
+def model_tags(labels: Sequence[str]) -> list[str]:
+    """A model's labels in the usual spelling. Among entity tags, those for padding and sub-words stand for O."""
+    changes = respellings(Counter(label for label in labels if not _NO_TAG.fullmatch(label)))
+    tags = ["O" if _NO_TAG.fullmatch(label) else changes.get(label, label) for label in labels]
+    return tags if mark_spans(tags) and set(tags) != {"O"} else list(labels)
+
+
 def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str | None, findings: Findings) -> str:
     """Rewrites entity tags as IOB2, counts the repairs, and returns the scheme that the file had."""
     if scheme == PLAIN:
         return PLAIN
     if not _mostly_span_tags(counts):
         if scheme is None:
-            if 2 * counts["O"] > counts.total():
+            if 2 * (counts["O"] + counts["o"]) > counts.total():
                 findings.chose("the tags have no prefixes, so they are plain; if they mark entities, pass --scheme IO")
             return PLAIN
         if scheme == "IO":

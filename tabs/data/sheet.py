@@ -4,15 +4,13 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from tabs.data.cells import HEADER_WITHIN, Row
 from tabs.data.corpus import ReadOptions, Sentence
 from tabs.data.source import Source
 from tabs.data.table import Table, find_column, is_header, names_words, plain_name
 
-HEADER_WITHIN = 20  # rows; a title may stand above it
 _SENTENCE_NAMES = re.compile(r"(sentence|sent|sen|s|utterance)_?(id|idx|index|no\.?|nr|num|number|#)?")
 _DOCUMENT_NAMES = re.compile(r"(document|doc|file|article)_?(id|idx|index|name|no\.?|nr|num|number|#)?")
-
-Row = tuple[int, list[str]]  # its line, and its cells
 
 
 def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
@@ -70,6 +68,7 @@ def from_rows(rows: list[Row], source: Source) -> list[Sentence]:
         if starts:
             table.sentences.append([])
             table.row_lines.append([])
+            table.fields.append({name: current[at] for name, at in zip(("id", "document"), keys, strict=False) if names})
         table.sentences[-1].append([cell.strip(" ") or cell for cell in cells])
         table.row_lines[-1].append(line)
         starts = False

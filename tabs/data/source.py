@@ -1,23 +1,20 @@
 """A file's bytes, and its text in the right encoding."""
 
-import codecs
 import functools
 import gzip
 import io
 import re
 import sys
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from tabs.data.corpus import MAX_FILE_BYTES, MAX_LINE_CHARACTERS, Findings, ReadOptions
 from tabs.errors import InputError
 
-_BYTE_ORDER_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
+_FEW_ACCENTS = re.compile(rb"[\0-\x7f]*+(?:[\x80-\xff]{1,3}+(?:[\0-\x7f]++|\Z)){1,12}+")
+_SHOWN = 100  # characters of a refused line
 
 
 class Source:
@@ -46,10 +43,30 @@ class Source:
         return InputError(f"{self.name}:{self.line_offset + line}: {cause}")
 
     def count(self, problem: str, line: int) -> None:
-        self.findings.count(problem, f"{self.name}:{self.line_offset + line}")
+        self.findings.count(problem, self.place(line))
+
+    def place(self, line: int) -> str:
+        return f"{self.name}:{self.line_offset + line}"
+
+    def sibling(self, path: Path) -> "Source":
+        return Source.open(str(path), self.options, self.findings)
+
+    @contextmanager
+    def showing_the_line(self) -> Iterator[None]:
+        """Adds to a refusal the line that it names."""
+        try:
+            yield
+        except InputError as error:
+            named = re.match(rf"{re.escape(self.name)}:(\d+): ", str(error))
+            if named and "text" in vars(self) and (at := int(named[1]) - self.line_offset) > 0:
+                line = "".join(self.text.split("\n", at)[at - 1 : at])
+                if line.strip():
+                    raise InputError(f"{error}\n    {line[:_SHOWN]!r}{'...' * (len(line) > _SHOWN)}") from error
+            raise
 
     @functools.cached_property
-    def text(self) -> str:
+    def original(self) -> str:
+        """With its own line ends, which offsets count."""
         self.encoding = self.options.encoding or self._detect_encoding()
         try:
             text = self.data.decode(self.encoding)
@@ -58,10 +75,13 @@ class Source:
         except UnicodeError as error:
             line = self.data.count(b"\n", 0, getattr(error, "start", 0)) + 1
             raise self.error(line, f"not valid {self.encoding}; name the file's encoding with --encoding") from error
-        text = text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
         if "\0" in text:
             raise self.error(text.count("\n", 0, text.index("\0")) + 1, "a NUL character: not text, or try --encoding")
         return text
+
+    @functools.cached_property
+    def text(self) -> str:
+        return self.original.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
 
     @functools.cached_property
     def lines(self) -> list[str]:
@@ -91,22 +111,30 @@ class Source:
         return data
 
     def _detect_encoding(self) -> str:
-        for mark, encoding in _BYTE_ORDER_MARKS.items():
-            if self.data.startswith(mark):
-                return encoding
-        start = self.data[:4096]
-        if start.count(0) * 8 > len(start):
-            return "utf-16-le" if start[1::2].count(0) > start[::2].count(0) else "utf-16-be"
-        try:
-            self.data.decode("utf-8")
-        except UnicodeDecodeError:
-            # A file that is partly UTF-8 is damaged or mixed: a one-byte encoding would garble that part.
-            lenient = self.data.decode("utf-8", errors="replace")
-            if len(re.findall("[^\0-\x7f\ufffd]", lenient)) * 10 < lenient.count("\ufffd"):
-                encoding = "windows-1252" if re.search(b"[\x80-\x9f]", self.data) else "latin-1"
-                self.findings.chose(f"not UTF-8, so read as {encoding} (--encoding)")
-                return encoding
-        return "utf-8"
+        is_wide = b"\0" in self.data[:4096]
+        if not is_wide and (self.data.isascii() or _is_partly_utf8(self.data)):
+            return "utf-8"  # if it is damaged or mixed, any other encoding would garble the sound part
+        import chardet
+
+        if not is_wide and _FEW_ACCENTS.fullmatch(self.data):  # too few: chardet takes "España" for Hebrew
+            encoding = "windows-1252" if re.search(b"[\x80-\x9f]", self.data) else "latin-1"
+        else:
+            found = chardet.detect(self.data, max_bytes=len(self.data), encoding_era=chardet.EncodingEra.MODERN_WEB)
+            encoding = (found["encoding"] or "utf-8").lower()
+            encoding = {"iso-8859-1": "latin-1"}.get(encoding, encoding)
+        if not encoding.startswith("utf"):
+            self.findings.chose(f"not UTF-8, so read as {encoding} (--encoding)")
+        return encoding
+
+
+def _is_partly_utf8(data: bytes) -> bool:
+    """Only Latin letters count beside damage: Chinese or Japanese in another encoding is often UTF-8 by chance."""
+    lenient = data.decode("utf-8", errors="ignore")
+    damaged = len(data) - len(lenient.encode())
+    if not damaged:
+        return True
+    latin, other = (len(re.findall(f"[{letters}]", lenient)) for letters in ("\xc0-\xff", "^\0-\x7f"))
+    return 10 * latin >= damaged or other >= 2 * damaged
 
 
 def _too_large(name: str) -> InputError:

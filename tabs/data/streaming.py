@@ -25,7 +25,7 @@ def stream_sentences(name: str, options: ReadOptions, findings: Findings) -> Ite
     if arrow.is_dataset(name):
         yield arrow.read_dataset(name, options, findings)
         return
-    for path in files_in(name, findings):
+    for path in files_in(name, options, findings):
         with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
             zipped = file.peek(2).startswith(b"\x1f\x8b")  # type: ignore[union-attr]
             stream = gzip.GzipFile(fileobj=file) if zipped else cast(BufferedIOBase, file)
@@ -37,7 +37,7 @@ def stream_sentences(name: str, options: ReadOptions, findings: Findings) -> Ite
 
 def _pieces(file: BufferedIOBase, name: str, options: ReadOptions, findings: Findings) -> Iterator[list[Sentence]]:
     data, line_offset = file.read(_PIECE_BYTES), 0
-    if not data:
+    if not data and not name.endswith(".ann"):
         return
     whole_lines = data if len(data) < _PIECE_BYTES else data[: data.rfind(b"\n") + 1]
     wide = b"\0" in data[:4096] or not whole_lines  # UTF-16, a binary format, or one enormous line
@@ -45,10 +45,10 @@ def _pieces(file: BufferedIOBase, name: str, options: ReadOptions, findings: Fin
     if not wide:
         if options.format is None:
             options = replace(options, format=detect(Source(name, whole_lines, options, Findings())))
-            if options.format in ("conll", "csv", "slashed"):
+            if options.format in ("conll", "csv", "slashed", "rows"):
                 findings.chose(f"read as {options.format}; for raw text, pass --format text")
         ends_sentence = _sentence_end(str(options.format), data)
-    while data:
+    while True:
         if ends_sentence is None:
             data += file.read(MAX_FILE_BYTES)
         else:
@@ -57,12 +57,17 @@ def _pieces(file: BufferedIOBase, name: str, options: ReadOptions, findings: Fin
                 rest.append(file.readline())
             data += b"".join(rest)
         source = Source(name, data, options, findings, line_offset)
-        sentences = FORMATS[options.format or detect(source)].read(source)
+        with source.showing_the_line():
+            sentences = FORMATS[options.format or detect(source)].read(source)
         check_lengths(sentences)
         yield sentences
+        if source.encoding not in ("utf-8", "binary"):
+            options = replace(options, encoding=source.encoding)
         if source.columns is not None:  # a header, and the evidence for a choice, stand in the first piece
             options = replace(options, word_column=str(source.columns[0]), tag_column=None)
         data, line_offset = file.read(_PIECE_BYTES), line_offset + data.count(b"\n")
+        if not data:
+            return
 
 
 def _sentence_end(format_name: str, opening: bytes) -> str | None:

@@ -1,18 +1,29 @@
 """Which column holds the words, and which the tags. Every format with columns asks here."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Any
 
 from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.schemes import is_span_tag
+from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.source import Source
 from tabs.errors import InputError
 
-_WORD_NAMES = re.compile(r"(word|token|form|text|sentence)s?")
-_TAG_NAMES = re.compile(r"((ner|pos|chunk|bio|iob|entity|gold|ne)_?)?(tag|label)s?|ner|[ux]?pos|chunk|entity|bio|iob")
+_WORD_NAMES = re.compile(r"(word|token|form|text|sentence)s?|tokeni[sz]ed_(text|words)")
+_TAG_NAMES = re.compile(
+    r"((ner|pos|chunk|bio|iob|entity|gold|ne|word|token|slot)_?)?(tag|label)s?|ner|[ux]?pos|chunk|entity|bio|iob|slots"
+)
 _TAG_LIKE = re.compile(r"[^\w\s]{1,3}|-?[A-Z][A-Z0-9$_+|.:/-]*")
+_ADDRESS = re.compile(r"\d+[-:_]\d+")  # a word's number in its sentence, or its offsets
+_PARTS_OF_SPEECH = frozenset(  # Universal Dependencies' and the Penn Treebank's
+    "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB CC CD DT EX FW IN JJ JJR JJS MD "  # noqa: SIM905
+    "NN NNS NNP NNPS PDT POS PRP PRP$ RB RBR RBS RP TO UH VB VBD VBG VBN VBP VBZ WDT WP WRB".split()
+)
+_MANY_CELLS = 20
+_BLANKS = {"", "_", "-"}
 _SAMPLE_ROWS = 5000
 
 
@@ -30,6 +41,20 @@ def names_tags(name: str) -> bool:
 
 def looks_like_tag(value: str) -> bool:
     return _TAG_LIKE.fullmatch(value) is not None
+
+
+def shows_tags(cells: Sequence[str], has_breaks: bool = False) -> bool:
+    """Whether input that needs no tags has them all the same. Prose too may end its lines in "Plan B" or "IBM"."""
+    entities = [tag for tag in map(usual_spelling, cells) if tag == "O" or (len(tag) > 2 and is_span_tag(tag))]
+    if 10 * len(entities) > 6 * len(cells):
+        return "O" in entities or all(tag[0] in "BI" and tag[2:].isupper() for tag in entities)
+    words = [cell for cell in cells if any(map(str.isalpha, cell))]
+    if 2 * len(words) < len(cells):
+        return False
+    if 10 * sum(cell in _PARTS_OF_SPEECH for cell in words) > 7 * len(words):
+        return True
+    repeats = len(cells) >= _MANY_CELLS and 3 * len(set(cells)) < len(cells)
+    return repeats and has_breaks and 10 * sum(map(looks_like_tag, cells)) > 9 * len(cells)
 
 
 def is_header(fields: Sequence[str], options: ReadOptions) -> bool:
@@ -56,6 +81,7 @@ class Table:
     sentences: list[list[list[str]]]
     row_lines: list[list[int]]
     names: Sequence[str] = ()
+    fields: list[dict[str, Any]] = field(default_factory=list)  # for each sentence, or for none
 
     def tagged(self, source: Source, *, skipping: Sequence[int] = (), word: int | None = None) -> list[Sentence]:
         """The sentences, with the columns that the options name or the content suggests."""
@@ -74,6 +100,8 @@ class Table:
             if "" in tokens:
                 raise source.error(lines[tokens.index("")], f"no word in column {word}; mend it, or try --word-column")
             taken.append(Sentence(tokens, tags, source.line_offset + lines[0], source.name))
+        for sentence, fields in zip(taken, self.fields, strict=False):
+            sentence.text, sentence.fields = fields.pop("text", None), fields
         return taken
 
 
@@ -86,6 +114,7 @@ class _Columns:
             if len(sample) > _SAMPLE_ROWS:
                 break
         self.values = [[value.strip() for value in column] for column in zip(*sample, strict=True)]
+        self.counts = [Counter(column) for column in self.values]
         self.free = [column for column in range(len(self.values)) if column not in skipping]
 
     def choose(self, known_word: int | None) -> tuple[int, int | None]:
@@ -115,24 +144,51 @@ class _Columns:
         others = [column for column in others if not self._counts_rows(column)] or others
         untagged = [column for column in others if not self._holds_span_tags(column)] or others
         first, most_varied = untagged[0], max(untagged, key=self._variety)
+        if len(self.values) == 2 and first == 0 and self._variety(0) >= self._variety(1):
+            return first
         if self._looks_like_tags(first):
             return next((column for column in untagged if not self._looks_like_tags(column)), most_varied)
         return most_varied if 3 * self._variety(first) < self._variety(most_varied) else first
 
     def _tag_column(self, word: int) -> int:
-        others = [column for column in self.free if column != word and set(self.values[column]) - {"", "_", "-"}]
+        others = [column for column in self.free if column != word and set(self.counts[column]) - _BLANKS]
         named = [column for column in others if self.table.names and names_tags(self.table.names[column])]
         others = [column for column in others if not self._counts_rows(column)]
         likely = [column for column in others if self._holds_tags(column, word)]
         candidates = named or likely or (others if len(others) == 1 else [])
         if not candidates:
             raise self._error("no column looks like tags; name one with --tag-column, or see --delimiter and --format")
+        chosen = self._fullest(candidates) if self.source.options.tidies else candidates[-1]
         if len(candidates) > 1:
             listed = ", ".join(map(self._describe, candidates))
-            self.source.findings.chose(
-                f"columns {listed} hold tags; using {self._describe(candidates[-1])} (--tag-column)"
-            )
+            self.source.findings.chose(f"columns {listed} hold tags; using {self._describe(chosen)} (--tag-column)")
+        return chosen
+
+    def _fullest(self, candidates: list[int]) -> int:
+        """The last, unless it is an empty or nested layer, a word's flags, or a label of the whole sentence."""
+        for is_minor in (self._is_constant_in_sentences, self._is_mostly_blank):
+            candidates = [column for column in candidates if not is_minor(column)] or candidates
+        while len(candidates) > 1 and self._is_nested(candidates[-1], candidates[-2]):
+            candidates = candidates[:-1]
         return candidates[-1]
+
+    def _is_constant_in_sentences(self, column: int) -> bool:
+        return all(row[column] == rows[0][column] for rows in self.table.sentences for row in rows) and not any(
+            len(tag) > 2 and is_span_tag(tag) for tag in self.counts[column]
+        )
+
+    def _is_mostly_blank(self, column: int) -> bool:
+        blanks = sum(self.counts[column][blank] for blank in _BLANKS)
+        return 2 * blanks > len(self.values[column])
+
+    def _is_nested(self, inner: int, outer: int) -> bool:
+        """Its entities lie inside the other's, and are fewer and of the same types: chunks hold entities too."""
+        if not (self._holds_span_tags(inner) and self._holds_span_tags(outer)):
+            return False
+        pairs = [pair for pair in zip(self.values[inner], self.values[outer], strict=True) if pair != ("O", "O")]
+        inside = [(tag, around) for tag, around in pairs if tag != "O"]
+        types = {tag[2:5] for tag in self.counts[outer]}
+        return 2 * len(inside) < len(pairs) and all(around != "O" and tag[2:5] in types for tag, around in inside)
 
     def _holds_tags(self, column: int, word: int) -> bool:
         if self._holds_span_tags(column) or self._looks_like_tags(column):
@@ -141,20 +197,23 @@ class _Columns:
         return not numeric and 3 * self._variety(column) < self._variety(word)
 
     def _holds_span_tags(self, column: int) -> bool:
-        return 10 * sum(map(is_span_tag, self.values[column])) > 7 * len(self.values[column])
+        spans = sum(count for value, count in self.counts[column].items() if is_span_tag(usual_spelling(value)))
+        return 10 * spans > 7 * len(self.values[column])
 
     def _looks_like_tags(self, column: int) -> bool:
-        return all(map(looks_like_tag, set(self.values[column])))
+        return all(map(looks_like_tag, self.counts[column]))
 
     def _counts_rows(self, column: int) -> bool:
         values = self.values[column]
+        if len(self.free) > 2 and len(values) > 2 and all(map(_ADDRESS.fullmatch, values)):
+            return True
         if len(self.free) < 3 or not all(value.isdecimal() and len(value) < 19 for value in values):
             return False
         numbers = list(map(int, values))
         return all(after in (0, 1, before, before + 1) for before, after in pairwise(numbers))
 
     def _variety(self, column: int) -> int:
-        return len(set(self.values[column]))
+        return len(self.counts[column])
 
     def _describe(self, column: int) -> str:
         return f"{column} ({self.table.names[column]})" if self.table.names else str(column)

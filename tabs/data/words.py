@@ -1,23 +1,63 @@
 """Raw text to words, keeping where each one stands."""
 
 import functools
-import re
-import unicodedata
+from itertools import accumulate
+from typing import Any
+
+from tabs.data.corpus import Sentence
 
 Offsets = list[tuple[int, int]]
 
+_UNSPACED = r"\u3040-\u30ff\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_Context}"  # the last: Thai and its like
+_INVISIBLE = r"\p{Default_Ignorable_Code_Point}"
+_WHOLE = r"https?://\S*[\p{L}\p{N}_/]|(?:[A-Za-z]\.){2,}|\d+(?:[.,:/]\d+)+|['\u2019]s\b"
+_BEFORE_A_NAME = r"(?:[\p{Lu}--I]|Mrs?|Ms|Dr|Prof|St)\.(?= \p{Lu})(?! (?:Th(?:e[yn]?|is|at)|I[tn]?|S?[Hh]e|We|But|A) )"
+_LINK = r"-|['\u2019](?!s\b)"
+
 
 @functools.cache
-def _word() -> re.Pattern[str]:
-    # \w leaves out combining marks, which would tear Hindi or decomposed accents apart.
-    marks = "".join(chr(code) for code in range(0x300, 0x10000) if unicodedata.category(chr(code))[0] == "M")
-    letter = rf"(?:(?![\u3040-\u30ff\u3400-\u9fff])[\w{marks}])"  # Chinese and Japanese go by the character
-    return re.compile(
-        r"https?://\S*[\w/]|(?:[A-Za-z]\.){2,}|\d+(?:[.,:/]\d+)+|['\u2019]s\b"
-        rf"|{letter}+(?:(?:-|['\u2019](?!s\b)){letter}+)*|\.\.\.|\S[{marks}]*"
-    )
+def _word(tidies: bool) -> Any:
+    import regex
+
+    if not tidies:
+        marks = r"[\p{M}&&[\u0300-\uffff]]"
+        letter = rf"[[\p{{L}}\p{{N}}_{marks}]--[\u3040-\u30ff\u3400-\u9fff]]"
+        return regex.compile(rf"(?V1){_WHOLE}|{letter}+(?:(?:{_LINK}){letter}+)*|\.\.\.|[^\s\x1c-\x1f]{marks}*")
+    letter = rf"[[\p{{L}}\p{{N}}_\p{{M}}]--[{_UNSPACED}{_INVISIBLE}]]"
+    joiner = rf"[{_INVISIBLE}--\u200b]+"  # a zero-width space parts words
+    sign = rf"(?![\s\x1c-\x1f{_INVISIBLE}])\X"
+    word = rf"{letter}+(?:(?:{_LINK}|{joiner}){letter}+)*"
+    return regex.compile(rf"(?V1){_WHOLE}|{_BEFORE_A_NAME}|{word}|\.\.\.|{sign}")
 
 
-def word_offsets(text: str) -> Offsets:
-    """Punctuation and 's are words of their own, as in most tagged corpora."""
-    return [match.span() for match in _word().finditer(text)]
+def word_offsets(text: str, tidies: bool = True) -> Offsets:
+    """As in most tagged corpora, 's and punctuation stand apart, but for an initial's dot. Some scripts go by letter."""
+    return [match.span() for match in _word(tidies).finditer(text)]
+
+
+def from_text(text: str, line: int = 0, file: str = "") -> Sentence:
+    offsets = word_offsets(text)
+    return Sentence([text[start:end] for start, end in offsets], [], line, file, text, offsets)
+
+
+def aligned(tokens: list[str], text: str) -> Offsets | None:
+    """None unless the text is these words, with nothing visible between them."""
+    offsets, end = [], 0
+    for token in tokens:
+        start = text.find(token, end)
+        if start < 0 or (text[end:start].strip() and word_offsets(text[end:start])):
+            return None
+        end = start + len(token)
+        offsets.append((start, end))
+    return offsets
+
+
+def located(sentence: Sentence) -> tuple[str, Offsets]:
+    """The original text, or else the words joined by spaces, and where the words stand in it."""
+    if sentence.text is not None:
+        offsets = aligned(sentence.tokens, sentence.text) if sentence.offsets is None else sentence.offsets
+        if offsets is not None:
+            return sentence.text, offsets
+    ends = accumulate(len(token) + 1 for token in sentence.tokens)
+    offsets = [(end - 1 - len(token), end - 1) for token, end in zip(sentence.tokens, ends, strict=True)]
+    return " ".join(sentence.tokens), offsets

@@ -7,7 +7,7 @@ from typing import Any
 
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
-from tabs.data.formats.text import from_text
+from tabs.data.words import from_text
 from tabs.errors import InputError
 from tabs.models import hardware
 from tabs.models.tagger import Tagger

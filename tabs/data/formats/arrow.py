@@ -30,7 +30,7 @@ def read(source: Source) -> list[Sentence]:
         table.validate(full=True)
         features, rows = datasets.Features.from_arrow_schema(table.schema), table.to_pylist()
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(f"{source.name}: not a readable Parquet or Arrow file ({error})") from error
+        raise InputError(f"{source.name}: not a readable Parquet or Arrow file; was it cut short?") from error
     return from_records(enumerate(rows, 1), source.name, source.options, source.findings, _tag_names(features))
 
 

@@ -8,6 +8,7 @@ from tabs.data.table import Table, find_column
 
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _DECLARATION = re.compile(r"\s*#\s*global\.columns\s*=(.*)")
+_ID_OR_TEXT = re.compile(r"# *(sent_id|text) *=(.*)")
 _RANGE_OR_EMPTY_NODE = re.compile(r"\d+[-.]\d+")
 
 
@@ -42,15 +43,19 @@ def _table(source: Source, names: tuple[str, ...]) -> Table:
     identifier = names.index("ID") if "ID" in names else None
     rows: list[list[str]] = []
     numbers: list[int] = []
+    known: dict[str, str] = {}
     for number, line in enumerate([*source.lines, ""], 1):
         if not line.strip():
             if rows:
                 table.sentences.append(rows)
                 table.row_lines.append(numbers)
-                rows, numbers = [], []
+                table.fields.append(known)
+                rows, numbers, known = [], [], {}
             continue
         fields = line.rstrip(" \t").split("\t")
         if line[0] == "#" and (identifier == 0 or len(fields) != len(names) or _DECLARATION.match(line)):
+            if found := _ID_OR_TEXT.match(line):
+                known[found[1].removeprefix("sent_")] = found[2].strip()
             continue
         if len(fields) != len(names):
             raise source.error(number, f"{len(fields)} tab-separated columns where CoNLL-U has {len(names)}")

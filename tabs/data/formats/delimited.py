@@ -7,6 +7,7 @@ from collections import Counter
 from tabs.data import sheet
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
+from tabs.data.table import shows_tags
 
 _EXCEL_HINT = re.compile(r"sep=(.)\n")
 
@@ -79,7 +80,10 @@ def _delimiter(source: Source) -> str | None:
         # In prose and in CoNLL lines, a space comes after the last comma.
         tight = delimiter == "\t" or 10 * sum(" " not in cells[-1].rstrip() for cells in rows) > 9 * len(rows)
         if not (source.options.needs_tags or delimiter == "\t"):  # it may be prose, such as "It costs 1,000"
-            tight &= len(rows) > 1 and 2 * sum(" " not in cells[0] for cells in rows) > len(rows)
+            last, has_breaks = [cells[-1].strip() for cells in rows], sheet.sentence_column([], rows) is not None
+            has_breaks |= re.search(rf"\n{re.escape(delimiter)}*\n", source.text.strip()) is not None
+            is_asked = bool(source.options.delimiter or source.options.word_column or source.options.tag_column)
+            tight &= len(rows) > 1 and (is_asked or shows_tags([cell for cell in last if cell], has_breaks))
         if width > 1 and 10 * count > 7 * len(rows) and tight and delimiter != "|":
             return delimiter
     return source.options.delimiter

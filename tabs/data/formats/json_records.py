@@ -6,10 +6,12 @@ from collections.abc import Iterator
 from typing import Any
 
 from tabs.data.corpus import Sentence
-from tabs.data.records import from_records
+from tabs.data.records import from_pair, from_records
 from tabs.data.source import Source
+from tabs.data.span_records import is_task, text_field
 
-_OPENING = re.compile(r'\s*(\[\s*)?\{\s*"[^"\n]*"\s*:')
+_OPENING = re.compile(r'\s*+(?:\[\s*+){0,2}+(?:"(?:[^"\\\n]|\\.)*+"\s*+,\s*+)?\{\s*+"[^"\n]*"\s*:')
+_PAIR = re.compile(r'\[\s*"')
 _PREAMBLE = re.compile(r"((//|#|```).*\n)?")
 _SPACE = re.compile(r"\s*")
 _DECODER = json.JSONDecoder()
@@ -21,7 +23,8 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> list[Sentence]:
-    return from_records(_records(source), source.name, source.options, source.findings)
+    records = ((line, part) for line, record in _records(source) for part in _sentences_of(from_pair(record)))
+    return from_records(records, source.name, source.options, source.findings)
 
 
 def _records(source: Source) -> Iterator[tuple[int, Any]]:
@@ -32,7 +35,7 @@ def _records(source: Source) -> Iterator[tuple[int, Any]]:
         return _SPACE.match(text, at).end()  # type: ignore[union-attr]
 
     at = skip_space(0)
-    in_list = text.startswith("[", at)
+    in_list = text.startswith("[", at) and not _PAIR.match(text, at)
     at = skip_space(at + in_list)
     while at < len(text):
         line, counted = line + text.count("\n", counted, at), at
@@ -41,7 +44,7 @@ def _records(source: Source) -> Iterator[tuple[int, Any]]:
         try:
             value, at = _DECODER.raw_decode(text, at)
         except (ValueError, RecursionError) as error:
-            cause = "nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", error)
+            cause = "nested too deeply" if isinstance(error, RecursionError) else getattr(error, "msg", "a huge number")
             raise source.error(getattr(error, "lineno", line), f"not valid JSON: {cause}") from error
         yield from ((source.line_offset + line, record) for record in ([value] if in_list else _unwrapped(value)))
         at = skip_space(at)
@@ -55,10 +58,25 @@ def _unwrapped(value: Any) -> list[Any]:
     lists = (
         {key: item for key, item in value.items() if isinstance(item, list) and item} if isinstance(value, dict) else {}
     )
-    if not lists or isinstance(value.get("text"), str) or "annotations" in value:
+    if "classes" in lists and "annotations" in lists:  # spaCy's pairs, with null for a text that was passed over
+        return [pair for pair in lists["annotations"] if pair is not None]
+    if not lists or is_task(value) or text_field(value) or {"annotations", "paragraphs"} & set(value):
         return [value]
     if len(lists) == 1 and isinstance((only := next(iter(lists.values())))[0], dict):
         return only
     if all(isinstance(item[0], list) for item in lists.values()) and len(set(map(len, lists.values()))) == 1:
         return [dict(zip(lists, row, strict=True)) for row in zip(*lists.values(), strict=True)]
     return [value]
+
+
+def _sentences_of(record: Any) -> list[Any]:
+    """spaCy 2 nests them in paragraphs, with an object for each word."""
+    try:
+        rows = [sentence["tokens"] for paragraph in record["paragraphs"] for sentence in paragraph["sentences"]]
+        return [{"tokens": [word["orth"] for word in row], **_tag_columns(row)} for row in rows]
+    except (KeyError, TypeError, AttributeError):
+        return [record]
+
+
+def _tag_columns(words: list[dict[str, Any]]) -> dict[str, list[Any]]:
+    return {name: [word.get(name) for word in words] for name in ("pos", "tag", "ner") if any(name in w for w in words)}

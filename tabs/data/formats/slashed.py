@@ -4,12 +4,18 @@ from collections import Counter
 
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
-from tabs.data.table import Table
+from tabs.data.table import Table, shows_tags
 
 
 def matches(source: Source) -> bool:
     items, separator = _opening_items(source), _separator(source)
-    return separator in "|/_" and 10 * sum(separator in item[1:-1] for item in items) > 7 * len(items)
+    if separator not in "|/_" or 10 * sum(separator in item[1:-1] for item in items) <= 7 * len(items):
+        return False
+    if source.options.needs_tags or source.options.delimiter:
+        return True
+    tags = [item.rpartition(separator)[2] for item in items]  # or else it is a date, an address or "and/or"
+    in_sentences = len(items) > 2 * len(source.opening) and 2 * len(set(tags)) < len(tags)
+    return len(items) > 1 and (shows_tags(tags) or (in_sentences and not any(map(str.isdecimal, tags))))
 
 
 def read(source: Source) -> list[Sentence]:

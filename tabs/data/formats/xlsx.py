@@ -4,7 +4,7 @@ import io
 import warnings
 import zipfile
 
-from tabs.data import sheet
+from tabs.data import cells, sheet
 from tabs.data.corpus import MAX_FILE_BYTES, Sentence
 from tabs.data.source import Source
 from tabs.errors import InputError
@@ -17,15 +17,18 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> list[Sentence]:
-    sheets = {title: rows for title, rows in _sheets(source).items() if any(any(cells) for _, cells in rows)}
+    sheets = {title: rows for title, rows in _sheets(source).items() if any(any(row) for _, row in rows)}
+    layouts = {title: cells.layout([row for _, row in rows[:100]], source.options) for title, rows in sheets.items()}
     with_header = [
         title
         for title, rows in sheets.items()
-        if sheet.find_header([cells for _, cells in rows], source.options) is not None
+        if layouts[title] or sheet.find_header([row for _, row in rows], source.options) is not None
     ]
     sentences = []
     for title, rows in sheets.items():
-        if title in with_header or not with_header:
+        if layout := layouts[title]:
+            sentences += cells.from_rows(rows, *layout, source)
+        elif title in with_header or not with_header:
             sentences += sheet.from_rows(rows, source)
         else:
             source.count(f"sheet {title!r} without a header, skipped", 1)
@@ -34,24 +37,27 @@ def read(source: Source) -> list[Sentence]:
     return sentences
 
 
-def _sheets(source: Source) -> dict[str, list[sheet.Row]]:
+def _sheets(source: Source) -> dict[str, list[cells.Row]]:
     import openpyxl
 
-    found: dict[str, list[sheet.Row]] = {}
+    found: dict[str, list[cells.Row]] = {}
     try:
         if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(source.data)).infolist()) > MAX_FILE_BYTES:
-            raise ValueError(f"it unpacks to more than {MAX_FILE_BYTES >> 30} GiB")
+            raise InputError(f"{source.name}: it unpacks to more than {MAX_FILE_BYTES >> 30} GiB")
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions
             # Formulas stay text: a word such as =) is stored as one, and has no value.
             for table in openpyxl.load_workbook(io.BytesIO(source.data), read_only=True):
                 table.reset_dimensions()
-                rows, cells = found.setdefault(table.title, []), 0
+                rows, count = found.setdefault(table.title, []), 0
                 for line, values in enumerate(table.iter_rows(values_only=True), 1):
                     rows.append((line, [_text(value, line, source) for value in values]))
-                    if (cells := cells + len(values) + 1) > _MOST_CELLS:
-                        raise ValueError(f"more than {_MOST_CELLS:,} cells")
+                    if (count := count + len(values) + 1) > _MOST_CELLS:
+                        raise InputError(f"{source.name}: more than {_MOST_CELLS:,} cells")
+    except InputError:
+        raise
     except Exception as error:  # openpyxl passes on whatever zip, XML and its own conversions raise
-        raise InputError(f"{source.name}: not a readable xlsx workbook ({error})") from error
+        cause = "not a readable xlsx workbook; if it is a zip archive, unpack it and name the folder"
+        raise InputError(f"{source.name}: {cause}") from error
     return found
 
 

@@ -1,0 +1,108 @@
+"""Long items to sentences and windows, and what was found in those back to the items."""
+
+import math
+import re
+from bisect import bisect_left
+from collections.abc import Iterator, Sequence
+from itertools import pairwise
+from typing import TypeVar
+
+from tabs.data.corpus import Sentence
+from tabs.data.words import Offsets, located
+
+Value = TypeVar("Value")
+
+LONGEST_WHOLE = 128  # words; an item that came as words is most likely one sentence, unless it is longer
+_LONGEST_WHOLE_TEXT = 32
+_WINDOW = 48  # words; for a longer stretch without a sentence's end, such as a table
+_OVERLAP = 6  # what a window that is to be tagged sees beyond either end
+_TITLE = re.compile(r"([A-Z]|Mrs?|Ms|Dr|Prof|St)\.")  # the splitter ends a sentence inside "Dr. Who"
+_WRAPPED_AT = range(50, 121)  # the widths at which editors and mailers break lines
+
+
+class Cut:
+    """Items as `pieces`. Those that are to be tagged are cut without a look at their tags, and windows overlap."""
+
+    def __init__(self, items: Sequence[Sentence], *, to_tag: bool = False, enabled: bool = True) -> None:
+        self.pieces: list[Sentence] = []
+        self._places: list[Offsets] = []  # for each item, its pieces' first and end words
+        for item in items:
+            places = list(_places(item, to_tag)) if enabled and _is_long(item) else [(0, len(item.tokens))]
+            self._places.append(places)
+            self.pieces += [item] if len(places) == 1 else [_piece(item, *place) for place in places]
+
+    def by_item(self, values: Sequence[Value]) -> Iterator[Sequence[Value]]:
+        """From a value for each piece, those of each item."""
+        done = 0
+        for places in self._places:
+            yield values[done : (done := done + len(places))]
+
+    def joined(self, values: Sequence[list[Value]], tags: Sequence[list[str]]) -> list[list[Value]]:
+        """From a value for each word of each piece, one for each word of each item. `tags` decide the seams."""
+        items = []
+        for places, own, own_tags in zip(self._places, self.by_item(values), self.by_item(tags), strict=True):
+            seams = [_seam(*pair) for pair in pairwise(zip(places, own_tags, strict=True))]
+            parts = zip(own, places, pairwise([0, *seams, places[-1][1]]), strict=True)
+            items.append([value for part, (at, _), (first, end) in parts for value in part[first - at : end - at]])
+        return items
+
+
+def _is_long(item: Sentence) -> bool:
+    return len(item.tokens) > (LONGEST_WHOLE if item.offsets is None else _LONGEST_WHOLE_TEXT)
+
+
+def _places(item: Sentence, to_tag: bool) -> Iterator[tuple[int, int]]:
+    def may_start(at: int) -> bool:
+        return to_tag or not item.tags or not _continues(item.tags[at])
+
+    for first, end in pairwise([0, *filter(may_start, _sentence_starts(item)), len(item.tokens)]):
+        count = math.ceil((end - first) / _WINDOW)
+        edges = [first]
+        for wanted in (first + (end - first) * part // count for part in range(1, count)):
+            near = sorted(range(wanted - _WINDOW // 4, wanted + _WINDOW // 4), key=lambda at: abs(at - wanted))
+            edges += [at for at in near if may_start(at)][:1]
+        overlap = _OVERLAP if to_tag else 0
+        yield from ((max(first, start - overlap), min(end, stop + overlap)) for start, stop in pairwise([*edges, end]))
+
+
+def _sentence_starts(item: Sentence) -> list[int]:
+    """The words, but for the first, at which a sentence or a line starts."""
+    import sentencex
+
+    text, offsets = located(item)
+    # The rules for English know the marks that end a sentence in other scripts. Rust takes no lone surrogate.
+    found = sentencex.get_sentence_boundaries("en", text.encode(errors="replace").decode())
+    starts = [start for start, _ in offsets]
+    words = {bisect_left(starts, at) for at in [*(sentence["start_index"] for sentence in found), *_line_starts(text)]}
+    return [at for at in sorted(words - {0, len(offsets)}) if not _TITLE.fullmatch(item.tokens[at - 1])]
+
+
+def _line_starts(text: str) -> Iterator[int]:
+    """Except where a line only wraps: it is about as long as the longest, or the next starts in lower case."""
+    lines = list(re.finditer(r"[^\r\n]+", text))
+    longest = max((len(line[0]) for line in lines), default=0)
+    for before, line in pairwise(lines):
+        is_full = longest in _WRAPPED_AT and 4 * len(before[0]) > 3 * longest
+        if not (is_full or line[0].lstrip()[:1].islower()):
+            yield line.start()
+
+
+def _piece(item: Sentence, first: int, end: int) -> Sentence:
+    tags = item.tags[first:end]
+    if tags and _continues(tags[0]):  # a head that knows the scheme would refuse to score it
+        tags[0] = "B" + tags[0][1:]
+    return Sentence(item.tokens[first:end], tags, item.line, item.file)
+
+
+def _seam(left: tuple[tuple[int, int], list[str]], right: tuple[tuple[int, int], list[str]]) -> int:
+    """The word nearest the middle of the overlap at which neither window is inside an entity."""
+    ((left_first, end), left_tags), ((first, _), right_tags) = left, right
+    middle = (first + end) // 2
+    for at in sorted(range(first + 1, end), key=lambda at: abs(at - middle)):
+        if not (_continues(left_tags[at - left_first]) or _continues(right_tags[at - first])):
+            return at
+    return middle
+
+
+def _continues(tag: str) -> bool:
+    return tag == "I" or tag.startswith(("I-", "M-", "E-", "L-"))

@@ -1,0 +1,81 @@
+"""brat's standoff: NAME.ann marks spans in NAME.txt. NAME.json has what tabs wrote and brat has no place for."""
+
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+from tabs.data import hints
+from tabs.data.char_spans import Mark, Marked, to_sentences
+from tabs.data.corpus import Sentence
+from tabs.data.source import Source
+
+_SUFFIXES = (".ann", ".a1")  # the second is BioNLP's
+_SPAN = re.compile(r"T\S*\s+(\S+) (\d{1,18} \d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\s(.*))?")
+_OTHER = re.compile(r"([REAMN]\d+\S*|\*|#\S*)\s.*")
+
+
+def matches(source: Source) -> bool:
+    path = Path(source.name)
+    if path.suffix == ".txt":
+        return source.options.needs_tags and _marks_beside(path) is not None
+    return path.suffix in _SUFFIXES and all(map(_is_standoff, source.opening[:1]))
+
+
+def is_companion(path: Path) -> bool:
+    if path.suffix == ".conf":
+        return path.stem in ("annotation", "visual", "tools", "kb_shortcuts")
+    return path.suffix in (".txt", ".json", ".a2") and _marks_beside(path) is not None
+
+
+def read(source: Source) -> list[Sentence]:
+    path = Path(source.name)
+    marks = source if path.suffix != ".txt" else source.sibling(_marks_beside(path) or path.with_suffix(".ann"))
+    if not path.name or not path.with_suffix(".txt").is_file():
+        raise source.error(1, f"brat's spans count in a text, but there is no {path.stem}.txt beside this file")
+    text = source.sibling(path.with_suffix(".txt")).original
+    item = Marked(text, [], marks.name, 1, {"id": id_from(path.stem)})
+    for number, line in enumerate(marks.lines, 1):
+        if span := _SPAN.fullmatch(line.rstrip(" \t")):
+            item.marks += _marks(span, text, marks, number)
+        elif _OTHER.fullmatch(line):
+            marks.count("relation, event, attribute or note, left out", number)
+        elif line.strip():
+            raise marks.error(number, "not like T1<tab>TYPE START END<tab>text, nor any other line of brat's")
+    if path.with_suffix(".json").is_file():
+        item.fields |= _fields(source.sibling(path.with_suffix(".json")))
+        hints.apply(item.fields.pop(hints.FIELD, None), item)
+    return to_sentences([item], source.options, source.findings)
+
+
+def id_from(name: str) -> int | str:
+    return int(name) if re.fullmatch(r"0|[1-9][0-9]{0,17}", name) else name
+
+
+def _marks_beside(path: Path) -> Path | None:
+    return next((other for suffix in _SUFFIXES if (other := path.with_suffix(suffix)).is_file()), None)
+
+
+def _is_standoff(line: str) -> bool:
+    return bool(_SPAN.fullmatch(line.rstrip(" \t")) or _OTHER.fullmatch(line))
+
+
+def _marks(span: re.Match[str], text: str, source: Source, line: int) -> list[Mark]:
+    """brat breaks a span at each line end, so fragments with only space between them are one."""
+    edges = list(map(int, re.split("[ ;]", span[2])))
+    gaps = [text[end:start] for end, start in zip(edges[1::2], edges[2::2], strict=False)]
+    if edges == sorted(edges) and not "".join(gaps).strip():
+        quoted = span[3] if all(gaps) else None
+        return [Mark(span[1], edges[0], edges[-1], quoted, source.place(line))]
+    source.count("span with a gap, whose parts became entities of their own", line)
+    return [Mark(span[1], *pair, None, source.place(line)) for pair in zip(edges[::2], edges[1::2], strict=True)]
+
+
+def _fields(source: Source) -> dict[str, Any]:
+    try:
+        fields = json.loads(source.text)
+    except (ValueError, RecursionError):
+        fields = None
+    if not isinstance(fields, dict):
+        raise source.error(1, "beside a brat document, this must be a JSON object of metadata; mend it or move it away")
+    return fields

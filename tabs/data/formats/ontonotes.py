@@ -1,0 +1,64 @@
+"""OntoNotes and CoNLL-2005: columns whose number changes with the sentence, and spans written as (PER* ... *)."""
+
+import re
+from itertools import groupby
+
+from tabs.data.corpus import Sentence
+from tabs.data.source import Source
+from tabs.data.table import find_column
+
+_SPAN_CELL = re.compile(r"\(([^()*]+)(?:\*\)?|\))|\*\)?")
+_ONTONOTES_WORDS, _ONTONOTES_ENTITIES = 3, 10
+
+
+def matches(source: Source) -> bool:
+    rows = [line.split() for line in source.opening]
+    width = min(map(len, rows), default=0)
+    starred = [{row[at] for row in rows} for at in range(1, width) if any(row[at] == "*" for row in rows)]
+    in_brackets = [cells for cells in starred if all(map(_SPAN_CELL.fullmatch, cells))]
+    return any(len(cells) > 1 or source.text.startswith("#begin document") for cells in in_brackets)
+
+
+def read(source: Source) -> list[Sentence]:
+    lines = [(number, line.split()) for number, line in enumerate(source.lines, 1) if not _is_comment(line)]
+    blocks = [list(rows) for filled, rows in groupby(lines, lambda line: bool(line[1])) if filled]
+    if not blocks:
+        return []
+    rows, options = [row for block in blocks for _, row in block], source.options
+    width = min(map(len, rows))
+    is_ontonotes = len(rows[0]) > _ONTONOTES_ENTITIES and rows[0][1].isdecimal() and rows[0][2].isdecimal()
+    if is_ontonotes and width <= _ONTONOTES_ENTITIES:
+        line = next(line for block in blocks for line, row in block if len(row) == width)
+        raise source.error(line, f"{width} columns where OntoNotes has at least {_ONTONOTES_ENTITIES + 2}; mend it")
+    spans = [at for at in range(width) if 10 * sum(bool(_SPAN_CELL.fullmatch(row[at])) for row in rows) > 9 * len(rows)]
+    word = find_column("--word-column", options.word_column or str(_ONTONOTES_WORDS * is_ontonotes), [], width, source.name)
+    tag = None
+    if options.tag_column is not None:
+        tag = find_column("--tag-column", options.tag_column, [], width, source.name)
+    elif options.needs_tags:
+        tag = _ONTONOTES_ENTITIES if is_ontonotes else next(iter(spans), width - 1)
+        source.findings.chose(f"using the words in column {word} and the tags in column {tag} (--tag-column)")
+    sentences = []
+    for block in blocks:
+        cells = [] if tag is None else [(line, row[tag]) for line, row in block]
+        tags = _tags(cells, source) if tag in spans else [cell for _, cell in cells]
+        fields = {"document": block[0][1][0]} if is_ontonotes else None
+        sentences.append(Sentence([row[word] for _, row in block], tags, block[0][0], source.name, fields=fields))
+    return sentences
+
+
+def _is_comment(line: str) -> bool:
+    return line.startswith(("#begin document", "#end document"))
+
+
+def _tags(cells: list[tuple[int, str]], source: Source) -> list[str]:
+    tags, inside = [], None
+    for line, cell in cells:
+        found = _SPAN_CELL.fullmatch(cell)
+        if not found or (found[1] and inside) or (cell == "*)" and not inside):
+            raise source.error(line, f"the bracket {cell!r} does not fit those before it; mend it, or see --tag-column")
+        tags.append(f"B-{found[1]}" if found[1] else f"I-{inside}" if inside else "O")
+        inside = None if cell.endswith(")") else found[1] or inside
+    if inside:
+        raise source.error(cells[-1][0], f"the sentence ends here, but its {inside} is never closed; mend it")
+    return tags

@@ -1,0 +1,60 @@
+"""CSV and TSV with a sentence or a document a row, such as Label Studio's export. A cell may hold line breaks."""
+
+import csv
+import io
+import re
+from itertools import islice
+
+from tabs.data import cells
+from tabs.data.corpus import MAX_LINE_CHARACTERS, Sentence
+from tabs.data.source import Source
+
+_OPENING = 2**18  # characters
+_EXCEL_HINT = re.compile(r"sep=.\r?\n")
+
+
+def matches(source: Source) -> bool:
+    return _dialect(source) is not None
+
+
+def read(source: Source) -> list[Sentence]:
+    if (found := _dialect(source)) is None:
+        raise source.error(1, "no header names a text, and no two columns hold a sentence's words and its tags")
+    delimiter, start, names = found
+    return cells.from_rows(_rows(source, source.original, delimiter), start, names, source)
+
+
+def _dialect(source: Source) -> tuple[str, int, list[str]] | None:
+    opening = source.original[:_OPENING]
+    for delimiter in (source.options.delimiter or "\t,;|").replace(" ", ""):
+        if delimiter in opening:
+            rows = [row for _, row in _rows(source, opening, delimiter, cells.HEADER_WITHIN + 50)]
+            if found := cells.layout(rows, source.options):
+                return delimiter, *found
+    return None
+
+
+def _rows(source: Source, text: str, delimiter: str, most: int | None = None) -> list[cells.Row]:
+    """With tabs, a quote is a word unless the file is sound CSV: a sentence may well start with one."""
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
+    text = _EXCEL_HINT.sub("\n", text.removeprefix("\ufeff"), count=1) if "sep=" in text[:6] else text
+    for quotes in (True, False):
+        reader = csv.reader(
+            io.StringIO(text.removeprefix("\ufeff"), newline=""),
+            delimiter=delimiter,
+            strict=delimiter == "\t" or most is None,
+            quoting=csv.QUOTE_MINIMAL if quotes else csv.QUOTE_NONE,
+        )
+        rows, line = [], 1
+        try:
+            for row in islice(reader, most):
+                rows.append((line, row))
+                line = reader.line_num + 1
+        except csv.Error as error:
+            if most is not None and len(text) >= _OPENING - 1 and "end of data" in str(error):
+                return rows
+            if delimiter != "\t" or not quotes:
+                raise source.error(line, "a quoted cell is not closed, or is too long; mend it") from error
+        else:
+            return rows
+    return []

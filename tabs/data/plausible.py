@@ -1,0 +1,52 @@
+"""Any table has some column that could pass for tags. These checks refuse one that is no tagged corpus."""
+
+import re
+from collections import Counter
+
+from tabs.data import schemes
+from tabs.data.corpus import Sentence
+from tabs.data.source import Source
+from tabs.data.table import looks_like_tag
+from tabs.errors import InputError
+
+_SAMPLE = 2000  # words
+_MARKUP = re.compile(r"</?[A-Za-z][\w:-]*( [^<>]*)?>|\b[A-Za-z]+=[\"']|\]\([A-Za-z_]+\)")
+_NO_TAG = re.compile(r".*\[\d+\]|\([^()]+\*|\*\)|[\[{].+[\]}]|\d+[-:.,/ ]\d+.*|.*://.*|.{61,}")
+
+
+def check(sentences: list[Sentence], source: Source) -> None:
+    pairs: list[tuple[str, str]] = []
+    for sentence in sentences:
+        pairs += zip(sentence.tokens[:_SAMPLE], sentence.tags, strict=False)
+        if len(pairs) >= _SAMPLE:
+            break
+    if pairs and (cause := _doubt(pairs, is_named=source.options.tag_column is not None)):
+        raise unknown_layout(source, sentences[0].line, cause, "if it does have a word and a tag a line, pass --scheme plain")
+
+
+def unknown_layout(source: Source, line: int, cause: str, otherwise: str) -> InputError:
+    return source.error(
+        line,
+        f"not a layout that tabs knows: {cause}. Rewrite it as JSON Lines, each line like "
+        f'{{"text": "Ada left", "label": [[0, 3, "PER"]]}} or {{"tokens": [...], "tags": [...]}}; or {otherwise}',
+    )
+
+
+def _doubt(pairs: list[tuple[str, str]], is_named: bool) -> str | None:
+    tags, total = Counter(tag for _, tag in pairs), len(pairs)
+    if 2 * sum(count for tag, count in tags.items() if schemes.is_span_tag(schemes.usual_spelling(tag))) > total:
+        return None
+    if 4 * sum(_MARKUP.search(word) is not None or _MARKUP.search(tag) is not None for word, tag in pairs) > total:
+        return "it holds markup"
+    if 4 * sum(word.count(" ") > 2 or len(word) > 60 for word, _ in pairs) > total:
+        return "what would be its words are whole sentences"
+    if 4 * sum(word == "O" or (len(word) > 2 and schemes.is_span_tag(word)) for word, _ in pairs) > max(total, 4):
+        return "what would be its words holds tags"
+    if is_named:
+        return None
+    if 50 * sum(count for tag, count in tags.items() if _NO_TAG.fullmatch(tag)) > total:
+        return f"what would be its tags holds {next(tag for tag in tags if _NO_TAG.fullmatch(tag))!r:.40}"
+    odd = [tag for tag in tags if not looks_like_tag(tag)]
+    if total >= 8 and 10 * len(odd) > (9 if total < 50 else 6) * total:
+        return "hardly any of what would be its tags comes twice"
+    return None
