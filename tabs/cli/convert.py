@@ -1,18 +1,20 @@
 """tabs convert"""
 
 import argparse
-import sys
 
-from tabs.cli import flags
-from tabs.data.writing import WRITERS
+from tabs.cli import flags, output
+from tabs.data.schemes import PLAIN
+from tabs.data.writers.item import Item
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("file", metavar="FILE")
-    parser.add_argument("--to", choices=list(WRITERS), default="jsonl", help="entity tags come out in IOB2")
+    output.add_arguments(parser)
     flags.add_reading(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    sentences, write = flags.corpus(arguments.file, arguments).sentences, WRITERS[arguments.to]
-    sys.stdout.writelines([write({"tokens": sentence.tokens, "tags": sentence.tags}) for sentence in sentences])
+    output.check(arguments)
+    corpus = flags.corpus(arguments.file, arguments)
+    items = [Item(at, s, s.tags, {"tokens": s.tokens, "tags": s.tags}) for at, s in enumerate(corpus)]
+    output.write([items], arguments, corpus.scheme != PLAIN)

@@ -80,6 +80,12 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--spaced-words", action="store_true", help="a line's surplus columns belong to its word")
 
 
+def add_cutting(parser: Any) -> None:
+    parser.add_argument(
+        "--no-cut", dest="cut", action="store_false", default=None, help="do not cut long items into sentences"
+    )
+
+
 def add_data_and_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--train", required=True, metavar="FILE", help="a file, a folder, or hf:NAME[:CONFIG]:SPLIT")
     parser.add_argument("--dev", metavar="FILE", help="default: a seeded tenth of the training sentences")
@@ -109,6 +115,7 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
     )
     group.add_argument("--lora", type=int, metavar="RANK", help="train low-rank adapters, and merge them at the end")
     group.add_argument("--no-crop", dest="crop", action="store_false", help="train on whole doubted sentences")
+    add_cutting(group)
     group.add_argument("--device", help="default: cuda if there is one, else cpu")
     group.add_argument("--precision", choices=PRECISIONS, help="auto: bf16 where the hardware has it")
     group.add_argument("--clock", choices=CLOCKS, help="cpu lets one-thread runs share a machine")

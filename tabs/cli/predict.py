@@ -1,21 +1,32 @@
 """tabs predict"""
 
 import argparse
-import sys
+from collections.abc import Iterator
+from itertools import count
 
-from tabs.cli import flags
-from tabs.data.writing import WRITERS
+from tabs.cli import flags, output
+from tabs.data.writers.item import Item
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model_and_file(parser)
-    parser.add_argument("--to", choices=list(WRITERS), default="jsonl")
+    flags.add_cutting(parser)
+    output.add_arguments(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    output.check(arguments)
+
     from tabs.inference.predictor import predict_sentences
 
-    tagger = flags.tagger(arguments)
-    for sentences in flags.streamed(arguments.file, arguments):
-        sys.stdout.writelines(map(WRITERS[arguments.to], predict_sentences(tagger, sentences)))
-        sys.stdout.flush()
+    tagger, numbers = flags.tagger(arguments), count()
+
+    def pieces() -> Iterator[list[Item]]:
+        for sentences in flags.streamed(arguments.file, arguments):
+            results = predict_sentences(tagger, sentences, cut=arguments.cut is not False)
+            yield [
+                Item(next(numbers), sentence, result["tags"], result, min(result["confidences"], default=1.0))
+                for sentence, result in zip(sentences, results, strict=True)
+            ]
+
+    output.write(pieces(), arguments, tagger.has_entities)

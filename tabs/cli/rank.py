@@ -1,22 +1,28 @@
 """tabs rank"""
 
 import argparse
-import sys
 
-from tabs.cli import flags
-from tabs.data.writing import WRITERS
+from tabs.cli import flags, output
+from tabs.data.writers.item import Item
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model_and_file(parser)
     parser.add_argument("--top", type=flags.positive, metavar="N", help="default: all")
+    output.add_arguments(parser, output.IN_ORDER)
 
 
 def run(arguments: argparse.Namespace) -> None:
+    output.check(arguments)
     sentences = [sentence for piece in flags.streamed(arguments.file, arguments) for sentence in piece]
 
     from tabs.inference.rank import rank
     from tabs.models.tagger import model_folder
 
-    listed = rank(flags.tagger(arguments), model_folder(arguments.model), sentences)
-    sys.stdout.writelines(map(WRITERS["jsonl"], listed[: arguments.top]))
+    tagger = flags.tagger(arguments)
+    listed = rank(tagger, model_folder(arguments.model), sentences)[: arguments.top]
+    items = [
+        Item(found["sentence"], sentences[found["sentence"]], found["suggested"], found, 1 / (1 + found["doubt"]))
+        for found in listed
+    ]
+    output.write([items], arguments, tagger.has_entities)

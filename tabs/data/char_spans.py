@@ -57,7 +57,9 @@ def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) 
             ranked = sorted(fit, key=lambda name: (-fit[name], -leads[name]))
             _report(item, ranked, [(fit[name], leads[name]) for name in ranked], findings)
             entities = _entities(item, ranked)
-            offsets = _split_at_edges(offsets, entities, item.place, findings)
+            whole, offsets = len(offsets), split_at_edges(offsets, entities)
+            if len(offsets) > whole:
+                findings.count("span edge inside a word, which was split there", item.place, len(offsets) - whole)
             tags = tags_from(_in_words(entities, offsets), len(offsets), item.place, findings)
         tokens = [item.text[start:end] for start, end in offsets]
         tags = [tag[2:] or tag for tag in tags] if item.is_plain else tags
@@ -93,7 +95,7 @@ def _fits(item: Marked, words: Offsets, options: ReadOptions) -> dict[str, int]:
             start, end = ruler.read(mark.start, mark.end)
             # Half a point for an edge that only took a space along, as a mouse often does.
             edges = sum(
-                2 * (edge in own) or (edge + inward in own and item.text[min(edge, edge + inward)].isspace())
+                2 * (edge in own) or (edge + inward in own and item.text[slice(*sorted((edge, edge + inward)))].isspace())
                 for edge, own, inward in ((start, starts, 1), (end, ends, -1))
             )
             fits[name] += edges if mark.quoted is None else 4 * _is_quoted(mark, item.text[start:end])
@@ -138,13 +140,11 @@ def _is_quoted(mark: Mark, found: str) -> bool:
     return found == quoted or found.split() in (quoted.split(), quoted.replace("\\n", "\n").split())
 
 
-def _split_at_edges(words: Offsets, entities: list[Span], place: str, findings: Findings) -> Offsets:
-    edges, split = sorted({edge for entity in entities for edge in entity[1:]}), []
+def split_at_edges(words: Offsets, entities: list[Span]) -> Offsets:
+    edges = sorted({edge for entity in entities for edge in entity[1:]})
+    split: Offsets = []
     for start, end in words:
-        inside = edges[bisect_right(edges, start) : bisect_left(edges, end)]
-        if inside:
-            findings.count("span edge inside a word, which was split there", place, len(inside))
-        split += pairwise([start, *inside, end])
+        split += pairwise([start, *edges[bisect_right(edges, start) : bisect_left(edges, end)], end])
     return split
 
 

@@ -13,7 +13,7 @@ from tabs.data.source import Source
 from tabs.errors import InputError
 
 _GUESSED = ("conll", "csv", "xlsx", "slashed")  # the formats that no mark of their own gives away
-_ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|changelog|contributing)(\..*)?", re.IGNORECASE)
+ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|changelog|contributing)(\..*)?", re.IGNORECASE)
 
 
 def read_corpus(name: str, options: ReadOptions | None = None) -> Corpus:
@@ -90,7 +90,7 @@ def files_in(name: str, options: ReadOptions, findings: Findings) -> Iterator[st
     is_brat = any(path.suffix == ".ann" for path in paths) and options.format in (None, "brat")
     for path in sorted(paths, key=_numbers_in_order) if is_brat else paths:
         hidden = any(part.startswith((".", "__MACOSX")) for part in path.relative_to(folder).parts)
-        if hidden or _ABOUT_THE_CORPUS.fullmatch(path.name):
+        if hidden or ABOUT_THE_CORPUS.fullmatch(path.name):
             findings.count("hidden file, README or licence, skipped", str(path))
         elif is_companion(path, options.format):
             continue

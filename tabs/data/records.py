@@ -51,9 +51,16 @@ def _objects(records: Records, file: str) -> Iterator[tuple[int, dict[str, Any]]
 
 
 def _from_text(records: Records, file: str, options: ReadOptions, findings: Findings) -> list[Sentence]:
-    found = (span_records.marked(record, file, line, options, findings) for line, record in records)
-    items = [item for item in found if item is not None]
-    if options.needs_tags and not any(item.marks or item.is_plain for item in items):
+    items, has_spans = [], False
+    for line, record in records:
+        item = span_records.marked(record, file, line, options, findings)
+        if item is not None:
+            items.append(item)
+            has_spans = has_spans or item.task is not None or bool(span_records.span_field(record, options.tag_column))
+    names = next((item.task.names for item in items if item.task and item.task.names), None)
+    for item in items:  # a task that nobody has labelled does not show its project's names
+        item.task = item.task and item.task._replace(names=item.task.names or names)
+    if options.needs_tags and not has_spans:
         raise InputError(
             f"{file}:1: none of its records has spans under {', '.join(span_records.SPAN_FIELDS[:5])}; "
             "if another field has them, name it with --tag-column"

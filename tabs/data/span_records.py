@@ -115,7 +115,8 @@ def _from_task(record: dict[str, Any], item: Marked, options: ReadOptions, findi
         raise InputError(f"{item.place}: which of the fields {texts!r:.80} is the text? Name it with --word-column")
     item.text, item.task = data[text], Task(data, names)
     own = {key: record[key] for key in ("id", "meta") if record.get(key) not in (None, {})}
-    item.fields = own | {f"data_{key}" if key in own else key: data[key] for key in data if key != text}
+    others = {key: value for key, value in data.items() if key != text and (key, value) not in own.items()}
+    item.fields = own | {f"data_{key}" if key in own else key: value for key, value in others.items()}
     if not made:
         return None
     for problem, times in {

@@ -15,7 +15,8 @@ Objects = list[tuple[int, dict[str, Any]]]  # each with its line
 
 def span_field(records: Objects, options: ReadOptions) -> str | None:
     """The field with spans, as in GLiNER's files, unless there is a list of tags."""
-    first, asked = records[0][1], options.tag_column
+    filled = (record for _, record in records if any(isinstance(value, list) and value for value in record.values()))
+    first, asked = next(filled, records[0][1]), options.tag_column
     for key, value in first.items():
         is_tags = names_tags(key) if asked is None else plain_name(key) == plain_name(asked)
         if is_tags and isinstance(value, list) and value and not isinstance(value[0], list | tuple | dict):

@@ -39,7 +39,7 @@ class _Reader:
         self.is_uneven = len(rows) > 1 and 10 * widths[self.width] < 7 * len(rows) - 5
         # A morphological analyser gives each word as many features as it has.
         self.has_ragged_features = (
-            self.is_uneven
+            10 * widths[self.width] < 8 * len(rows)
             and self.delimiter == "\t"
             and all(len(row) > 2 and is_span_tag(row[-1]) and not row[0].isdecimal() for row in rows)
             and not (source.options.tag_column or source.options.word_column)

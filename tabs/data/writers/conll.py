@@ -1,0 +1,31 @@
+"""CoNLL columns: a word, a tab and its tag."""
+
+import logging
+import re
+from collections.abc import Iterable, Iterator
+
+from tabs.data.writers.item import Item, Output
+from tabs.errors import InputError
+
+_LIKE_A_MARK = re.compile(r"\\*-DOCSTART-")
+_UNWRITABLE = re.compile("[\0\t\r\n\ud800-\udfff]|^\ufeff")
+_log = logging.getLogger(__name__)
+
+
+def write(pieces: Iterable[list[Item]], output: Output) -> Iterator[str]:
+    has_fields = False
+    for items in pieces:
+        has_fields |= any(item.sentence.fields for item in items)
+        yield "".join(map(_block, items))
+    if has_fields:
+        _log.warning("CoNLL columns have no place for ids and metadata; --to jsonl keeps them")
+
+
+def _block(item: Item) -> str:
+    lines = []
+    for word, tag in zip(item.sentence.tokens, item.tags, strict=True):
+        if _UNWRITABLE.search(word + tag) or word != (word.strip(" ") or " "):
+            place = f"{item.sentence.file}:{item.sentence.line}"
+            raise InputError(f"{place}: the word {word!r:.60} cannot be written in CoNLL columns; use --to jsonl")
+        lines.append(f"\\{word}\t{tag}\n" if _LIKE_A_MARK.match(word) else f"{word}\t{tag}\n")
+    return "".join(lines) + "\n"

@@ -1,0 +1,25 @@
+"""doccano's JSON Lines. Its offsets are a browser's, in which most emoji count as two."""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from tabs.data.offsets import Ruler, countings_that_differ
+from tabs.data.writers.item import Item, Output, as_json, with_input
+from tabs.data.writers.spanned import spanned
+
+_COUNTING = "utf-16"
+
+
+def write(pieces: Iterable[list[Item]], output: Output) -> Iterator[str]:
+    for items in pieces:
+        yield "".join(as_json(_record(item, output)) + "\n" for item in items)
+
+
+def _record(item: Item, output: Output) -> dict[str, Any]:
+    marked = spanned(item, output)
+    if len(countings_that_differ(marked.text)) > 1:
+        marked.hints["offsets"] = _COUNTING
+    ruler = Ruler(marked.text, _COUNTING)
+    label = [[*ruler.write(start, end), kind] for kind, start, end in marked.spans]
+    figures = {name: value for name, value in item.results.items() if isinstance(value, float)}  # it shows metadata
+    return {"id": item.id} | with_input(item.sentence, figures | {"text": marked.text, "label": label}) | marked.hint_field()
