@@ -24,7 +24,6 @@ from tabs.models.tagger import Tagger
 from tabs.reports.comparison import Spread
 from tabs.selection.settings import SelectionSettings
 from tabs.training import loop
-from tabs.training.outcome import evaluate
 from tabs.training.settings import Recipe, TrainingSettings
 from tabs.training.setup import set_up
 
@@ -102,7 +101,7 @@ def compare_rank(splits: Splits) -> list[list[str]]:
         for name, order in orders.items():
             count = np.searchsorted(np.cumsum([len(pool[at].tokens) for at in order]), 10_000)
             training = train(splits, start + [pool[at] for at in order[:count]], selection, seed, 8)
-            scores.setdefault(name, []).append(100 * evaluate(training, splits.dev, training.dev_examples).scores["f1"])
+            scores.setdefault(name, []).append(100 * training.dev.evaluate().scores["f1"])
     return [
         ["Ranking", "Dev F1, three seeds"],
         *([name, "{:.2f} ± {:.2f}".format(*Spread.of(f1))] for name, f1 in scores.items()),

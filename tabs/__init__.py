@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tabs.data.api import read as read
+    from tabs.inference.pipeline import Pipeline as Pipeline
     from tabs.inference.predictor import load
     from tabs.integrations.lightning import SelectionCallback as SelectionCallback
     from tabs.integrations.selector import Selector
@@ -23,6 +24,7 @@ __all__ = ["CRF", "Autoregressive", "Selector", "Softmax", "TeacherSettings", "V
 _HOMES = {
     "Autoregressive": "tabs.models.heads",
     "CRF": "tabs.models.heads",
+    "Pipeline": "tabs.inference.pipeline",
     "Softmax": "tabs.models.heads",
     "SelectionCallback": "tabs.integrations.lightning",
     "SelectiveTrainer": "tabs.integrations.trainer",

@@ -45,7 +45,7 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.keep is not None and all(policy.keep is None for policy in policies):
         check_settings(names[0], None, None, arguments.keep)
 
-    study = Study(out, flags.splits(arguments), recipe.model, recipe.training, flags.note)
+    study = Study(out, flags.splits(arguments, recipe), recipe.model, recipe.training, flags.note)
     with storage.locked(out):
         if (out / "metrics.json").exists():
             raise InputError(f"{out} holds a run of tabs train, whose page would be lost; choose another --out")

@@ -24,6 +24,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--device", default="auto")
     parser.add_argument("--json", action="store_true")
+    flags.add_cutting(parser)
     flags.add_reading(parser)
 
 
@@ -54,12 +55,12 @@ def _from_model(gold: Corpus, arguments: argparse.Namespace) -> Corpus:
     from tabs.inference.predictor import predict_sentences
 
     tagger, unseen = flags.tagger(arguments), Corpus(gold.name, gold.sentences, "", "", "")
-    results = predict_sentences(tagger, gold.sentences)
+    results = predict_sentences(tagger, gold.sentences, arguments.cut is not False)
     sentences = [
         replace(s, tags=result["tags"], written_tags=None) for s, result in zip(gold.sentences, results, strict=True)
     ]
     predicted = Corpus(arguments.model, sentences, "", "", schemes.PLAIN)
-    if schemes.mark_spans(tagger.labels):
+    if tagger.has_entities:
         known = "IOB2" if all(label[0] in "OBI" for label in tagger.labels) else None
         predicted.scheme = schemes.normalise(sentences, predicted.tag_counts(), known, predicted.findings)
     count_unseen_tags(unseen, {*tagger.labels, *predicted.tag_counts()})

@@ -4,6 +4,7 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -152,9 +153,10 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
         )
 
 
-def splits(arguments: argparse.Namespace) -> Splits:
+def splits(arguments: argparse.Namespace, recipe: Recipe) -> Splits:
     """For a study, whose runs all hold out the same sentences."""
-    read = read_splits(arguments.train, arguments.dev, arguments.test, reading(arguments), seed=0)
+    options = replace(reading(arguments), tidies=recipe.model.tidies)
+    read = read_splits(arguments.train, arguments.dev, arguments.test, options, 0, recipe.training.cut)
     for part in read.corpora:
         announce(part)
     return read

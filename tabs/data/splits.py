@@ -6,9 +6,11 @@ from dataclasses import dataclass, replace
 from tabs.data import schemes
 from tabs.data.api import Data, as_corpus
 from tabs.data.corpus import Corpus, ReadOptions, Sentence
+from tabs.data.cutting import Cut
 from tabs.errors import InputError
 
 HELD_OUT_SHARE = 0.1
+_FEW_DOCUMENTS = 20  # too few to hold out whole ones
 
 
 @dataclass(frozen=True)
@@ -30,8 +32,12 @@ class Splits:
         return sorted(self.train.tag_counts(), key=lambda tag: (tag != "O", tag))
 
 
-def read_splits(train: Data, dev: Data | None, test: Data | None, options: ReadOptions, seed: int) -> Splits:
+def read_splits(
+    train: Data, dev: Data | None, test: Data | None, options: ReadOptions, seed: int, cut: bool = True
+) -> Splits:
     corpus = as_corpus(train, options, "train")
+    if cut and dev is None and len(corpus) < _FEW_DOCUMENTS:
+        corpus = replace(corpus, sentences=Cut(corpus.sentences).pieces)
     kept, held_out = hold_out(corpus, seed) if dev is None else (corpus, as_corpus(dev, options, "dev"))
     splits = Splits(kept, held_out, None if test is None else as_corpus(test, options, "test"))
     known = set(splits.labels())

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +12,7 @@ from torch import Tensor
 
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
+from tabs.data.cutting import Cut
 from tabs.models.margins import margins_of, recorded_margins
 from tabs.models.tagger import Tagger
 
@@ -45,6 +47,29 @@ class _CorpusEvidence:
 
 def audit(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[dict[str, Any]]:
     """Every sentence, worst first, by its weakest label's margin: the mean of what it is now and what training saw."""
+    uncut = recorded_margins(folder, sentences)  # short ones, or those of a run that did not cut
+    cuts = [[item] if at in uncut else Cut([item]).pieces for at, item in enumerate(sentences)]
+    judged, has_entities, listed = iter(_judged(tagger, folder, list(chain(*cuts)))), tagger.has_entities, []
+    for index, (sentence, pieces) in enumerate(zip(sentences, cuts, strict=True)):
+        margins, rivals, seen = zip(*islice(judged, len(pieces)), strict=True)
+        words = zip(sentence.tags, chain(*margins), chain(*rivals), strict=True)
+        suggested = [tag if lead >= 0 else tagger.labels[other] for tag, lead, other in words]
+        listed.append(
+            {
+                "sentence": index,
+                "line": sentence.line,
+                "margin": round(min(chain(*margins)), 3),
+                "seen_in_training": any(seen),
+                "tokens": sentence.tokens,
+                "tags": sentence.tags,
+                "suggested": schemes.spell(schemes.spans(suggested), len(suggested)) if has_entities else suggested,
+            }
+        )
+    return sorted(listed, key=lambda item: item["margin"])
+
+
+def _judged(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[tuple[list[float], list[int], bool]]:
+    """For each, its labels' margins, their rivals, and whether training saw it."""
     trained, evidence, found = recorded_margins(folder, sentences), _CorpusEvidence(tagger.labels, sentences), {}
     for batch, _, all_scores in tagger.scored_batches(tagger.examples(sentences)):
         all_scores, all_labels = all_scores.cpu(), batch.labels.cpu()
@@ -59,25 +84,4 @@ def audit(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[d
                 margins, rivals = (margins + earlier) / 2, rivals.where(margins < 0, earlier_rivals)
             known = labels >= 0
             found[index] = margins.where(known, _UNKNOWN_TAG_MARGIN), rivals.where(known, scores.argmax(dim=1))
-
-    has_entities, listed = schemes.mark_spans(tagger.labels), []
-    for index, sentence in enumerate(sentences):
-        leads, alternatives = (values.tolist() for values in found[index])
-        suggested = [
-            tag if lead >= 0 else tagger.labels[other]
-            for tag, lead, other in zip(sentence.tags, leads, alternatives, strict=True)
-        ]
-        if has_entities:
-            suggested = schemes.spell(schemes.spans(suggested), len(suggested))
-        listed.append(
-            {
-                "sentence": index,
-                "line": sentence.line,
-                "margin": round(min(leads), 3),
-                "seen_in_training": index in trained,
-                "tokens": sentence.tokens,
-                "tags": sentence.tags,
-                "suggested": suggested,
-            }
-        )
-    return sorted(listed, key=lambda item: item["margin"])
+    return [(found[at][0].tolist(), found[at][1].tolist(), at in trained) for at in range(len(sentences))]

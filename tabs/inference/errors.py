@@ -11,9 +11,9 @@ _SENTENCES = 20
 _CONTEXT = 40  # words on either side, of an item that is a whole document
 
 
-def worst_errors(tagger: Tagger, sentences: Sequence[Sentence]) -> list[dict[str, Any]]:
+def worst_errors(tagger: Tagger, sentences: Sequence[Sentence], cut: bool = True) -> list[dict[str, Any]]:
     found = []
-    for sentence, result in zip(sentences, predict_sentences(tagger, sentences), strict=True):
+    for sentence, result in zip(sentences, predict_sentences(tagger, sentences, cut), strict=True):
         tags, confidences = result["tags"], result["confidences"]
         if wrong := [at for at, tag in enumerate(tags) if tag != sentence.tags[at]]:
             worst = max(wrong, key=confidences.__getitem__)

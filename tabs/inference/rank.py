@@ -1,51 +1,63 @@
 """Which unlabelled sentences are most worth labelling next."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 
 from tabs.data.corpus import Sentence
+from tabs.data.cutting import Cut
+from tabs.models.batch import Example
 from tabs.models.tagger import Tagger
 from tabs.selection.teacher import centred_on, load_teacher
 from tabs_kernels.vote import vote
 from tabs_kernels.vote.problem import MAX_SAMPLES
 
 
+class _Word(NamedTuple):
+    tag: str
+    frequency: float
+    confidence: float
+
+
 def rank(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[dict[str, Any]]:
     """Most doubted first. The doubt is the number of words that a draw of the teacher is expected to tag otherwise."""
-    filled = [at for at, sentence in enumerate(sentences) if sentence.tokens]
-    examples, teacher = tagger.examples([sentences[at] for at in filled]), load_teacher(folder)
-    if teacher is None and examples:
+    cut = Cut(sentences, to_tag=True)
+    filled = [at for at, piece in enumerate(cut.pieces) if piece.tokens]
+    judged: list[list[_Word]] = [[] for _ in cut.pieces]
+    for index, words in _judged(tagger, folder, tagger.examples([cut.pieces[at] for at in filled])):
+        judged[filled[index]] = words
+    listed = [
+        {
+            "sentence": at,
+            "doubt": math.fsum(1 - word.frequency for word in words),
+            "frequency": min((word.frequency for word in words), default=1.0),
+            "confidence": math.prod((word.confidence for word in words), start=1.0),
+            "tokens": sentences[at].tokens,
+            "suggested": [word.tag for word in words],
+        }
+        for at, words in enumerate(cut.joined(judged, [[word.tag for word in words] for words in judged]))
+    ]
+    # Where all draws agree, the student's own confidence decides.
+    return sorted(listed, key=lambda item: (-item["doubt"], item["confidence"]))  # type: ignore[operator]
+
+
+def _judged(tagger: Tagger, folder: Path, examples: list[Example]) -> Iterator[tuple[int, list[_Word]]]:
+    if not examples:
+        return
+    teacher = load_teacher(folder)
+    if teacher is None:
         sample = tagger.scored_batches(examples[:: len(examples) // 64 + 1])
         squared_norms = torch.cat([features[batch.words].square().sum(dim=1) for batch, features, _ in sample])
         teacher = centred_on(tagger.student.classifier, squared_norms.mean())
-    listed = [
-        {"sentence": at, "doubt": 0.0, "frequency": 1.0, "confidence": 1.0, "tokens": s.tokens}
-        for at, s in enumerate(sentences)
-    ]
+    mu, rho = (values.to(tagger.device) for values in teacher)
+    biases = {"bias_mu": mu[:, -1], "bias_rho": rho[:, -1]}
     for batch, features, scores in tagger.scored_batches(examples):
-        assert teacher is not None
-        mu, rho = (values.to(tagger.device) for values in teacher)
-        votes = vote(
-            features,
-            mu[:, :-1],
-            rho[:, :-1],
-            mask=batch.words,
-            bias_mu=mu[:, -1],
-            bias_rho=rho[:, -1],
-            n_samples=MAX_SAMPLES,
-        )
-        doubts = (1 - votes.token_frequency).sum(dim=1)
-        confidences = _confidences(scores, batch.words)
-        columns = doubts.tolist(), votes.frequency.tolist(), confidences.tolist()
-        for index, doubt, frequency, confidence in zip(batch.ids.tolist(), *columns, strict=True):
-            listed[filled[index]] |= {"doubt": doubt, "frequency": frequency, "confidence": confidence}
-    # Where all draws agree, the student's own confidence decides.
-    return sorted(listed, key=lambda item: (-item["doubt"], item["confidence"]))
-
-
-def _confidences(scores: torch.Tensor, words: torch.Tensor) -> torch.Tensor:
-    """In float64, or most would be exactly 1; on the host, since Apple's GPUs have none."""
-    return scores.cpu().double().softmax(dim=2).amax(dim=2).where(words.cpu(), 1).prod(dim=1)
+        votes = vote(features, mu[:, :-1], rho[:, :-1], mask=batch.words, n_samples=MAX_SAMPLES, **biases)
+        # In float64, or most would be exactly 1; on the host, since Apple's GPUs have none.
+        confidences = scores.cpu().double().softmax(dim=2).amax(dim=2)
+        columns = tagger.head.decode(scores, batch.words), votes.token_frequency, confidences
+        for index, *row in zip(batch.ids.tolist(), *(column.tolist() for column in columns), strict=True):
+            yield index, [_Word(tagger.labels[tag], *sure) for tag, *sure in zip(*row, strict=True) if tag >= 0]

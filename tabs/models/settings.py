@@ -34,6 +34,7 @@ class ModelSettings:
     freeze: int = 0  # the lowest layers
     lora: int | None = None  # the adapters' rank
     keeps_tags: bool = True  # whether a trained model's head lives on beside new tags; not in the first release's runs
+    tidies: bool = True  # whether odd spellings, in files and in a model's labels, are mended; likewise
 
     def __post_init__(self) -> None:
         if self.beam is not None and (self.head != "autoregressive" or self.beam < 1):

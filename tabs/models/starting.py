@@ -8,14 +8,15 @@ import torch
 from torch import nn
 
 from tabs.data.corpus import Sentence
-from tabs.data.schemes import mark_spans
+from tabs.data.schemes import mark_spans, model_tags, usual_spelling
 from tabs.errors import InputError
 from tabs.models.bilstm import BiLSTMStudent
+from tabs.models.damage import is_own
 from tabs.models.heads import HEADS
 from tabs.models.margins import MARGINS_FILE
 from tabs.models.settings import BILSTM, ModelSettings
 from tabs.models.student import Student
-from tabs.models.tagger import Tagger, load_student, model_folder, saved_head
+from tabs.models.tagger import Tagger, head_for, load_student, model_folder
 
 _log = logging.getLogger(__name__)
 _CLASSIFIER_SCALE = 0.02  # of new weights, as in transformers
@@ -39,6 +40,8 @@ def start(settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Se
     student, missing = load_student(settings.model)
     if isinstance(student, BiLSTMStudent):
         student = student.with_words_of(words)
+    elif settings.tidies and not (missing or is_own(model_folder(settings.model)) or set(labels) <= set(student.labels)):
+        _respell(student)
     known, new = student.labels, [label for label in labels if label not in student.labels]
     if new and (missing or not settings.keeps_tags or not _is_same_task(settings.model, known, labels)):
         if not missing:
@@ -49,7 +52,7 @@ def start(settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Se
         _log.info("%s keeps its %d tags, and gains %s", settings.model, len(known), ", ".join(map(repr, new)))
         student.relabel([*known, *new], _grown_classifier(student, len(new)))
 
-    saved = saved_head(settings.model) if settings.keeps_tags else None
+    saved = head_for(student, settings.model) if settings.keeps_tags else None
     if saved is None or saved["head"] != settings.head:
         if saved is not None:
             _log.warning("%s has a %s head, which --head %s replaces", settings.model, saved["head"], settings.head)
@@ -69,6 +72,21 @@ def _is_same_task(name: str, known: Sequence[str], labels: Sequence[str]) -> boo
         in_iob2 = all(label[0] in "OBI" for label in known)
         return in_iob2 and (bool(shared - {"O"}) or (model_folder(name) / MARGINS_FILE).is_file())
     return 2 * len(shared) > min(len(known), len(labels))
+
+
+@torch.no_grad()
+def _respell(student: Student) -> None:
+    """Gives labels such as B-O and [PAD] their usual tags, with one row of the classifier for each tag."""
+    tags = model_tags(student.labels)
+    if tags == student.labels:
+        return
+    distinct = list(dict.fromkeys(tags))
+    layer = _new_classifier(student, len(distinct))
+    for row, tag in enumerate(distinct):
+        rows = [at for at, label in enumerate(student.labels) if usual_spelling(label) == tag] or [tags.index(tag)]
+        for new, old in zip(layer.parameters(), student.classifier.parameters(), strict=True):
+            new[row] = old[rows].mean(dim=0)
+    student.relabel(distinct, layer)
 
 
 def _new_classifier(student: Student, tags: int) -> nn.Linear:

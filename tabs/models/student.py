@@ -16,6 +16,7 @@ class Student(nn.Module, ABC):
 
     labels: list[str]
     learning_rate: float  # a good default
+    saved_with: str | None = None  # the kind of head, where its own files say
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
@@ -41,7 +42,8 @@ class Student(nn.Module, ABC):
         """The encoder's layers, lowest first."""
 
     @abstractmethod
-    def save(self, folder: Path) -> None: ...
+    def save(self, folder: Path, head: str = "softmax") -> None:
+        """`head` is the kind that goes with it."""
 
     @abstractmethod
     def for_export(self, batch: Batch) -> tuple[nn.Module, dict[str, Tensor]]:

@@ -1,5 +1,6 @@
 """A student with its head: words in, tags out."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,16 +11,18 @@ from torch import Tensor, nn
 from tabs import state_file, storage
 from tabs.data.batching import for_inference
 from tabs.data.corpus import Sentence
-from tabs.data.schemes import mark_spans
+from tabs.data.schemes import mark_spans, model_tags
 from tabs.errors import InputError
-from tabs.models import bilstm
+from tabs.models import bilstm, damage
 from tabs.models.batch import IGNORED, Batch, Example, pack, token_counts
+from tabs.models.contents import write_contents
 from tabs.models.hardware import autocast, without_cudnn_attention
 from tabs.models.heads import HEADS
 from tabs.models.student import Student
 
 INFERENCE_TOKENS = 2048
 _HEAD_FILE, _HEAD_VERSION = "head.safetensors", 1
+_NEVER = -1e4
 
 
 class Scored(NamedTuple):
@@ -32,9 +35,11 @@ class Tagger(nn.Module):
     def __init__(self, student: Student, head: str = "softmax", **head_options: Any) -> None:
         super().__init__()
         self.student, self.labels = student, student.labels
-        self._head_config = {"head": head, "options": head_options}
+        self._head_config: dict[str, Any] = {"head": head, "options": head_options}
         in_iob2 = mark_spans(self.labels) and all(tag[0] in "OBI" for tag in self.labels)
         self.head = HEADS[head](len(self.labels), self.labels if in_iob2 else None, **head_options)
+        repeated = [label for label, count in Counter(self.labels).items() if count > 1]
+        self._twins = [[at for at, label in enumerate(self.labels) if label == tag] for tag in repeated]
 
     @classmethod
     def load(cls, name: str) -> "Tagger":
@@ -42,19 +47,31 @@ class Tagger(nn.Module):
         student, missing = load_student(name)
         if missing:
             raise InputError(f"{name!r} is not a trained token classifier: it lacks {missing[0]}")
-        if (saved := saved_head(name)) is None:
+        return cls.with_saved_head(student, name)
+
+    @classmethod
+    def with_saved_head(cls, student: Student, name: str) -> "Tagger":
+        if not damage.is_own(model_folder(name)):
+            student.labels = model_tags(student.labels)
+        if (saved := head_for(student, name)) is None:
             return cls(student).eval()
         tagger = cls(student, saved["head"], **saved["options"])
         tagger.head.load_state_dict(saved["weights"])
         return tagger.eval()
 
     def save(self, folder: Path) -> None:
+        """The list of contents comes last, and names all that is in the folder by then."""
         folder.mkdir(parents=True, exist_ok=True)
-        self.student.save(folder)
+        self.student.save(folder, self._head_config["head"])
         if weights := self.head.state_dict():
             state_file.save(
                 folder / _HEAD_FILE, {"format_version": _HEAD_VERSION, **self._head_config, "weights": weights}
             )
+        write_contents(folder, self._head_config["head"], self.labels)
+
+    @property
+    def has_entities(self) -> bool:
+        return mark_spans(self.labels)
 
     @property
     def device(self) -> torch.device:
@@ -85,7 +102,11 @@ class Tagger(nn.Module):
         batch = pack(examples, ids, self.device)
         with without_cudnn_attention(), autocast(self.device, bf16):
             features = self.student.roughly(batch) if rough else self(batch)
-        return Scored(batch, features, self.scores(features))
+        scores = self.scores(features)
+        for rows in self._twins:  # labels that stand for one tag, such as B-O and I-O, pool their odds in the last
+            pooled = scores[..., rows].logsumexp(dim=-1)
+            scores[..., rows], scores[..., rows[-1]] = _NEVER, pooled
+        return Scored(batch, features, scores)
 
     def scored_batches(self, examples: Sequence[Example]) -> Iterator[Scored]:
         """All of them, by length."""
@@ -110,6 +131,15 @@ def model_folder(name: str) -> Path:
 
 def load_student(name: str) -> tuple[Student, list[str]]:
     """The student, and the names of the weights that its files lack."""
+    student, missing = _read_student(name)
+    if not missing:
+        damage.check_student(student, model_folder(name))
+    elif damage.is_own(model_folder(name)):
+        raise damage.damaged(model_folder(name), f"it lacks {missing[0]}")
+    return student, missing
+
+
+def _read_student(name: str) -> tuple[Student, list[str]]:
     folder = model_folder(name)
     if (folder / bilstm.CONFIG_FILE).is_file():
         return bilstm.BiLSTMStudent.load(folder), []
@@ -127,4 +157,19 @@ def saved_head(name: str) -> dict[str, Any] | None:
         return None
     saved = state_file.load(path)
     storage.check_version(saved, _HEAD_VERSION, str(path))
+    return saved
+
+
+def head_for(student: Student, name: str) -> dict[str, Any] | None:
+    """The saved head, if it is the one that the student was trained with."""
+    folder, saved = model_folder(name), saved_head(name)
+    wanted, found = damage.trained_head(folder) or student.saved_with, saved["head"] if saved else "softmax"
+    if wanted not in (None, found):
+        cause = f"it was trained with the {wanted} head, but has no {_HEAD_FILE} of that kind"
+        advice = "" if damage.is_own(folder) else "; if it needs none now, remove tabs_head from config.json"
+        raise damage.damaged(folder, cause + advice)
+    if saved is not None:
+        sizes = {saved["weights"][name].shape[axes[0]] for name, axes in HEADS[found]._tag_axes.items()}
+        if min(sizes) != len(student.labels):
+            raise damage.damaged(folder, f"it has {len(student.labels)} labels, but {_HEAD_FILE} is for {min(sizes)}")
     return saved

@@ -32,7 +32,10 @@ class TransformerStudent(Student):
         if not names:
             raise InputError(f"{type(model).__name__} does not end in a linear layer named classifier or score")
         self._classifier_name = names[0]
+        if sorted(model.config.id2label) != list(range(model.config.num_labels)):
+            raise InputError(f"{model.name_or_path}: a damaged model: its id2label does not count from 0 without a gap")
         self.labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
+        self.saved_with = getattr(model.config, "tabs_head", None)
         # Small encoders want far larger steps: 5e-4 at width 128, 4e-5 at 768.
         self.learning_rate = float(np.interp(self.classifier.in_features, [128, 384, 768], [5e-4, 3e-4, 4e-5]))
         self._splitter = WordSplitter(tokenizer, _max_positions(model, tokenizer))
@@ -56,7 +59,9 @@ class TransformerStudent(Student):
             raise InputError(f"cannot load the model {name!r}, as a folder or from the hub: {cause}") from error
         if len(tokenizer) <= len(tokenizer.all_special_ids):
             raise InputError(f"the model {name!r} has no tokenizer files")
-        return cls(model, tokenizer), sorted(loading["missing_keys"])
+        misfits = sorted(key if isinstance(key, str) else key[0] for key in loading["mismatched_keys"])
+        shape = f"of the shape that config.json, with its {model.config.num_labels} labels, asks for"
+        return cls(model, tokenizer), [*sorted(loading["missing_keys"]), *(f"a {key} {shape}" for key in misfits)]
 
     @property
     def classifier(self) -> nn.Linear:
@@ -103,7 +108,9 @@ class TransformerStudent(Student):
             ids = np.concatenate([[self._padding], *(ids for sentence in encoded for ids in sentence.tokens)])
             self.model.set_input_embeddings(UsedRows(embedding, torch.from_numpy(np.unique(ids)).long()))
 
-    def save(self, folder: Path) -> None:
+    def save(self, folder: Path, head: str = "softmax") -> None:
+        self.model.config.tabs_head = head
+        self.tokenizer.model_max_length = _max_positions(self.model, self.tokenizer)  # or a long text crashes pipelines
         embedding = self.model.get_input_embeddings()
         if isinstance(embedding, UsedRows):
             self.model.set_input_embeddings(embedding.merged())

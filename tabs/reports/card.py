@@ -5,15 +5,27 @@ from typing import Any
 
 from tabs.reports.text import measure, printable
 
+_PIPELINE = """
+The same answers, from transformers:
+
+```python
+import tabs
+from transformers import pipeline
+
+pipeline("token-classification", FOLDER, pipeline_class=tabs.Pipeline)("Some text to tag.")
+```
+"""
+_WITHOUT_TABS = """
+Where tabs is not installed, pass `aggregation_strategy="first"` in place of `pipeline_class`. That finds words in
+another way, so it scores lower; give it a sentence at a time, since it drops what is past the model's length.
+"""
+
 
 def model_card(metrics: dict[str, Any], labels: list[str], is_transformer: bool) -> str:
     settings, name = metrics["settings"], measure(metrics["entities"])
     for_transformers = is_transformer and settings["head"] == "softmax"
     scores = "".join(
         f"- {split} {name}: {100 * metrics[split]['f1']:.2f}\n" for split in ("dev", "test") if metrics[split]
-    )
-    elsewhere = (
-        '\nIt also opens in transformers: `pipeline("token-classification", FOLDER, aggregation_strategy="first")`.\n'
     )
     library = "library_name: transformers" if for_transformers else "tags: [tabs]"
     return (
@@ -23,7 +35,9 @@ def model_card(metrics: dict[str, Any], labels: list[str], is_transformer: bool)
         f"- data: {metrics['training_sentences']} sentences\n"
         f"- selection: {settings['select']}, {metrics['steps']} steps\n"
         f"- tags: {', '.join(map(_code, labels))}\n{scores}\n"
-        '```python\nimport tabs\n\ntabs.load(FOLDER).predict("Some text to tag.")\n```\n' + elsewhere * for_transformers
+        '```python\nimport tabs\n\ntabs.load(FOLDER).predict("Some text to tag.")\n```\n'
+        + _PIPELINE * is_transformer
+        + _WITHOUT_TABS * for_transformers
     )
 
 

@@ -4,6 +4,7 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +18,7 @@ from tabs.models.settings import BILSTM
 from tabs.reports import text
 from tabs.selection.settings import SelectionSettings
 from tabs.selection.world import World
-from tabs.training import board, loop
+from tabs.training import board, loop, omens
 from tabs.training.folder import METRICS_VERSION, RunFolder
 from tabs.training.keeper import Keeper
 from tabs.training.outcome import conclude
@@ -76,7 +77,8 @@ def train(
     world = World.current()
     is_resumed_here = folder is not None and keeping.resume and world.rank == 0  # only it has to see the folder
     recipe = recipe_from(given, world.from_first(folder.settings() if folder and is_resumed_here else None))
-    splits = read_splits(train, dev, test, read_options(given), recipe.training.seed)
+    options = replace(read_options(given), tidies=recipe.model.tidies)
+    splits = read_splits(train, dev, test, options, recipe.training.seed, recipe.training.cut)
     warn_if_already_read(given, train, dev, test)
     for corpus in splits.corpora:
         announce(corpus)
@@ -122,14 +124,17 @@ def _in_folder(
                 on_epoch(dict(training.epochs[-1]))
         metrics, mistagged = conclude(training, dev)
         if writes:
-            folder.finish(training, metrics, worst_errors(training.tagger, mistagged))
+            folder.finish(training, metrics, worst_errors(training.tagger, mistagged, recipe.training.cut))
     training.world.wait_for_all()  # what follows may read the folder
     return _result(training, metrics, folder.path)
 
 
 def _announced(training: Training) -> Iterator[loop.Pause]:
     sentences, tags = len(training.examples), len(training.tagger.labels)
+    if (items := len(training.splits.train)) < sentences:
+        _log.info("cut %d items into %d sentences (--no-cut)", items, sentences)
     _log.info("training on %d sentences with %d tags; the vote runs on %s", sentences, tags, training.backend)
+    omens.warn_of_few_steps(training)
     for pause in loop.pauses(training):
         if pause.dev:
             _log.info("%s", text.epoch_line(training.epochs[-1], sentences, training.splits.has_entities))
@@ -137,6 +142,7 @@ def _announced(training: Training) -> Iterator[loop.Pause]:
 
 
 def _result(training: Training, metrics: dict[str, Any], folder: Path | None) -> Run:
+    omens.warn_of_no_entities(metrics)
     return Run({"format_version": METRICS_VERSION, **metrics}, folder, tagger=training.tagger.eval())
 
 

@@ -63,7 +63,7 @@ class RunFolder:
             shutil.rmtree(leftover, ignore_errors=True)
         try:
             training.tagger.save(unfinished)
-            training.margins.save(unfinished, training.splits.train.sentences)
+            training.margins.save(unfinished, training.sentences)
             save_teacher(unfinished, training.selection.judge.state)
             is_transformer = not isinstance(training.tagger.student, BiLSTMStudent)
             storage.write_text(unfinished / "README.md", model_card(metrics, training.tagger.labels, is_transformer))

@@ -14,8 +14,9 @@ from tabs.selection.parts import turn_epoch
 from tabs.training.best import best_epoch, out_of_patience
 from tabs.training.epoch_loss import diverged
 from tabs.training.head_fit import fit_head
-from tabs.training.outcome import Evaluation, conclude, evaluate
+from tabs.training.outcome import conclude
 from tabs.training.scan import scan
+from tabs.training.scoring import Evaluation
 from tabs.training.state import Training
 from tabs.training.step import step
 from tabs.training.warm_up import warm_up
@@ -100,7 +101,7 @@ def end_epoch(training: Training) -> Evaluation:
     turn_epoch(selection, scan(tagger, training.examples, training.bf16, training.world), tagger.device)
 
     selection.clock.start()
-    dev = evaluate(training, training.splits.dev, training.dev_examples)
+    dev = training.dev.evaluate()
     if settings.patience:  # stopping depends on the check, so it is part of training's cost
         selection.progress.count(selection.clock.lap(), record)
     selection.clock.stop()

@@ -1,27 +1,12 @@
 """What a run has come to: its scores, its final model and its metrics."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-from tabs.data.corpus import Corpus, Sentence
-from tabs.models.batch import Example
+from tabs.data.corpus import Sentence
 from tabs.models.partial import merge_lora
-from tabs.reports.scores import confusion_table, score
 from tabs.training.best import best_epoch, out_of_patience
+from tabs.training.scoring import Evaluation, ToScore
 from tabs.training.state import Training
-
-
-class Evaluation(NamedTuple):
-    scores: dict[str, Any]
-    mistagged: list[Sentence]
-
-
-def evaluate(training: Training, corpus: Corpus, examples: Sequence[Example]) -> Evaluation:
-    tags, loss = training.tagger.tag_examples(examples)
-    gold = [sentence.tags for sentence in corpus]
-    scores = score(gold, tags, entities=training.splits.has_entities)
-    mistagged = [sentence for sentence, given in zip(corpus, tags, strict=True) if given != sentence.tags]
-    return Evaluation({**scores, "loss": loss, "confusion": confusion_table(gold, tags)}, mistagged)
 
 
 def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any], list[Sentence]]:
@@ -37,11 +22,12 @@ def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any
         merge_lora(tagger.student)
         last = None
     training.margins.pool(training.world.sum, training.world.max)
-    dev = last or evaluate(training, splits.dev, training.dev_examples)
+    dev = last or training.dev.evaluate()
+    test = splits.test and ToScore(tagger, splits.test, splits.has_entities, training.recipe.training.cut)
     impatient = not selection.progress.finished and out_of_patience(epochs, training.recipe.training.patience)
     return {
         "dev": dev.scores,
-        "test": splits.test and evaluate(training, splits.test, tagger.examples(splits.test.sentences)).scores,
+        "test": test.evaluate().scores if test else None,
         "steps": sum(epoch["steps"] for epoch in epochs),
         "backend": training.backend,
         "epochs": epochs,

@@ -22,7 +22,7 @@ class Run:
 
     def predict(self, inputs: Inputs) -> Any:
         """As `tabs.load(...).predict`."""
-        return Predictor(self._tagger).predict(inputs)
+        return Predictor(self._tagger, self.metrics["settings"].get("cut", False)).predict(inputs)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model alone, for `tabs.load`, into a folder that is new or empty."""

@@ -26,6 +26,8 @@ FIRST_DEFAULTS = {
     "freeze": 0,
     "lora": None,
     "gated": False,
+    "cut": False,
+    "tidies": False,
 }
 
 
@@ -62,6 +64,7 @@ class TrainingSettings:
     beta2: float = 0.98  # Adam's
     keep_best: bool = False
     patience: int | None = None  # epochs
+    cut: bool = True  # long items into sentences
 
     def __post_init__(self) -> None:
         if self.batch_size < 1:

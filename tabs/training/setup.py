@@ -5,6 +5,7 @@ import time
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from tabs.data.cutting import Cut
 from tabs.data.splits import Splits
 from tabs.errors import InputError
 from tabs.models import hardware, partial
@@ -23,6 +24,7 @@ from tabs.training.epoch_loss import EpochLoss
 from tabs.training.gate import Gate
 from tabs.training.objective import Objective
 from tabs.training.optimizer import Optimizer
+from tabs.training.scoring import ToScore
 from tabs.training.settings import Recipe, TrainingSettings, describe
 from tabs.training.state import Training
 from tabs_kernels.vote.dispatch import backend_for
@@ -37,7 +39,8 @@ _TRAINED_WARMUP_STEPS = 30
 def set_up(splits: Splits, recipe: Recipe) -> Training:
     model, selection, settings = recipe
     check_settings(selection.select, selection.epochs, selection.budget, selection.keep)
-    device, world, sentences = hardware.choose_device(settings.device), World.current(), splits.train.sentences
+    device, world = hardware.choose_device(settings.device), World.current()
+    sentences = Cut(splits.train.sentences, enabled=settings.cut).pieces
     try:
         backend = backend_for(selection.teacher.backend, device)
     except (ValueError, RuntimeError) as error:
@@ -72,8 +75,9 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     crops = Crops(tagger, sentences, examples, settings.crop and (encoder_is_trained or not parts.plan.is_gated))
     return Training(
         splits=splits,
+        sentences=sentences,
         examples=examples,
-        dev_examples=tagger.examples(splits.dev.sentences),
+        dev=ToScore(tagger, splits.dev, splits.has_entities, settings.cut),
         recipe=recipe,
         description=describe(splits, recipe) | {"cost_matrix": objective.cost_matrix},
         objective=objective,

@@ -5,6 +5,7 @@ from typing import Any
 
 from torch import nn
 
+from tabs.data.corpus import Sentence
 from tabs.data.splits import Splits
 from tabs.models.batch import Example
 from tabs.models.margins import Margins
@@ -17,6 +18,7 @@ from tabs.training.epoch_loss import EpochLoss
 from tabs.training.gate import Gate
 from tabs.training.objective import Objective
 from tabs.training.optimizer import Optimizer
+from tabs.training.scoring import ToScore
 from tabs.training.settings import Recipe
 
 
@@ -24,8 +26,9 @@ from tabs.training.settings import Recipe
 class Training:
     # What stays as it is.
     splits: Splits
+    sentences: list[Sentence]  # those to train on, with long items cut
     examples: list[Example]
-    dev_examples: list[Example]
+    dev: ToScore
     recipe: Recipe
     description: dict[str, Any]
     objective: Objective

@@ -7,19 +7,26 @@ import tabs
 from tabs.errors import Interrupted
 from tabs.selection.teacher import load_teacher
 from tabs.training import loop
+from tabs.training.scoring import ToScore
 
 
 @pytest.fixture
 def peaking(small_run, monkeypatch):
     """Runs whose dev score is best after the second epoch."""
-    evaluate = loop.evaluate
+    end_epoch, evaluate, done = loop.end_epoch, ToScore.evaluate, []
 
-    def scripted(training, *given):
-        found = evaluate(training, *given)
-        found.scores["f1"] = [0.3, 0.9, 0.5, 0.9, 0.4, 0.2][len(training.epochs)]
+    def counted(training):
+        done.append(len(training.epochs))
+        return end_epoch(training)
+
+    def scripted(self):
+        found = evaluate(self)
+        if done:
+            found.scores["f1"] = [0.3, 0.9, 0.5, 0.9, 0.4, 0.2][done.pop()]
         return found
 
-    monkeypatch.setattr(loop, "evaluate", scripted)
+    monkeypatch.setattr(loop, "end_epoch", counted)
+    monkeypatch.setattr(ToScore, "evaluate", scripted)
     return lambda **keywords: small_run(**{"epochs": 6, "select": "paper", "schedule": "constant"} | keywords)
 
 

@@ -1,0 +1,68 @@
+"""What would let a saved model predict wrongly, in silence. One without a list of contents is judged by its signs."""
+
+import json
+import re
+from contextlib import suppress
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from tabs.errors import InputError
+from tabs.models.bilstm import CONFIG_FILE, BiLSTMStudent
+from tabs.models.contents import CONTENTS_FILE, checksum, read_contents
+from tabs.models.margins import MARGINS_FILE
+from tabs.models.student import Student
+
+_SECTOR = 128  # floats; the least that a disk loses at once
+
+
+def is_own(folder: Path) -> bool:
+    return any((folder / name).is_file() for name in (CONTENTS_FILE, MARGINS_FILE, CONFIG_FILE))
+
+
+def check_student(student: Student, folder: Path) -> None:
+    contents = read_contents(folder)
+    if contents is None:
+        if name := _ruined_weight(student, is_own(folder)):
+            raise damaged(folder, f"its weight {name} holds zeros or NaN where training leaves none")
+        return
+    advice = f"if it was changed on purpose, delete {CONTENTS_FILE}"
+    if student.labels != contents.labels:
+        raise damaged(folder, f"its labels are not those that it was trained for; {advice}")
+    for name, value in contents.files.items():
+        is_weights = re.fullmatch(r"model[\w-]*\.safetensors", name)
+        if is_weights and not ((folder / name).is_file() and checksum(folder / name) == value):
+            raise damaged(folder, f"{name} is not as it was saved; {advice}")
+
+
+def trained_head(folder: Path) -> str | None:
+    """The kind that it was saved with, by its list of contents, its card or its run's metrics."""
+    if contents := read_contents(folder):
+        return contents.head
+    if is_own(folder):
+        with suppress(OSError, ValueError, TypeError):
+            card = (folder / "README.md").read_text(encoding="utf-8")
+            return re.search(r"^- student: .*, with the (\w+) head$", card, re.MULTILINE)[1]  # type: ignore[index]
+        with suppress(OSError, ValueError, TypeError, KeyError):
+            return json.loads((folder.parent / "metrics.json").read_bytes())["settings"]["head"]
+    return None
+
+
+def damaged(folder: Path | str, cause: str) -> InputError:
+    return InputError(f"{folder}: a damaged model: {cause}")
+
+
+@torch.no_grad()
+def _ruined_weight(student: Student, is_ours: bool) -> str | None:
+    """Other people's encoders may be pruned, or hold adapters that start at zero, so only their last layer counts."""
+    for layer_name, layer in student.named_modules():
+        for name, weight in layer.named_parameters(layer_name, recurse=False):
+            learnt = weight[1:] if isinstance(layer, nn.Embedding) else weight  # the first row is the padding's
+            if not weight.sum().isfinite():
+                return name
+            if weight.dim() == 2 and (is_ours or layer is student.classifier) and learnt.numel():
+                size = min(_SECTOR, learnt.numel()) if isinstance(student, BiLSTMStudent) else learnt.numel()
+                if not learnt.flatten().unfold(0, size, max(1, size // 2)).any(dim=1).all():
+                    return name
+    return None
