@@ -1,8 +1,18 @@
 """The one error that the command line shows without a traceback."""
 
+import re
+
+
+def harmless(text: str) -> str:
+    """With control characters spelt out, but for tabs and line ends: a user's text must not steer the terminal."""
+    return re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
+
 
 class InputError(ValueError):
     """Something that the user gave cannot be used. The message names the cause."""
+
+    def __init__(self, message: str = "") -> None:
+        super().__init__(harmless(message))
 
 
 class Interrupted(Exception):

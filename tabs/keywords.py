@@ -1,9 +1,9 @@
 """From keywords, which are named as the flags are, to the frozen settings that they fill."""
 
 import difflib
+import math
 import numbers
 import os
-import re
 from collections.abc import Collection, Mapping
 from dataclasses import fields, is_dataclass
 from typing import Any, TypeVar, get_args
@@ -51,10 +51,12 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
 
 
 def seconds(time: str) -> float:
-    match = re.fullmatch(r"(\d+\.?\d*)([smh]?)", time)
-    if match is None:
-        raise InputError(f"{time!r} is not a time such as 90s, 10m or 1.5h")
-    return float(match[1]) * {"": 1, "s": 1, "m": 60, "h": 3600}[match[2]]
+    import pytimeparse2
+
+    found = pytimeparse2.parse(time)
+    if not isinstance(found, int | float) or not 0 <= found < math.inf:
+        raise InputError(f"{time!r:.60} is not a time such as 90s, 10m or 1.5h")
+    return float(found)
 
 
 def _typed(name: str, value: Any, kind: Any) -> Any:

@@ -10,6 +10,10 @@ from typing import Any
 from tabs.errors import InputError
 
 
+class NewerVersion(InputError):
+    pass
+
+
 def user_path(name: str | os.PathLike[str]) -> Path:
     """With ~ as the home folder, since in Python no shell has seen to that."""
     return Path(os.path.expanduser(name))  # noqa: PTH111, which would raise on a name such as ~draft
@@ -68,7 +72,7 @@ def write_json(path: Path, version: int, content: dict[str, Any]) -> None:
 def read_json(path: Path, newest_version: int) -> dict[str, Any]:
     try:
         content = json.loads(path.read_text(encoding="utf-8"))
-    except (OSError, ValueError) as error:
+    except (OSError, ValueError, RecursionError) as error:
         raise InputError(f"{path}: cannot be read ({error})") from error
     check_version(content, newest_version, str(path))
     return content
@@ -79,6 +83,6 @@ def check_version(content: object, newest_version: int, name: str) -> None:
     if not isinstance(version, int):
         raise InputError(f"{name}: has no format_version, so tabs did not write it")
     if version > newest_version:
-        raise InputError(
+        raise NewerVersion(
             f"{name}: format version {version} is newer than this release reads ({newest_version}); upgrade tabs"
         )

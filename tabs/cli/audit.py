@@ -2,20 +2,17 @@
 
 import argparse
 import math
-import sys
 
 from tabs.cli import flags, output
 from tabs.data import schemes
 from tabs.data.writers.item import Item
 from tabs.errors import InputError
-from tabs.reports.audit_page import audit_page
+from tabs.reports import html
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model_and_file(parser)
-    parser.add_argument(
-        "--top", type=flags.positive, metavar="N", help="default: all, but in html the suspected ones"
-    )
+    parser.add_argument("--top", type=flags.positive, metavar="N", help="default: all, but in html the suspected ones")
     output.add_arguments(parser, [*output.IN_ORDER, "html"])
 
 
@@ -35,7 +32,8 @@ def run(arguments: argparse.Namespace) -> None:
         f"{suspected} of {len(listed)} sentences have a suspected label; {seen} were judged by what training saw"
     )
     if arguments.to == "html":
-        sys.stdout.write(audit_page(corpus.name, listed[: arguments.top or suspected]))
+        shown = listed[: arguments.top or suspected]
+        output.show(html.page("audit", "Labels that may be wrong", name=corpus.name, listed=shown))
     else:
         items = [
             Item(found["sentence"], corpus[found["sentence"]], found["suggested"], found, _score(found["margin"]))

@@ -31,6 +31,7 @@ def run(arguments: argparse.Namespace) -> None:
     from tabs.reports import pages
     from tabs.selection.checks import check_settings
     from tabs.selection.policies import POLICIES
+    from tabs.training import ownership
     from tabs.training.study import Study
 
     names = [name for name in dict.fromkeys(arguments.select) if name != comparison.ALL_DATA]
@@ -45,11 +46,18 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.keep is not None and all(policy.keep is None for policy in policies):
         check_settings(names[0], None, None, arguments.keep)
 
-    study = Study(out, flags.splits(arguments, recipe), recipe.model, recipe.training, flags.note)
-    with storage.locked(out):
+    def check_free() -> None:
+        ownership.check_page(out / "report.html", pages.COMPARISON_TITLE)
+        ownership.check_results(out / "results.csv")
         if (out / "metrics.json").exists():
             raise InputError(f"{out} holds a run of tabs train, whose page would be lost; choose another --out")
+
+    study = Study(out, flags.splits(arguments, recipe), recipe.model, recipe.training, flags.note)
+    ownership.check_folders(out, out / "runs")
+    with storage.locked(out):
+        check_free()
         runs = study.compare(policies, arguments.budgets, range(arguments.seeds))
+        check_free()
         storage.write_text(out / "results.csv", comparison.as_csv(runs))
         storage.write_text(out / "report.html", pages.comparison_page(runs))
     found = comparison.groups(runs)

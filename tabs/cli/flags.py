@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TextIO
 
 from tabs import keywords
 from tabs.data.api import READING_KEYWORDS, announce, delimiter, read_options
@@ -17,7 +17,7 @@ from tabs.data.reading import read_corpus
 from tabs.data.schemes import PLAIN, SCHEMES
 from tabs.data.splits import Splits, read_splits
 from tabs.data.streaming import stream_sentences
-from tabs.errors import InputError
+from tabs.errors import InputError, harmless
 from tabs.models.settings import BiLSTMSettings
 from tabs.selection.settings import TeacherSettings
 from tabs.training.settings import CLOCKS, PRECISIONS, SCHEDULES, LossSettings, Recipe, TrainingSettings
@@ -40,12 +40,13 @@ def is_first_process() -> bool:
     return os.environ.get("RANK", "0") == "0"
 
 
-def note(message: str) -> None:
+def note(message: str, stream: TextIO | None = None) -> None:
+    stream = stream or sys.stderr
     if is_first_process():
         try:
-            print(message, file=sys.stderr)
-        except BrokenPipeError:  # nobody reads the progress any more, but the work goes on
-            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stderr.fileno())
+            print(harmless(message), file=stream, flush=True)
+        except OSError:  # nobody reads the progress any more, or its disk is full, but the work goes on
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
 
 
 def _as_flag_type(parse: Callable[[str], Any]) -> Callable[[str], Any]:

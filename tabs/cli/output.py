@@ -7,7 +7,7 @@ from pathlib import Path
 
 from tabs.data.writers import WRITERS
 from tabs.data.writers.item import Item, Output
-from tabs.errors import InputError
+from tabs.errors import InputError, harmless
 
 IN_ORDER = ("jsonl", "label-studio", "doccano")  # for a list, worst first
 
@@ -36,5 +36,10 @@ def write(pieces: Iterable[list[Item]], arguments: argparse.Namespace, has_entit
     folder, is_predicted = getattr(arguments, "out", None), hasattr(arguments, "model")
     output = Output(has_entities, is_predicted, folder, arguments.from_name, arguments.to_name)
     for text in WRITERS[arguments.to](pieces, output):
-        sys.stdout.write(text)
-        sys.stdout.flush()
+        show(text)
+
+
+def show(text: str) -> None:
+    """A file or a pipe gets the words as they are."""
+    sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
+    sys.stdout.flush()

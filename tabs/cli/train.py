@@ -1,6 +1,7 @@
 """tabs train"""
 
 import argparse
+import sys
 from pathlib import Path
 
 from tabs.cli import flags
@@ -36,4 +37,5 @@ def run(arguments: argparse.Namespace) -> None:
         )
     if flags.is_first_process():
         wrote = f"wrote {folder.model}, {folder.metrics} and {folder.page}"
-        print(text.summary(done.metrics), f"{folder.path} is already finished" if was_finished else wrote, sep="\n")
+        flags.note(text.summary(done.metrics), sys.stdout)
+        flags.note(f"{folder.path} is already finished" if was_finished else wrote, sys.stdout)

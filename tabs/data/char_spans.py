@@ -95,7 +95,8 @@ def _fits(item: Marked, words: Offsets, options: ReadOptions) -> dict[str, int]:
             start, end = ruler.read(mark.start, mark.end)
             # Half a point for an edge that only took a space along, as a mouse often does.
             edges = sum(
-                2 * (edge in own) or (edge + inward in own and item.text[slice(*sorted((edge, edge + inward)))].isspace())
+                2 * (edge in own)
+                or (edge + inward in own and item.text[slice(*sorted((edge, edge + inward)))].isspace())
                 for edge, own, inward in ((start, starts, 1), (end, ends, -1))
             )
             fits[name] += edges if mark.quoted is None else 4 * _is_quoted(mark, item.text[start:end])

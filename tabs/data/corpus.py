@@ -6,6 +6,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
+from tabs.errors import harmless
+
 # Well above real use. Input past them is refused before it can exhaust memory.
 MAX_FILE_BYTES = 2**30
 MAX_LINE_CHARACTERS = 10_000_000
@@ -72,7 +74,7 @@ class Findings:
 
     def lines(self) -> list[str]:
         counted = [f"{count} × {name} (first at {self.first_seen[name]})" for name, count in self.problems.items()]
-        return self.choices + counted
+        return list(map(harmless, self.choices + counted))
 
 
 @dataclass

@@ -21,7 +21,9 @@ def check(sentences: list[Sentence], source: Source) -> None:
         if len(pairs) >= _SAMPLE:
             break
     if pairs and (cause := _doubt(pairs, is_named=source.options.tag_column is not None)):
-        raise unknown_layout(source, sentences[0].line, cause, "if it does have a word and a tag a line, pass --scheme plain")
+        raise unknown_layout(
+            source, sentences[0].line, cause, "if it does have a word and a tag a line, pass --scheme plain"
+        )
 
 
 def unknown_layout(source: Source, line: int, cause: str, otherwise: str) -> InputError:

@@ -131,7 +131,9 @@ def _step(before: str, after: str) -> tuple[str, str, bool]:
 def usual_spelling(tag: str) -> str:
     """B-PER for B_PER, b-PER, PER-B and PER_B, and O for o and I-O. Any other tag stays."""
     if found := _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag):
-        return "O" if found["type"] in ("O", "o") or found["part"] in "Oo" else f"{found['part'].upper()}-{found['type']}"
+        return (
+            "O" if found["type"] in ("O", "o") or found["part"] in "Oo" else f"{found['part'].upper()}-{found['type']}"
+        )
     return "O" if tag == "o" else tag
 
 

@@ -68,7 +68,9 @@ def from_rows(rows: list[Row], source: Source) -> list[Sentence]:
         if starts:
             table.sentences.append([])
             table.row_lines.append([])
-            table.fields.append({name: current[at] for name, at in zip(("id", "document"), keys, strict=False) if names})
+            table.fields.append(
+                {name: current[at] for name, at in zip(("id", "document"), keys, strict=False) if names}
+            )
         table.sentences[-1].append([cell.strip(" ") or cell for cell in cells])
         table.row_lines[-1].append(line)
         starts = False

@@ -56,7 +56,9 @@ def marked(record: dict[str, Any], file: str, line: int, options: ReadOptions, f
 
 def marks_of(span: Any, place: str, findings: Findings) -> list[Mark]:
     if isinstance(span, dict) and isinstance(span.get("points"), list):  # Dataturks
-        points = [point | {"label": span.get("label")} if isinstance(point, dict) else point for point in span["points"]]
+        points = [
+            point | {"label": span.get("label")} if isinstance(point, dict) else point for point in span["points"]
+        ]
         return [mark for point in points for mark in marks_of(point, place, findings)]
     start, end, label = parts(span)
     if isinstance(label, list) and len(label) > 1:

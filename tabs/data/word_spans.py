@@ -39,9 +39,7 @@ def counts_characters(records: Objects, words: str, spans: str) -> bool:
     return has_text and any(end > length for _, end, length in _edges(records, words, spans))
 
 
-def end_shift(
-    records: Objects, words: str, spans: str, file: str, options: ReadOptions
-) -> int:
+def end_shift(records: Objects, words: str, spans: str, file: str, options: ReadOptions) -> int:
     """1 where a span's end is its last word, and 0 where it is the word after that."""
     if options.offsets is not None:
         return int(options.offsets == "inclusive")

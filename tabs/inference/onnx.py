@@ -23,7 +23,9 @@ def export(tagger: Tagger, path: Path) -> None:
     except ImportError as error:
         raise InputError("exporting to ONNX needs onnx and onnxruntime: install tabs with its onnx extra") from error
     if not isinstance(tagger.head, Softmax | CRF):
-        raise InputError(f"only the softmax and CRF heads can be exported; {type(tagger.head).__name__} searches a beam")
+        raise InputError(
+            f"only the softmax and CRF heads can be exported; {type(tagger.head).__name__} searches a beam"
+        )
     (scorer, example), (_, check) = _inputs(tagger, _EXAMPLE), _inputs(tagger, _CHECK)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder, warnings.catch_warnings(action="ignore"):
         module, outputs = scorer, ["logits"]

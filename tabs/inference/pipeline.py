@@ -42,7 +42,13 @@ class Pipeline(TokenClassificationPipeline):
                 spans = list(zip(result["tags"], result["confidences"], sentence.offsets or [], strict=True))
             found.append(
                 [
-                    {"entity_group": kind, "score": score, "word": result["text"][start:end], "start": start, "end": end}
+                    {
+                        "entity_group": kind,
+                        "score": score,
+                        "word": result["text"][start:end],
+                        "start": start,
+                        "end": end,
+                    }
                     for kind, score, (start, end) in spans
                 ]
             )

@@ -40,7 +40,9 @@ def start(settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Se
     student, missing = load_student(settings.model)
     if isinstance(student, BiLSTMStudent):
         student = student.with_words_of(words)
-    elif settings.tidies and not (missing or is_own(model_folder(settings.model)) or set(labels) <= set(student.labels)):
+    elif settings.tidies and not (
+        missing or is_own(model_folder(settings.model)) or set(labels) <= set(student.labels)
+    ):
         _respell(student)
     known, new = student.labels, [label for label in labels if label not in student.labels]
     if new and (missing or not settings.keeps_tags or not _is_same_task(settings.model, known, labels)):

@@ -11,6 +11,7 @@ from tabs.reports.text import measure
 
 ALL_DATA = "none"
 FULL = "all epochs"
+COLUMNS = ("policy", "budget", "seed", "dev_f1", "test_f1", "steps", "seconds", "select_seconds", "delta")
 
 
 class Run(NamedTuple):
@@ -101,7 +102,7 @@ def as_csv(runs: Sequence[Run]) -> str:
     """No cell holds a user's text."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(["policy", "budget", "seed", "dev_f1", "test_f1", "steps", "seconds", "select_seconds", "delta"])
+    writer.writerow(COLUMNS)
     for policy, budget, seed, metrics in runs:
         dev, test, steps, seconds = metrics["dev"]["f1"], metrics["test"], metrics["steps"], metrics["seconds"]
         writer.writerow(

@@ -5,13 +5,14 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
 
+from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from tabs.reports import comparison, html, sooner, text
 from tabs.reports.comparison import Group, Run
 
-_ABOUT_ERRORS = "Those that the model is surest of. A marked word shows its gold tag, then the predicted one."
+RUN_TITLE, COMPARISON_TITLE = "Training run", "Does selection help?"
 
 
 def run_page(metrics: dict[str, Any], errors: Sequence[dict[str, Any]]) -> str:
@@ -26,42 +27,29 @@ def run_page(metrics: dict[str, Any], errors: Sequence[dict[str, Any]]) -> str:
         for kind, rates in metrics["dev"]["per_type"].items()
     ]
     return html.page(
-        "Training run",
-        html.element("p", f"{settings['model']} on {settings['train']}, with --select {settings['select']}"),
-        *(html.element("p", line) for line in text.summary(metrics).splitlines()),
-        _score_against_time(metrics),
-        _curves(comparison.groups([Run(settings["select"], "", settings["seed"], metrics)])),
-        html.element("h2", "Epochs"),
-        html.table([[*counts, "seconds", f"dev {name}"], *epochs]),
-        html.element("h2", "Dev scores by type"),
-        html.table([["type", "precision", "recall", "F1", "support"], *per_type]),
-        html.element("h2", "Confusion on dev, in words"),
-        html.table(text.confusion_rows(metrics["dev"]["confusion"])),
-        html.element("h2", "The worst errors on dev"),
-        html.element("p", _ABOUT_ERRORS if errors else "There are none."),
-        *(
-            html.sentence(
-                f"Line {error['line']}, {error['confidence']:.1%} sure", error["tokens"], error["gold"], error["tags"]
-            )
-            for error in errors
-        ),
+        "run",
+        RUN_TITLE,
+        settings=settings,
+        summary=text.summary(metrics).splitlines(),
+        score_against_time=_score_against_time(metrics),
+        curves=_curves(comparison.groups([Run(settings["select"], "", settings["seed"], metrics)])),
+        epochs=[[*counts, "seconds", f"dev {name}"], *epochs],
+        per_type=[["type", "precision", "recall", "F1", "support"], *per_type],
+        confusion=text.confusion_rows(metrics["dev"]["confusion"]),
+        errors=errors,
     )
 
 
 def comparison_page(runs: Sequence[Run]) -> str:
-    found, settings = comparison.groups(runs), runs[0].metrics["settings"]
+    found = comparison.groups(runs)
     return html.page(
-        "Does selection help?",
-        html.element("p", f"{settings['model']} on {settings['train']}. The policy none trains on all data."),
-        _listed([*comparison.verdicts(found), *sooner.lines(runs)]),
-        html.table(comparison.summary_rows(found)),
-        html.element(
-            "p", "± and the bars are one standard deviation over seeds. δ is 100 × the score in percent ÷ steps."
-        ),
-        html.element("h2", "Score against cost"),
-        _costs(found),
-        html.element("h2", "Epoch by epoch, a line for each seed"),
-        _curves(found),
+        "comparison",
+        COMPARISON_TITLE,
+        settings=runs[0].metrics["settings"],
+        verdicts=[*comparison.verdicts(found), *sooner.lines(runs)],
+        summary=comparison.summary_rows(found),
+        costs=_costs(found),
+        curves=_curves(found),
     )
 
 
@@ -74,12 +62,8 @@ def speedrun_page(runs: Sequence[Run], others: Sequence[Run]) -> str:
         seconds, scores, spreads = zip(*curve, strict=True)
         axes.errorbar(seconds, scores, spreads, marker="o", capsize=3, label=policy)
     axes.set(xlabel="seconds", ylabel=f"dev {text.measure(runs[0].metrics['entities'])}", xscale="log")
-    table = html.table(comparison.summary_rows(found))
-    return html.page("Speedrun", _listed(sooner.lines(runs)), _as_svg(figure), table)
-
-
-def _listed(lines: Sequence[str]) -> str:
-    return "<ul>" + "".join(html.element("li", line) for line in lines) + "</ul>"
+    summary = comparison.summary_rows(found)
+    return html.page("speedrun", "Speedrun", verdicts=sooner.lines(runs), curves=_as_svg(figure), summary=summary)
 
 
 def _score_against_time(metrics: dict[str, Any]) -> str:
@@ -145,4 +129,4 @@ def _as_svg(figure: Figure) -> str:
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     drawing = io.StringIO()
     figure.savefig(drawing, format="svg", metadata=dict.fromkeys(("Creator", "Date", "Format", "Type")))
-    return drawing.getvalue()[drawing.getvalue().index("<svg") :]
+    return Markup(drawing.getvalue()[drawing.getvalue().index("<svg") :])

@@ -8,14 +8,11 @@ _WIDEST_GRID = 20  # tags
 
 def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
     """The first `left` columns are aligned left, and the others right."""
+    from tabulate import tabulate
+
     cells = [[printable(cell) for cell in row] for row in rows]
-    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return "\n".join(
-        "  ".join(
-            cell.ljust(widths[at]) if at < left else cell.rjust(widths[at]) for at, cell in enumerate(row)
-        ).rstrip()
-        for row in cells
-    )
+    aligned = ["left"] * left + ["right"] * (len(cells[0]) - left)
+    return tabulate(cells, tablefmt="plain", colalign=aligned, disable_numparse=True)
 
 
 def printable(value: object) -> str:

@@ -19,9 +19,10 @@ from tabs.reports import text
 from tabs.selection.settings import SelectionSettings
 from tabs.selection.world import World
 from tabs.training import board, loop, omens
-from tabs.training.folder import METRICS_VERSION, RunFolder
+from tabs.training.folder import RunFolder
 from tabs.training.keeper import Keeper
 from tabs.training.outcome import conclude
+from tabs.training.ownership import METRICS_VERSION
 from tabs.training.recipe import RECIPE_KEYWORDS, check_policy_settings, recipe_from
 from tabs.training.result import Run
 from tabs.training.settings import FolderSettings, Recipe, check_unchanged, describe
@@ -76,7 +77,8 @@ def train(
     hardware.join_torchrun(given.get("device", "auto"))
     world = World.current()
     is_resumed_here = folder is not None and keeping.resume and world.rank == 0  # only it has to see the folder
-    recipe = recipe_from(given, world.from_first(folder.settings() if folder and is_resumed_here else None))
+    begun_with = world.from_first(folder.settings() if folder and is_resumed_here else None)
+    recipe = recipe_from(given, begun_with)
     options = replace(read_options(given), tidies=recipe.model.tidies)
     splits = read_splits(train, dev, test, options, recipe.training.seed, recipe.training.cut)
     warn_if_already_read(given, train, dev, test)
@@ -84,8 +86,9 @@ def train(
         announce(corpus)
     if folder is None:
         return _in_memory(splits, recipe, on_epoch)
+    if begun_with:
+        check_unchanged(begun_with, describe(splits, recipe), str(folder.path))
     if finished := world.from_first(is_resumed_here and folder.finished_metrics()):
-        check_unchanged(finished["settings"], describe(splits, recipe), str(folder.path))
         return Run(finished, folder.path, recipe.training.device)
     return _in_folder(splits, recipe, on_epoch, folder, keeping)
 

@@ -1,5 +1,8 @@
 """A run's curves, for TensorBoard."""
 
+import logging
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +16,7 @@ _TAGS = {
     "dev_f1": "dev/f1",
     **{name: f"selection/{name}" for name in ("sentences", "unsure", "disagreeing", "revisited")},
 }
+_log = logging.getLogger(__name__)
 
 
 def writer_class() -> Any:
@@ -24,10 +28,14 @@ def writer_class() -> Any:
 
 
 class Board:
+    """A log that cannot be written is given up, and training goes on."""
+
     def __init__(self, folder: Path, training: Training) -> None:
-        # Hides what an earlier process logged after the step that this one starts from.
-        self._writer = writer_class()(str(folder), purge_step=training.selection.progress.steps + 1, flush_secs=10)
-        self._training = training
+        self._folder, self._training = folder, training
+        self._writer: Any = None
+        with self._or_given_up():
+            # Hides what an earlier process logged after the step that this one starts from.
+            self._writer = writer_class()(str(folder), purge_step=training.selection.progress.steps + 1, flush_secs=10)
 
     def write(self, pause: Pause) -> None:
         training, values = self._training, {}
@@ -40,8 +48,19 @@ class Board:
                 "train/learning_rate": training.optimizer.rate,
                 "train/seconds": training.selection.progress.seconds,
             }
-        for tag, value in values.items():
-            self._writer.add_scalar(tag, value, training.selection.progress.steps)
+        with self._or_given_up():
+            for tag, value in values.items() if self._writer else ():
+                self._writer.add_scalar(tag, value, training.selection.progress.steps)
 
     def close(self) -> None:
-        self._writer.close()
+        with self._or_given_up():
+            if self._writer:
+                self._writer.close()
+
+    @contextmanager
+    def _or_given_up(self) -> Iterator[None]:
+        try:
+            yield
+        except OSError as error:
+            self._writer = None
+            _log.warning("%s: cannot be written, so the curves end here (%s)", self._folder, error)

@@ -1,5 +1,6 @@
 """A run's folder. metrics.json is written after model/ and report.html, and then the checkpoints go."""
 
+import logging
 import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -9,14 +10,15 @@ from typing import Any
 from tabs import storage
 from tabs.errors import InputError
 from tabs.models.bilstm import BiLSTMStudent
-from tabs.models.margins import MARGINS_FILE
 from tabs.reports import pages
 from tabs.reports.card import model_card
 from tabs.selection.teacher import save_teacher
+from tabs.training import ownership
 from tabs.training.checkpoints import Checkpoints
+from tabs.training.ownership import METRICS_VERSION
 from tabs.training.state import Training
 
-METRICS_VERSION = 2
+_log = logging.getLogger(__name__)
 
 
 class RunFolder:
@@ -27,25 +29,25 @@ class RunFolder:
 
     def settings(self) -> dict[str, Any] | None:
         """Those of the run that is here, finished or not."""
-        return self.checkpoints.settings() or (self.finished_metrics() or {}).get("settings")
+        return self.checkpoints.settings() or (self._last_metrics() or {}).get("settings")
 
     def finished_metrics(self) -> dict[str, Any] | None:
-        """None also while a run that will replace the finished one is under way."""
-        if self.checkpoints.files() or not self.metrics.exists():
-            return None
-        return storage.read_json(self.metrics, METRICS_VERSION)
+        """None also while a run that will replace the finished one is under way, and where its model is gone."""
+        metrics = self._last_metrics()
+        return metrics if metrics and ownership.is_whole(self.model) else None
 
     def check_free(self, resume: bool, overwrite: bool) -> None:
-        if self.model.exists() and not (self.model / MARGINS_FILE).exists():
-            raise InputError(f"{self.model} was not written by tabs, and would be lost; choose another --out")
-        if (self.path / "results.csv").exists() and self.page.exists() and not self.metrics.exists():
-            raise InputError(f"{self.path} holds a comparison, whose page would be lost; choose another --out")
-        if overwrite:
+        ownership.check_folders(self.path, self.model, self.checkpoints.folder)
+        if self._has_model() and not ownership.is_a_runs_model(self.model):
+            raise ownership.foreign(self.model)
+        ownership.check_page(self.page, pages.RUN_TITLE)
+        if self.metrics.exists():
+            ownership.read_metrics(self.metrics)
+        if overwrite or resume:
             return
         if self.checkpoints.files():
-            if not resume:
-                raise InputError(f"{self.path} holds an unfinished run; pass --resume to go on, or --overwrite")
-        elif self.metrics.exists() or self.model.exists():
+            raise InputError(f"{self.path} holds an unfinished run; pass --resume to go on, or --overwrite")
+        if self.metrics.exists() or self._has_model():
             raise InputError(f"{self.path} already holds a run; choose another --out, or pass --overwrite")
 
     @contextmanager
@@ -54,31 +56,62 @@ class RunFolder:
             self.check_free(resume, overwrite)
             if overwrite:
                 self.checkpoints.clear()
+            elif resume and not self.checkpoints.files():
+                self._start_again()
             yield
 
     def finish(self, training: Training, metrics: dict[str, Any], errors: list[dict[str, Any]]) -> None:
         """An earlier run stays whole until the new model is on disk."""
-        unfinished, replaced = self.path / ".model.tmp", self.path / ".model.old"
-        for leftover in (unfinished, replaced):
-            shutil.rmtree(leftover, ignore_errors=True)
+        # A link to an empty place says where the model is to go. What any other link leads to may be in use.
+        model = self.model.resolve() if self.model.is_symlink() and not self._has_model() else self.model
+        unfinished, replaced = model.with_name(".model.tmp"), model.with_name(".model.old")
+        shutil.rmtree(unfinished, ignore_errors=True)
         try:
-            training.tagger.save(unfinished)
-            training.margins.save(unfinished, training.sentences)
-            save_teacher(unfinished, training.selection.judge.state)
-            is_transformer = not isinstance(training.tagger.student, BiLSTMStudent)
-            storage.write_text(unfinished / "README.md", model_card(metrics, training.tagger.labels, is_transformer))
-            for path in unfinished.iterdir():
-                if path.is_file():
-                    shutil.copymode(unfinished / "README.md", path)  # safetensors lets only the owner read
-                storage.flush(path)
+            _write_model(unfinished, training, metrics)
         except Exception as error:  # safetensors and tokenizers each raise their own kind on a full disk
             shutil.rmtree(unfinished, ignore_errors=True)
             raise InputError(f"{self.model}: cannot be written ({error}); --resume will finish the run") from error
+        self.check_free(resume=True, overwrite=False)  # someone may have put a file here meanwhile
         self.metrics.unlink(missing_ok=True)
-        if self.model.exists():  # moved first, so that a kill cannot leave half of it under its name
-            self.model.rename(replaced)
-        unfinished.rename(self.model)
-        shutil.rmtree(replaced, ignore_errors=True)
+        if model.is_symlink():
+            _log.warning("%s is now a folder; %s, which it linked to, stays as it is", model, model.resolve())
+            model.unlink()
+        if model.exists():  # moved first, so that a kill cannot leave half of it under its name
+            if replaced.exists():
+                ownership.retire(replaced, model)
+            model.rename(replaced)
+        unfinished.rename(model)
+        if replaced.exists():
+            ownership.retire(replaced, model)
         storage.write_text(self.page, pages.run_page(metrics, errors))
         storage.write_json(self.metrics, METRICS_VERSION, metrics)
         self.checkpoints.clear()
+
+    def _last_metrics(self) -> dict[str, Any] | None:
+        return None if self.checkpoints.files() or not self.metrics.exists() else ownership.read_metrics(self.metrics)
+
+    def _has_model(self) -> bool:
+        return self.model.is_dir() and any(self.model.iterdir())
+
+    def _start_again(self) -> None:
+        if self.metrics.exists():
+            _log.warning("%s is gone, or a part of it, so the run starts again", self.model)
+        elif self._has_model():
+            aside = self.model.rename(ownership.free_name(self.model))
+            _log.warning(
+                "%s has no checkpoint and no metrics, so it starts again; its model is now %s", self.path, aside
+            )
+
+
+def _write_model(folder: Path, training: Training, metrics: dict[str, Any]) -> None:
+    tagger = training.tagger
+    folder.mkdir(parents=True)
+    training.margins.save(folder, training.sentences)
+    save_teacher(folder, training.selection.judge.state)
+    card = model_card(metrics, tagger.labels, is_transformer=not isinstance(tagger.student, BiLSTMStudent))
+    storage.write_text(folder / "README.md", card)
+    tagger.save(folder)
+    for path in folder.iterdir():
+        if path.is_file():
+            shutil.copymode(folder / "README.md", path)  # safetensors lets only the owner read
+        storage.flush(path)

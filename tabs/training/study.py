@@ -12,7 +12,7 @@ from tabs.models.settings import ModelSettings
 from tabs.reports.comparison import ALL_DATA, FULL, Run
 from tabs.selection.settings import SelectionSettings
 from tabs.training import loop
-from tabs.training.folder import METRICS_VERSION
+from tabs.training.ownership import METRICS_VERSION, read_metrics
 from tabs.training.settings import Recipe, TrainingSettings, check_unchanged, describe
 from tabs.training.setup import set_up
 
@@ -21,8 +21,8 @@ _SHORTER, _LONGER = (0.5, 0.25), 2
 
 def settings_of(folder: Path) -> dict[str, Any] | None:
     """Those of a run that the study has already made."""
-    first = min((folder / "runs").glob("*.json"), default=None)
-    return storage.read_json(first, METRICS_VERSION)["settings"] if first else None
+    first = min((folder / "runs").glob("*-*-seed[0-9]*.json"), default=None)
+    return read_metrics(first)["settings"] if first else None
 
 
 class Study:
@@ -42,7 +42,7 @@ class Study:
         name = f"{selection.select}, {budget_name}, seed {seed}"
         metrics: dict[str, Any]
         if path.exists():
-            metrics = storage.read_json(path, METRICS_VERSION)
+            metrics = read_metrics(path)
             check_unchanged(metrics["settings"], describe(self.splits, recipe), str(path))
         else:
             training = set_up(self.splits, recipe)

@@ -9,11 +9,11 @@ import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from tabs.data.writing import WRITERS
 
 from tabs.data import schemes, streaming
 from tabs.data.corpus import Findings, ReadOptions
 from tabs.data.reading import read_corpus
-from tabs.data.writing import WRITERS
 from tabs.errors import InputError
 
 WANTED = [

@@ -39,4 +39,6 @@ def read(source: Source) -> list[Sentence]:
         return table.take(source, word, None)
     if options.tag_column is None:
         source.findings.chose(f"using the tags in column 1 ({_TAGS}); --tag-column chooses another")
-    return table.take(source, word, find_column("--tag-column", options.tag_column or "1", names, len(names), source.name))
+    return table.take(
+        source, word, find_column("--tag-column", options.tag_column or "1", names, len(names), source.name)
+    )

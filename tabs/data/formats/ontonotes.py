@@ -31,7 +31,9 @@ def read(source: Source) -> list[Sentence]:
         line = next(line for block in blocks for line, row in block if len(row) == width)
         raise source.error(line, f"{width} columns where OntoNotes has at least {_ONTONOTES_ENTITIES + 2}; mend it")
     spans = [at for at in range(width) if 10 * sum(bool(_SPAN_CELL.fullmatch(row[at])) for row in rows) > 9 * len(rows)]
-    word = find_column("--word-column", options.word_column or str(_ONTONOTES_WORDS * is_ontonotes), [], width, source.name)
+    word = find_column(
+        "--word-column", options.word_column or str(_ONTONOTES_WORDS * is_ontonotes), [], width, source.name
+    )
     tag = None
     if options.tag_column is not None:
         tag = find_column("--tag-column", options.tag_column, [], width, source.name)

@@ -38,7 +38,9 @@ def read(source: Source) -> list[Sentence]:
         return _with_intents([row for row in rows if row.tokens], pair[0], source)
     blocks = [list(block) for filled, block in groupby(rows, lambda row: bool(row.tokens)) if filled]  # a word a line
     return [
-        Sentence([row.tokens[0] for row in block], [tag for row in block for tag in row.tags], block[0].line, words.name)
+        Sentence(
+            [row.tokens[0] for row in block], [tag for row in block for tag in row.tags], block[0].line, words.name
+        )
         for block in blocks
     ]
 

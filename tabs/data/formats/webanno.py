@@ -57,7 +57,10 @@ def _sentences(source: Source, width: int) -> Iterator[tuple[str, list[Row]]]:
 def _tag_column(columns: list[tuple[str, str, str]], rows: list[list[str]], source: Source) -> int | None:
     names = [".".join(filter(None, (layer, feature))) for _, layer, feature in columns]
     if asked := source.options.tag_column:
-        short = [feature if asked.lower() == feature.lower() else name for name, (*_, feature) in zip(names, columns, strict=True)]
+        short = [
+            feature if asked.lower() == feature.lower() else name
+            for name, (*_, feature) in zip(names, columns, strict=True)
+        ]
         return find_column("--tag-column", asked, short, len(names), source.name)
     if not source.options.needs_tags:
         return None
@@ -97,4 +100,6 @@ def _marked(text: str, rows: list[Row], column: int | None, source: Source) -> M
 
 
 def _unescaped(text: str) -> str:
-    return re.sub(r"\\(->|[][|_;*\\tnr])", lambda found: {"t": "\t", "n": "\n", "r": "\r"}.get(found[1], found[1]), text)
+    return re.sub(
+        r"\\(->|[][|_;*\\tnr])", lambda found: {"t": "\t", "n": "\n", "r": "\r"}.get(found[1], found[1]), text
+    )

@@ -31,7 +31,9 @@ def _write_document(item: Item, stem: Path, output: Output) -> set[str]:
     """Returns the types that it used."""
     marked = spanned(item, output, lambda kind: re.sub(r"\s", "_", kind))
     if found := re.search("[\0\ud800-\udfff]", marked.text):
-        raise InputError(f"{item.sentence.file}:{item.sentence.line}: no text file can hold {found[0]!r}; use --to jsonl")
+        raise InputError(
+            f"{item.sentence.file}:{item.sentence.line}: no text file can hold {found[0]!r}; use --to jsonl"
+        )
     _create(stem, ".txt", marked.text)
     _create(stem, ".ann", "".join(_line(at, span, marked.text) for at, span in enumerate(marked.spans, 1)))
     fields = {"id": item.id} | with_input(item.sentence, {"text": marked.text}) | marked.hint_field()

@@ -22,4 +22,8 @@ def _record(item: Item, output: Output) -> dict[str, Any]:
     ruler = Ruler(marked.text, _COUNTING)
     label = [[*ruler.write(start, end), kind] for kind, start, end in marked.spans]
     figures = {name: value for name, value in item.results.items() if isinstance(value, float)}  # it shows metadata
-    return {"id": item.id} | with_input(item.sentence, figures | {"text": marked.text, "label": label}) | marked.hint_field()
+    return (
+        {"id": item.id}
+        | with_input(item.sentence, figures | {"text": marked.text, "label": label})
+        | marked.hint_field()
+    )

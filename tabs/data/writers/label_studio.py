@@ -22,7 +22,11 @@ def _task(item: Item, output: Output) -> dict[str, Any]:
     from_name, to_name = (task and task.names) or _TEMPLATE_NAMES
     names = {"from_name": output.from_name or from_name, "to_name": output.to_name or to_name, "type": "labels"}
     result = [
-        {"id": f"r{at}", **names, "value": {"start": start, "end": end, "text": marked.text[start:end], "labels": [kind]}}
+        {
+            "id": f"r{at}",
+            **names,
+            "value": {"start": start, "end": end, "text": marked.text[start:end], "labels": [kind]},
+        }
         for at, (kind, start, end) in enumerate(marked.spans)
     ]
     # The id stays in the data too, since Label Studio numbers the tasks that it imports anew.

@@ -1,0 +1,115 @@
+"""Which files in a run's or a study's folder tabs wrote. No other file is ever replaced."""
+
+import logging
+import re
+import shutil
+from itertools import count
+from pathlib import Path
+from typing import Any
+
+from tabs import storage
+from tabs.errors import InputError
+from tabs.models.contents import CONTENTS_FILE, checksum, read_contents
+from tabs.models.margins import MARGINS_FILE
+from tabs.reports import comparison, pages
+
+METRICS_VERSION = 2
+# What a model without a list of its contents may hold.
+_UNLISTED = re.compile(
+    r"(model[\w-]*|head|margins|teacher)\.safetensors(\.index\.json)?|merges\.txt|vocab\.(txt|json)|chat_template\.jinja"
+    r"|(config|bilstm|tokenizer|tokenizer_config|special_tokens_map|added_tokens)\.json"
+    r"|(spm|spiece|sentencepiece\.bpe|tokenizer)\.model"
+)
+_UNLISTED_CARD = re.compile(
+    rb"---\npipeline_tag: .*\n.*\n---\n\n# A token classifier trained with tabs\n\n"
+    rb"(- (student:|data:|selection:|tags:|dev|test) .*\n)+"
+    rb"\n```python\nimport tabs\n\ntabs\.load\(FOLDER\).*\n```\n(\nIt also opens in transformers: .*\n)?"
+)
+_log = logging.getLogger(__name__)
+
+
+def foreign(path: Path) -> InputError:
+    return InputError(f"{path} was not written by tabs, and would be lost; move it away, or choose another --out")
+
+
+def check_folders(*paths: Path) -> None:
+    for path in paths:
+        if path.exists() and not path.is_dir():
+            raise InputError(f"{path} is a file, where tabs needs a folder; move it away, or choose another --out")
+
+
+def check_page(path: Path, title: str) -> None:
+    if path.exists() and (found := _title(path)) != title:
+        kind = {pages.RUN_TITLE: "a run of tabs train", pages.COMPARISON_TITLE: "a comparison"}.get(found)
+        if kind is None:
+            raise foreign(path)
+        raise InputError(f"{path.parent} holds {kind}, whose page would be lost; choose another --out")
+
+
+def check_results(path: Path) -> None:
+    if path.exists() and _opening(path).splitlines()[:1] != [",".join(comparison.COLUMNS)]:
+        raise foreign(path)
+
+
+def read_metrics(path: Path) -> dict[str, Any]:
+    try:
+        metrics = storage.read_json(path, METRICS_VERSION)
+    except storage.NewerVersion:
+        raise
+    except InputError as error:
+        raise InputError(f"{error}; move it away, or choose another --out") from error
+    if not all(isinstance(metrics.get(name), dict) for name in ("settings", "dev", "seconds")):
+        raise foreign(path)
+    return metrics
+
+
+def is_a_runs_model(folder: Path) -> bool:
+    contents = read_contents(folder)
+    return (folder / MARGINS_FILE).exists() or (contents is not None and MARGINS_FILE in contents.files)
+
+
+def is_whole(folder: Path) -> bool:
+    """Whether all that a model needs is there. What the files hold is checked when it is opened."""
+    contents = read_contents(folder)
+    if contents is None:
+        return any(folder.glob("model*.safetensors"))
+    return all((folder / name).exists() for name in contents.files if name != "README.md")
+
+
+def retire(old: Path, model: Path) -> None:
+    """Deletes an earlier model. What someone added to it, or changed in it, moves into the new one."""
+    contents, kept = read_contents(old), []
+    for path in sorted(old.iterdir()):
+        if contents is None:
+            is_named = path.name == "README.md" or bool(_UNLISTED.fullmatch(path.name))
+            is_ours = is_named and path.is_file() and (path.name != "README.md" or _is_unedited_card(path))
+        else:
+            is_named = path.name in contents.files
+            is_ours = is_named and path.is_file() and checksum(path) == contents.files[path.name]
+        if not is_ours and path.name != CONTENTS_FILE:
+            # Under its own name, a changed file of the old model's would pass for one of the new model's.
+            kept.append(path.rename(free_name(model / f"{'kept-' * is_named}{path.name}")).name)
+    shutil.rmtree(old)
+    if kept:
+        _log.warning("%s keeps what was added to the earlier model, or changed: %s", model, ", ".join(kept))
+
+
+def free_name(path: Path) -> Path:
+    names = (path.with_name(f"{'kept-' * times}{path.name}") for times in count())
+    return next(name for name in names if not (name.exists() or name.is_symlink()))
+
+
+def _is_unedited_card(path: Path) -> bool:
+    return _UNLISTED_CARD.fullmatch(path.read_bytes()) is not None
+
+
+def _title(page: Path) -> str:
+    found = re.match(r'<!doctype html>\n<html lang="en"><meta charset="utf-8">.*?<title>(.*?)</title>', _opening(page))
+    return found[1] if found else ""
+
+
+def _opening(path: Path) -> str:
+    if not path.is_file():
+        return ""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(1000)
