@@ -50,6 +50,13 @@ def check_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
 
 
+def check_range(name: str, value: float | None, least: float, most: float) -> None:
+    if value is not None and value < least:
+        raise InputError(f"{name} must be at least {least}, got {value}")
+    if value is not None and value > most:
+        raise InputError(f"{name} must be at most {most:,}, got {value}")
+
+
 def seconds(time: str) -> float:
     import pytimeparse2
 
@@ -63,6 +70,8 @@ def _typed(name: str, value: Any, kind: Any) -> Any:
     """As a plain value, which JSON can hold."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if is_number and kind in (int, float) and isinstance(value, numbers.Integral):
+        if abs(int(value)) >= 2**63:
+            raise InputError(f"{name} must be below 2**63")
         return int(value)
     if is_number and kind is float:
         return float(value)

@@ -4,7 +4,7 @@ import argparse
 from dataclasses import replace
 from pathlib import Path
 
-from tabs import storage
+from tabs import keywords, storage
 from tabs.cli import flags
 from tabs.errors import InputError
 from tabs.reports import comparison, sooner, text
@@ -37,6 +37,7 @@ def run(arguments: argparse.Namespace) -> None:
     names = [name for name in dict.fromkeys(arguments.select) if name != comparison.ALL_DATA]
     if not names or arguments.seeds < 1:
         raise InputError("nothing to compare: give at least one seed, and a policy other than none")
+    keywords.check_range("--seeds", arguments.seeds, 1, 10_000)
     out, recipe, policies = Path(arguments.out), flags.study_recipe(arguments, names), []
     for name in names:
         keep = arguments.keep if POLICIES[name].plan.default_keep else None

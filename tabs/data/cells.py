@@ -52,7 +52,9 @@ def from_rows(rows: Sequence[Row], start: int, names: list[str], source: Source)
     for flag, asked in (("--word-column", options.word_column), ("--tag-column", options.tag_column)):
         if asked is not None:
             name = names[find_column(flag, asked, names, len(names), source.name)]
-            options = replace(options, **{flag[2:].replace("-", "_"): name})
+            options = (
+                replace(options, word_column=name) if flag == "--word-column" else replace(options, tag_column=name)
+            )
     for line, cells in rows[start:]:
         if any(cells[len(names) :]):
             raise source.error(line, f"{len(cells)} cells where other rows have {len(names)}; mend it")

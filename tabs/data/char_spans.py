@@ -42,7 +42,7 @@ class Marked:
 
 
 def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) -> list[Sentence]:
-    words = [item.words or word_offsets(item.text, options.tidies) for item in items]
+    words = [item.words or word_offsets(item.text, options.tidies, item.place) for item in items]
     fits = [_fits(item, own, options) for item, own in zip(items, words, strict=True)]
     leads: Counter[str] = Counter()
     for fit in fits:

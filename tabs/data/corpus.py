@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-from tabs.errors import harmless
+from tabs.errors import InputError, harmless
 
 # Well above real use. Input past them is refused before it can exhaust memory.
 MAX_FILE_BYTES = 2**30
@@ -14,6 +14,13 @@ MAX_LINE_CHARACTERS = 10_000_000
 MAX_SENTENCE_WORDS = 100_000
 MAX_NESTING = 500
 MAX_TAGS = 10_000
+
+
+def too_many_words(place: str) -> InputError:
+    return InputError(
+        f"{place}: a sentence of more than {MAX_SENTENCE_WORDS:,} words starts here; "
+        "are the breaks between sentences missing?"
+    )
 
 
 class Task(NamedTuple):

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tabs.data import plausible, schemes
-from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions, Sentence
+from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions, Sentence, too_many_words
 from tabs.data.formats import FORMATS, arrow, detect, is_companion
 from tabs.data.source import Source
 from tabs.errors import InputError
@@ -55,10 +55,7 @@ def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
 def check_lengths(sentences: list[Sentence]) -> None:
     for sentence in sentences:
         if len(sentence.tokens) > MAX_SENTENCE_WORDS:
-            raise InputError(
-                f"{sentence.file}:{sentence.line}: a sentence of more than {MAX_SENTENCE_WORDS:,} words starts here; "
-                "are the breaks between sentences missing?"
-            )
+            raise too_many_words(f"{sentence.file}:{sentence.line}")
 
 
 def _read_files(corpus: Corpus, options: ReadOptions) -> None:

@@ -11,6 +11,7 @@ from tabs.data.table import Table, find_column, is_header, names_words, plain_na
 
 _SENTENCE_NAMES = re.compile(r"(sentence|sent|sen|s|utterance)_?(id|idx|index|no\.?|nr|num|number|#)?")
 _DOCUMENT_NAMES = re.compile(r"(document|doc|file|article)_?(id|idx|index|name|no\.?|nr|num|number|#)?")
+_FEW_CELLS = 5_000_000
 
 
 def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
@@ -41,6 +42,9 @@ def from_rows(rows: list[Row], source: Source) -> list[Sentence]:
                 source.count("row above the header, skipped", line)
         names, rows = [name.strip() for name in rows[header][1]], rows[header + 1 :]
     width = max([len(names), *(len(cells) for _, cells in rows)])
+    if width * len(rows) > max(_FEW_CELLS, 20 * sum(len(cells) for _, cells in rows)):
+        line = next((line for line, cells in rows if len(cells) == width), rows[0][0] - 1)
+        raise source.error(line, f"a cell in column {width}, far to the right of the table; remove it")
     names += [""] * (width - len(names)) if names else []
     if source.options.sentence_column is not None:
         key: int | None = find_column("--sentence-column", source.options.sentence_column, names, width, source.name)

@@ -1,19 +1,19 @@
 """A file's bytes, and its text in the right encoding."""
 
 import functools
-import gzip
-import io
 import re
-import sys
-import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 
-from tabs.data.corpus import MAX_FILE_BYTES, MAX_LINE_CHARACTERS, Findings, ReadOptions
+from tabs.data import intake
+from tabs.data.corpus import MAX_LINE_CHARACTERS, MAX_SENTENCE_WORDS, Findings, ReadOptions, too_many_words
 from tabs.errors import InputError
 
 _FEW_ACCENTS = re.compile(rb"[\0-\x7f]*+(?:[\x80-\xff]{1,3}+(?:[\0-\x7f]++|\Z)){1,12}+")
+_BREAK = re.compile(r"\n(?:[^\S\n]*+(?=\n)|-DOCSTART-)")
+_LARGE = 2**23  # characters
 _SHOWN = 100  # characters of a refused line
 
 
@@ -24,20 +24,13 @@ class Source:
         self.name, self.options, self.findings = name, options, findings
         self.line_offset = line_offset  # the lines before `data`, where that is a piece of a file
         self.columns: tuple[int, int | None] | None = None  # those chosen for words and tags
-        self.data = self._unzipped(data)
+        self.data = data
         self.encoding = "binary"  # until the text is asked for
 
     @classmethod
     def open(cls, name: str, options: ReadOptions, findings: Findings) -> "Source":
-        if name == "-":
-            return cls("<stdin>", sys.stdin.buffer.read(MAX_FILE_BYTES + 1), options, findings)
-        try:
-            if Path(name).stat().st_size > MAX_FILE_BYTES:
-                raise _too_large(name)
-            with Path(name).open("rb") as file:
-                return cls(name, file.read(MAX_FILE_BYTES + 1), options, findings)
-        except OSError as error:
-            raise InputError(f"{name}: {error.strerror}") from error
+        with intake.opened(name, whole=True) as file:
+            return cls(file.name, file.whole(), options, findings)
 
     def error(self, line: int, cause: str) -> InputError:
         return InputError(f"{self.name}:{self.line_offset + line}: {cause}")
@@ -59,7 +52,7 @@ class Source:
         except InputError as error:
             named = re.match(rf"{re.escape(self.name)}:(\d+): ", str(error))
             if named and "text" in vars(self) and (at := int(named[1]) - self.line_offset) > 0:
-                line = "".join(self.text.split("\n", at)[at - 1 : at])
+                line = next(islice(re.finditer("^.*", self.text, re.MULTILINE), at - 1, None), [""])[0]
                 if line.strip():
                     raise InputError(f"{error}\n    {line[:_SHOWN]!r}{'...' * (len(line) > _SHOWN)}") from error
             raise
@@ -89,7 +82,7 @@ class Source:
         lines = self.text.replace("\n\ufeff", "\n").split("\n")
         if max(map(len, lines)) > MAX_LINE_CHARACTERS:
             number = next(number for number, line in enumerate(lines, 1) if len(line) > MAX_LINE_CHARACTERS)
-            raise self.error(number, f"a line of more than {MAX_LINE_CHARACTERS:,} characters")
+            raise intake.line_too_long(self.name, self.line_offset + number)
         return lines
 
     @functools.cached_property
@@ -100,15 +93,15 @@ class Source:
         filled = [line for line in whole if line.strip()]
         return ([line for line in filled if not line.startswith("#")] or filled)[:200]
 
-    def _unzipped(self, data: bytes) -> bytes:
-        if data.startswith(b"\x1f\x8b"):
-            try:
-                data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(MAX_FILE_BYTES + 1)
-            except (OSError, EOFError, zlib.error) as error:
-                raise InputError(f"{self.name}: a damaged gzip file ({error})") from error
-        if len(data) > MAX_FILE_BYTES:
-            raise _too_large(self.name)
-        return data
+    def check_breaks(self) -> None:
+        """For formats with a word a line. Refuses a large file without blank lines before it is taken apart."""
+        text, start = self.text, 0
+        if len(text) < _LARGE:
+            return
+        for end in chain((found.end() for found in _BREAK.finditer(text)), [len(text)]):
+            if end - start > MAX_SENTENCE_WORDS and text.count("\n", start, end) > 2 * MAX_SENTENCE_WORDS:
+                raise too_many_words(self.place(text.count("\n", 0, start + 1) + 1))
+            start = end
 
     def _detect_encoding(self) -> str:
         is_wide = b"\0" in self.data[:4096]
@@ -135,7 +128,3 @@ def _is_partly_utf8(data: bytes) -> bool:
         return True
     latin, other = (len(re.findall(f"[{letters}]", lenient)) for letters in ("\xc0-\xff", "^\0-\x7f"))
     return 10 * latin >= damaged or other >= 2 * damaged
-
-
-def _too_large(name: str) -> InputError:
-    return InputError(f"{name}: larger than {MAX_FILE_BYTES >> 30} GiB; split it into a folder of files")

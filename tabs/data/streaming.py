@@ -1,21 +1,14 @@
 """Reads input that is to be tagged a piece at a time, so that its size does not matter."""
 
 import codecs
-import contextlib
-import gzip
-import sys
-import zlib
 from collections.abc import Iterator
 from dataclasses import replace
-from io import BufferedIOBase
-from pathlib import Path
-from typing import cast
 
-from tabs.data.corpus import MAX_FILE_BYTES, Findings, ReadOptions, Sentence
+from tabs.data.corpus import MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence
 from tabs.data.formats import FORMATS, arrow, detect
+from tabs.data.intake import Intake, opened
 from tabs.data.reading import check_lengths, files_in
 from tabs.data.source import Source
-from tabs.errors import InputError
 
 _PIECE_BYTES = 2**18
 
@@ -26,17 +19,12 @@ def stream_sentences(name: str, options: ReadOptions, findings: Findings) -> Ite
         yield arrow.read_dataset(name, options, findings)
         return
     for path in files_in(name, options, findings):
-        with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as file:
-            zipped = file.peek(2).startswith(b"\x1f\x8b")  # type: ignore[union-attr]
-            stream = gzip.GzipFile(fileobj=file) if zipped else cast(BufferedIOBase, file)
-            try:
-                yield from _pieces(stream, "<stdin>" if path == "-" else path, options, findings)
-            except (gzip.BadGzipFile, EOFError, zlib.error) as error:
-                raise InputError(f"{path}: a damaged gzip file ({error})") from error
+        with opened(path) as file:
+            yield from _pieces(file, options, findings)
 
 
-def _pieces(file: BufferedIOBase, name: str, options: ReadOptions, findings: Findings) -> Iterator[list[Sentence]]:
-    data, line_offset = file.read(_PIECE_BYTES), 0
+def _pieces(file: Intake, options: ReadOptions, findings: Findings) -> Iterator[list[Sentence]]:
+    name, data, line_offset = file.name, file.block(_PIECE_BYTES), 0
     if not data and not name.endswith(".ann"):
         return
     whole_lines = data if len(data) < _PIECE_BYTES else data[: data.rfind(b"\n") + 1]
@@ -49,13 +37,7 @@ def _pieces(file: BufferedIOBase, name: str, options: ReadOptions, findings: Fin
                 findings.chose(f"read as {options.format}; for raw text, pass --format text")
         ends_sentence = _sentence_end(str(options.format), data)
     while True:
-        if ends_sentence is None:
-            data += file.read(MAX_FILE_BYTES)
-        else:
-            rest = [file.readline()]
-            while rest[-1] and not (ends_sentence == "line" or (len(rest) > 1 and not rest[-1].strip())):
-                rest.append(file.readline())
-            data += b"".join(rest)
+        data = file.whole(data) if ends_sentence is None else data + _rest_of_sentence(file, ends_sentence)
         source = Source(name, data, options, findings, line_offset)
         with source.showing_the_line():
             sentences = FORMATS[options.format or detect(source)].read(source)
@@ -65,9 +47,17 @@ def _pieces(file: BufferedIOBase, name: str, options: ReadOptions, findings: Fin
             options = replace(options, encoding=source.encoding)
         if source.columns is not None:  # a header, and the evidence for a choice, stand in the first piece
             options = replace(options, word_column=str(source.columns[0]), tag_column=None)
-        data, line_offset = file.read(_PIECE_BYTES), line_offset + data.count(b"\n")
+        data, line_offset = file.block(_PIECE_BYTES), line_offset + data.count(b"\n")
         if not data:
             return
+
+
+def _rest_of_sentence(file: Intake, ends_sentence: str) -> bytes:
+    """It stops far past the limit on words, where the reader is sure to refuse the sentence."""
+    rest = [file.line()]
+    while rest[-1] and ends_sentence != "line" and (len(rest) == 1 or rest[-1].strip()):
+        rest.append(file.line() if len(rest) < 4 * MAX_SENTENCE_WORDS else b"")
+    return b"".join(rest)
 
 
 def _sentence_end(format_name: str, opening: bytes) -> str | None:

@@ -65,13 +65,13 @@ def is_header(fields: Sequence[str], options: ReadOptions) -> bool:
 
 
 def find_column(flag: str, wanted: str, names: Sequence[str], width: int, file: str) -> int:
-    if wanted.isdecimal() and int(wanted) < width:
+    if wanted.isdecimal() and len(wanted) < 19 and int(wanted) < width:
         return int(wanted)
     plain = [plain_name(name) for name in names]
     if plain_name(wanted) in plain:
         return plain.index(plain_name(wanted))
     known = f"0 to {width - 1}" + (f" ({', '.join(names)})" if names else "")
-    raise InputError(f"{file}: {flag} {wanted} is none of its columns, which are {known}")
+    raise InputError(f"{file}: {flag} {wanted:.60} is none of its columns, which are {known}")
 
 
 @dataclass

@@ -1,10 +1,10 @@
 """Raw text to words, keeping where each one stands."""
 
 import functools
-from itertools import accumulate
+from itertools import accumulate, islice
 from typing import Any
 
-from tabs.data.corpus import Sentence
+from tabs.data.corpus import MAX_SENTENCE_WORDS, Sentence, too_many_words
 
 Offsets = list[tuple[int, int]]
 
@@ -30,13 +30,21 @@ def _word(tidies: bool) -> Any:
     return regex.compile(rf"(?V1){_WHOLE}|{_BEFORE_A_NAME}|{word}|\.\.\.|{sign}")
 
 
-def word_offsets(text: str, tidies: bool = True) -> Offsets:
-    """As in most tagged corpora, 's and punctuation stand apart, but for an initial's dot. Some scripts go by letter."""
-    return [match.span() for match in _word(tidies).finditer(text)]
+def word_offsets(text: str, tidies: bool = True, place: str | None = None) -> Offsets:
+    """As in most tagged corpora, 's and punctuation stand apart, but for an initial's dot. Some scripts go by letter.
+
+    A text with a `place` in a file is held to the limit on words.
+    """
+    offsets = [
+        match.span() for match in islice(_word(tidies).finditer(text), MAX_SENTENCE_WORDS + 1 if place else None)
+    ]
+    if place and len(offsets) > MAX_SENTENCE_WORDS:
+        raise too_many_words(place)
+    return offsets
 
 
 def from_text(text: str, line: int = 0, file: str = "") -> Sentence:
-    offsets = word_offsets(text)
+    offsets = word_offsets(text, place=f"{file}:{line}" if file else None)
     return Sentence([text[start:end] for start, end in offsets], [], line, file, text, offsets)
 
 

@@ -41,7 +41,7 @@ def rank(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[di
         for at, words in enumerate(cut.joined(judged, [[word.tag for word in words] for words in judged]))
     ]
     # Where all draws agree, the student's own confidence decides.
-    return sorted(listed, key=lambda item: (-item["doubt"], item["confidence"]))  # type: ignore[operator]
+    return sorted(listed, key=lambda item: (-item["doubt"], item["confidence"]))
 
 
 def _judged(tagger: Tagger, folder: Path, examples: list[Example]) -> Iterator[tuple[int, list[_Word]]]:
@@ -53,7 +53,7 @@ def _judged(tagger: Tagger, folder: Path, examples: list[Example]) -> Iterator[t
         squared_norms = torch.cat([features[batch.words].square().sum(dim=1) for batch, features, _ in sample])
         teacher = centred_on(tagger.student.classifier, squared_norms.mean())
     mu, rho = (values.to(tagger.device) for values in teacher)
-    biases = {"bias_mu": mu[:, -1], "bias_rho": rho[:, -1]}
+    biases: dict[str, Any] = {"bias_mu": mu[:, -1], "bias_rho": rho[:, -1]}
     for batch, features, scores in tagger.scored_batches(examples):
         votes = vote(features, mu[:, :-1], rho[:, :-1], mask=batch.words, n_samples=MAX_SAMPLES, **biases)
         # In float64, or most would be exactly 1; on the host, since Apple's GPUs have none.

@@ -3,8 +3,10 @@
 from dataclasses import dataclass, field
 
 from tabs.errors import InputError
+from tabs.keywords import check_range
 
 BILSTM = "bilstm"
+_WIDEST = 2**14
 
 
 @dataclass(frozen=True)
@@ -18,9 +20,9 @@ class BiLSTMSettings:
     char_features: int = 0
 
     def __post_init__(self) -> None:
-        for name, least in (("embedding_size", 1), ("hidden_size", 1), ("layers", 1), ("char_features", 0)):
-            if getattr(self, name) < least:
-                raise InputError(f"{name} must be at least {least}, got {getattr(self, name)}")
+        for name, least in (("embedding_size", 1), ("hidden_size", 1), ("char_features", 0)):
+            check_range(name, getattr(self, name), least, _WIDEST)
+        check_range("layers", self.layers, 1, 100)
         if not 0 <= self.dropout < 1:
             raise InputError(f"dropout must be from 0 to below 1, got {self.dropout}")
 
@@ -45,3 +47,5 @@ class ModelSettings:
             raise InputError(f"freeze must be at least 0, got {self.freeze}")
         if self.lora is not None and self.lora < 1:
             raise InputError(f"lora must be a rank of at least 1, got {self.lora}")
+        check_range("lora", self.lora, 1, _WIDEST)
+        check_range("beam", self.beam, 1, 10_000)

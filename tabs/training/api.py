@@ -86,8 +86,8 @@ def train(
         announce(corpus)
     if folder is None:
         return _in_memory(splits, recipe, on_epoch)
-    if begun_with:
-        check_unchanged(begun_with, describe(splits, recipe), str(folder.path))
+    if ended := world.from_first(is_resumed_here and folder.last_metrics()):
+        check_unchanged(ended["settings"], describe(splits, recipe), str(folder.path))
     if finished := world.from_first(is_resumed_here and folder.finished_metrics()):
         return Run(finished, folder.path, recipe.training.device)
     return _in_folder(splits, recipe, on_epoch, folder, keeping)

@@ -29,11 +29,15 @@ class RunFolder:
 
     def settings(self) -> dict[str, Any] | None:
         """Those of the run that is here, finished or not."""
-        return self.checkpoints.settings() or (self._last_metrics() or {}).get("settings")
+        return self.checkpoints.settings() or (self.last_metrics() or {}).get("settings")
+
+    def last_metrics(self) -> dict[str, Any] | None:
+        """None also while a run that will replace the finished one is under way."""
+        return None if self.checkpoints.files() or not self.metrics.exists() else ownership.read_metrics(self.metrics)
 
     def finished_metrics(self) -> dict[str, Any] | None:
-        """None also while a run that will replace the finished one is under way, and where its model is gone."""
-        metrics = self._last_metrics()
+        """None also where the model is gone."""
+        metrics = self.last_metrics()
         return metrics if metrics and ownership.is_whole(self.model) else None
 
     def check_free(self, resume: bool, overwrite: bool) -> None:
@@ -86,9 +90,6 @@ class RunFolder:
         storage.write_text(self.page, pages.run_page(metrics, errors))
         storage.write_json(self.metrics, METRICS_VERSION, metrics)
         self.checkpoints.clear()
-
-    def _last_metrics(self) -> dict[str, Any] | None:
-        return None if self.checkpoints.files() or not self.metrics.exists() else ownership.read_metrics(self.metrics)
 
     def _has_model(self) -> bool:
         return self.model.is_dir() and any(self.model.iterdir())

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from tabs.data.splits import Splits
 from tabs.errors import InputError
-from tabs.keywords import check_choice
+from tabs.keywords import check_choice, check_range
 from tabs.models.settings import ModelSettings
 from tabs.selection.settings import SelectionSettings
 
@@ -44,8 +44,7 @@ class LossSettings:
         for name in ("pretrain", "scheduled_sampling"):
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise InputError(f"{name} must be from 0 to 1, got {getattr(self, name)}")
-        if self.n_best < 1:
-            raise InputError(f"n_best must be at least 1, got {self.n_best}")
+        check_range("n_best", self.n_best, 1, 10_000)
 
 
 @dataclass(frozen=True)
@@ -67,11 +66,11 @@ class TrainingSettings:
     cut: bool = True  # long items into sentences
 
     def __post_init__(self) -> None:
-        if self.batch_size < 1:
-            raise InputError(f"batch_size must be at least 1, got {self.batch_size}")
+        check_range("batch_size", self.batch_size, 1, 10**12)
         for name, rate in (("lr", self.lr), ("classifier_lr", self.classifier_lr)):
             if rate is not None and not 0 < rate < math.inf:
                 raise InputError(f"{name} must be positive, got {rate}")
+            check_range(name, rate, 0, 1e30)  # past that, the optimiser's float32 overflows
         if not 0 <= self.seed < 2**63:
             raise InputError(f"seed must be from 0 to 2**63 - 1, got {self.seed}")
         if not 0 <= self.beta2 < 1:

@@ -1,11 +1,14 @@
 """`datasets` data sets, by name or as saved folders, and Parquet and Arrow files. ClassLabel gives the tags' names."""
 
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from tabs.data.corpus import Findings, ReadOptions, Sentence
+from tabs.data.corpus import MAX_FILE_BYTES, MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence, too_many_words
+from tabs.data.intake import too_large
 from tabs.data.records import from_records
 from tabs.data.source import Source
+from tabs.data.table import names_words
 from tabs.errors import InputError
 
 HUB_PREFIX = "hf:"
@@ -19,19 +22,78 @@ def matches(source: Source) -> bool:
 def read(source: Source) -> list[Sentence]:
     import datasets
     import pyarrow
-    import pyarrow.parquet
 
     try:
-        if source.data.startswith(_PARQUET):
-            table = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(source.data)).read()
-        else:
-            open_table = pyarrow.ipc.open_file if source.data.startswith(_ARROW_FILE) else pyarrow.ipc.open_stream
-            table = open_table(source.data).read_all()
+        table = _parquet(source) if source.data.startswith(_PARQUET) else _arrow(source)
         table.validate(full=True)
+        _check_lengths(table, source)
         features, rows = datasets.Features.from_arrow_schema(table.schema), table.to_pylist()
+    except InputError:
+        raise
     except (pyarrow.ArrowException, OSError, ValueError, KeyError, TypeError) as error:
         raise InputError(f"{source.name}: not a readable Parquet or Arrow file; was it cut short?") from error
     return from_records(enumerate(rows, 1), source.name, source.options, source.findings, _tag_names(features))
+
+
+def _parquet(source: Source) -> Any:
+    import pyarrow.parquet
+
+    file = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(source.data))
+    groups = map(file.metadata.row_group, range(file.num_row_groups))
+    chunks = [group.column(at) for group in groups for at in range(group.num_columns)]
+    if sum(max(chunk.total_uncompressed_size, 8 * chunk.num_values) for chunk in chunks) > MAX_FILE_BYTES:
+        raise too_large(source.name)
+    # A repeated string is stored once, so the sizes above do not show what it unpacks to.
+    texts = list({chunk.path_in_schema for chunk in chunks if chunk.physical_type == "BYTE_ARRAY"})
+    packed = pyarrow.parquet.ParquetFile(pyarrow.BufferReader(source.data), read_dictionary=texts)
+    for _ in _within_the_limit((packed.read_row_group(at) for at in range(file.num_row_groups)), source):
+        pass
+    return file.read()
+
+
+def _arrow(source: Source) -> Any:
+    import pyarrow
+
+    if source.data.startswith(_ARROW_FILE):
+        reader = pyarrow.ipc.open_file(source.data)
+        batches = map(reader.get_batch, range(reader.num_record_batches))
+    else:
+        batches = reader = pyarrow.ipc.open_stream(source.data)
+    return pyarrow.Table.from_batches(_within_the_limit(batches, source), reader.schema)
+
+
+def _within_the_limit(batches: Iterable[Any], source: Source) -> Iterator[Any]:
+    size = 0
+    for batch in batches:
+        batch.validate(full=True)
+        if (size := size + sum(map(_unpacked_bytes, batch.columns))) > MAX_FILE_BYTES:
+            raise too_large(source.name)
+        yield batch
+
+
+def _unpacked_bytes(array: Any) -> int:
+    import pyarrow.compute
+
+    if hasattr(array, "chunks"):
+        return sum(map(_unpacked_bytes, array.chunks))
+    if isinstance(array, pyarrow.DictionaryArray) and not pyarrow.types.is_primitive(array.dictionary.type):
+        return pyarrow.compute.binary_length(array.dictionary).take(array.indices).sum().as_py() or 0
+    if isinstance(array, pyarrow.StructArray):
+        return sum(map(_unpacked_bytes, array.flatten()))
+    if isinstance(array, pyarrow.ListArray | pyarrow.LargeListArray):
+        return _unpacked_bytes(array.values)
+    return array.nbytes
+
+
+def _check_lengths(table: Any, source: Source) -> None:
+    """Before each word becomes an object."""
+    import pyarrow.compute
+
+    for name, column in zip(table.column_names, table.columns, strict=True):
+        if names_words(name) and (pyarrow.types.is_list(column.type) or pyarrow.types.is_large_list(column.type)):
+            too_long = pyarrow.compute.greater(pyarrow.compute.list_value_length(column), MAX_SENTENCE_WORDS)
+            if (row := pyarrow.compute.index(too_long, True).as_py()) >= 0:
+                raise too_many_words(source.place(row + 1))
 
 
 def is_dataset(name: str) -> bool:

@@ -19,6 +19,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> list[Sentence]:
+    source.check_breaks()
     sentences = _Reader(source).table().tagged(source)
     for sentence in sentences if "\\-DOCSTART-" in source.text else ():
         sentence.tokens = [word[1:] if ESCAPED_MARK.match(word) else word for word in sentence.tokens]

@@ -20,6 +20,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> list[Sentence]:
+    source.check_breaks()
     declared = _DECLARATION.match(source.text)
     names = tuple(declared[1].split()) if declared else _COLUMNS
     table, options = _table(source, names), source.options

@@ -1,9 +1,11 @@
 """spaCy's DocBin files, through spaCy."""
 
 import zlib
+from itertools import accumulate
 
 from tabs.data import schemes
 from tabs.data.corpus import MAX_FILE_BYTES, Sentence
+from tabs.data.intake import too_large
 from tabs.data.source import Source
 from tabs.errors import InputError
 
@@ -28,12 +30,12 @@ def read(source: Source) -> list[Sentence]:
     if asked not in (*_ATTRIBUTES, *_ENTITIES):
         raise InputError(f"{source.name}: in a DocBin, --tag-column is ents, pos or tag; got {asked!r}")
     try:
-        is_too_large = len(zlib.decompressobj().decompress(source.data, MAX_FILE_BYTES + 1)) > MAX_FILE_BYTES
+        is_too_large = _is_too_large(source.data)
         docs = [] if is_too_large else list(DocBin(store_user_data=True).from_bytes(source.data).get_docs(Vocab()))
     except (zlib.error, ValueError, KeyError, TypeError, IndexError) as error:
         raise InputError(f"{source.name}: a damaged DocBin; write it again") from error
     if is_too_large:
-        raise InputError(f"{source.name}: unpacks to more than {MAX_FILE_BYTES >> 30} GiB; split it")
+        raise too_large(source.name)
 
     sentences, attribute = [], _ATTRIBUTES.get(asked)
     for number, doc in enumerate(docs, 1):
@@ -52,3 +54,9 @@ def read(source: Source) -> list[Sentence]:
         tokens, tags = [word.text for word in words], tags if source.options.needs_tags else []
         sentences.append(Sentence(tokens, tags, number, source.name, doc.text, offsets, fields=fields))
     return sentences
+
+
+def _is_too_large(data: bytes) -> bool:
+    unpacker, step = zlib.decompressobj(), 2**14  # a step unpacks to at most a thousand times its size
+    sizes = (len(unpacker.decompress(data[at : at + step])) for at in range(0, len(data), step))
+    return any(total > MAX_FILE_BYTES for total in accumulate(sizes))

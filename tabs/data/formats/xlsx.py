@@ -3,13 +3,15 @@
 import io
 import warnings
 import zipfile
+from collections.abc import Iterator, Sequence
 
 from tabs.data import cells, sheet
 from tabs.data.corpus import MAX_FILE_BYTES, Sentence
+from tabs.data.intake import too_large
 from tabs.data.source import Source
 from tabs.errors import InputError
 
-_MOST_CELLS = 50_000_000
+_MOST_CELLS, _MOST_ROWS = 20_000_000, 2**21
 
 
 def matches(source: Source) -> bool:
@@ -43,22 +45,34 @@ def _sheets(source: Source) -> dict[str, list[cells.Row]]:
     found: dict[str, list[cells.Row]] = {}
     try:
         if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(source.data)).infolist()) > MAX_FILE_BYTES:
-            raise InputError(f"{source.name}: it unpacks to more than {MAX_FILE_BYTES >> 30} GiB")
+            raise too_large(source.name)
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions
             # Formulas stay text: a word such as =) is stored as one, and has no value.
             for table in openpyxl.load_workbook(io.BytesIO(source.data), read_only=True):
                 table.reset_dimensions()
                 rows, count = found.setdefault(table.title, []), 0
                 for line, values in enumerate(table.iter_rows(values_only=True), 1):
-                    rows.append((line, [_text(value, line, source) for value in values]))
-                    if (count := count + len(values) + 1) > _MOST_CELLS:
-                        raise InputError(f"{source.name}: more than {_MOST_CELLS:,} cells")
+                    row = [_text(value, line, source) for value in _up_to_the_last(values)]
+                    if row or (rows and rows[-1][1]):  # one empty row says as much as a million
+                        rows.append((line, row))
+                    if (count := count + len(row)) > _MOST_CELLS or line > _MOST_ROWS:
+                        raise InputError(f"{source.name}: more than {_MOST_CELLS:,} cells or {_MOST_ROWS:,} rows")
     except InputError:
         raise
     except Exception as error:  # openpyxl passes on whatever zip, XML and its own conversions raise
         cause = "not a readable xlsx workbook; if it is a zip archive, unpack it and name the folder"
         raise InputError(f"{source.name}: {cause}") from error
     return found
+
+
+def _up_to_the_last(values: Sequence[object]) -> Iterator[object]:
+    """A cell that has only a style makes its row as long as it is far out."""
+    left = len(values) - values.count(None)
+    for value in values:
+        if not left:
+            return
+        left -= value is not None
+        yield value
 
 
 def _text(value: object, line: int, source: Source) -> str:
