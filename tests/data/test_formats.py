@@ -9,7 +9,6 @@ import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tabs.data.writing import WRITERS
 
 from tabs.data import schemes, streaming
 from tabs.data.corpus import Findings, ReadOptions
@@ -42,6 +41,11 @@ def as_xlsx(rows):
 
 def lines(records):
     return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def as_conll(records):
+    rows = (zip(*list(record.values())[-2:], strict=True) for record in records)
+    return "".join("".join(f"{word}\t{tag}\n" for word, tag in pairs) + "\n" for pairs in rows)
 
 
 def with_spans(make):
@@ -84,7 +88,9 @@ FILES = {
     "prodigy": lines(
         with_spans(lambda t, s, e, k: {"text": t, "spans": [{"start": s, "end": e, "label": k}], "answer": "accept"})
     ),
-    "conll": "".join(WRITERS["conll"]({"tokens": words, "tags": tags}) for words, tags in WANTED),
+    "conll": as_conll(RECORDS),
+    "csv, a sentence a row": as_csv([["text", "labels"], *([" ".join(part) for part in pair] for pair in WANTED)]),
+    "csv, lists in cells": as_csv([["tokens", "ner_tags"], *WANTED]),
 }
 
 
@@ -120,7 +126,11 @@ def test_what_spans_do_not_fit_is_counted(read):
         lines([{"text": "Oslofans won", "tokens": tokens, "spans": spans}, {"text": "x", "answer": "reject"}])
     )
     assert pairs(corpus) == [(["Os", "lo", "fans", "won"], ["B-A", "I-A", "O", "O"])]
-    assert list(corpus.findings.problems.values()) == [2, 1, 1]
+    assert {name[:9]: count for name, count in corpus.findings.problems.items()} == {
+        "span edge": 2,
+        "span that": 1,
+        "record th": 1,
+    }
 
 
 def test_offsets_counted_in_utf16(read):
@@ -135,7 +145,7 @@ def test_offsets_counted_in_utf16(read):
         ("a/X b/Y\nc/X d e/Y f/X\n", "corpus:2: 'd' is not like word/TAG"),
         ("sentence_id,word,tag\n1,a,O\n1,b\n1,c,O\n", "corpus:3: 2 cells where other rows have 3"),
         ("word,tag\n" + "a,O\n" * 300, "--sentence-column"),
-        ("text,labels\nto Lima,O B-LOC\n", "holds a space; is there a row for each word"),
+        ("text,labels\nto Lima now,O B-LOC\n", "corpus:2: 3 words in 'text' but 2 tags"),
         ('{"tokens": ["a"], "tags": ["O"]}\n{"tokens": ["a"], "tags": []}', "corpus:2: 1 words in 'tokens' but 0 tags"),
         ('{"tokens": ["a"], "tags": ["O"]}\n{"tokens": [', "corpus:2: not valid JSON"),
         ('{"tokens": ["a"], "y": ["O"]}', "corpus:1: .*--tag-column"),
@@ -208,7 +218,9 @@ def test_formats_and_schemes_round_trip(read, form, tagged, scheme):
     entities = [([word for word, _ in pairs], schemes.spans([tag for _, tag in pairs])) for pairs in tagged]
     records = [{"tokens": words, "tags": schemes.spell(found, len(words), scheme)} for words, found in entities]
     rows = [[at, *pair] for at, record in enumerate(records) for pair in zip(*record.values(), strict=True)]
-    content = as_csv([["sentence_id", "word", "tag"], *rows]) if form == "csv" else "".join(map(WRITERS[form], records))
+    content = {"csv": as_csv([["sentence_id", "word", "tag"], *rows]), "conll": as_conll(records)}.get(
+        form, lines(records)
+    )
     assert pairs(read(content)) == [(words, schemes.spell(found, len(words))) for words, found in entities]
 
 

@@ -25,7 +25,7 @@ def read(source: Source) -> list[Sentence]:
         elif (mention := _MENTION.fullmatch(line)) and mention[1] == current:
             quoted = None if '"' in items[-1].text[int(mention[2]) : int(mention[3])] else mention[4]  # it drops them
             items[-1].marks.append(
-                Mark(mention[5].strip(), *map(int, mention.group(2, 3)), quoted, source.place(number))
+                Mark(mention[5].strip(), int(mention[2]), int(mention[3]), quoted, source.place(number))
             )
         elif re.match(rf"{re.escape(current or '')}\t[^\d\s]", line):
             source.count("relation, left out", number)
