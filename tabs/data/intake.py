@@ -52,7 +52,7 @@ class Intake:
         try:
             data = read(size)
         except Exception as error:  # each kind of compression raises its own
-            raise InputError(f"{self.name}: a damaged gzip, bzip2, xz or zstd file; was it cut short?") from error
+            raise InputError(f"{self.name}: a damaged gzip file (or bzip2, xz or zstd); was it cut short?") from error
         self._line += data.count(b"\n")
         return data
 

@@ -15,9 +15,9 @@ def warn_of_few_steps(training: Training) -> None:
     an_epoch = math.ceil(len(training.examples) / training.recipe.training.batch_size / training.world.size)
     steps = an_epoch * training.selection.progress.limits.epochs
     if steps < _FEW_STEPS:
-        _log.warning("warning: at most %d steps, which is too few for a new model to learn; %s", steps, _REMEDY)
+        _log.warning("this run takes at most %d steps, which is too few for a new model to learn; %s", steps, _REMEDY)
 
 
 def warn_of_no_entities(metrics: dict[str, Any]) -> None:
     if metrics["entities"] and all(set(given) == {"O"} for given in metrics["dev"]["confusion"].values()):
-        _log.warning("warning: after %d steps the model finds no entity in the dev set; %s", metrics["steps"], _REMEDY)
+        _log.warning("after %d steps the model finds no entity in the dev set; %s", metrics["steps"], _REMEDY)

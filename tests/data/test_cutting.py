@@ -78,4 +78,4 @@ def test_a_run_that_cannot_learn_says_so(caplog):
         assert "finds no entity" in caplog.text
         caplog.clear()
         tabs.train(samples.sentences(200), samples.sentences(20), epochs=10, **SMALL)
-    assert "warning" not in caplog.text
+    assert "--epochs" not in caplog.text

@@ -17,6 +17,8 @@ _OTHER = re.compile(r"([REAMN]\d+\S*|\*|#\S*)\s.*")
 
 def matches(source: Source) -> bool:
     path = Path(source.name)
+    if _holds_spans(source):
+        return True
     if path.suffix == ".txt":
         return source.options.needs_tags and _marks_beside(path) is not None
     return path.suffix in _SUFFIXES and all(map(_is_standoff, source.opening[:1]))
@@ -30,6 +32,8 @@ def is_companion(path: Path) -> bool:
 
 def read(source: Source) -> list[Sentence]:
     path = Path(source.name)
+    if path.suffix not in _SUFFIXES and _holds_spans(source):
+        raise source.error(1, "these are brat's spans; name the file NAME.ann, and put its text beside it as NAME.txt")
     marks = source if path.suffix != ".txt" else source.sibling(_marks_beside(path) or path.with_suffix(".ann"))
     if not path.name or not path.with_suffix(".txt").is_file():
         raise source.error(1, f"brat's spans count in a text, but there is no {path.stem}.txt beside this file")
@@ -54,6 +58,11 @@ def id_from(name: str) -> int | str:
 
 def _marks_beside(path: Path) -> Path | None:
     return next((other for suffix in _SUFFIXES if (other := path.with_suffix(suffix)).is_file()), None)
+
+
+def _holds_spans(source: Source) -> bool:
+    lines = source.opening[:10]
+    return all(map(_is_standoff, lines)) and any(re.match(r"T\d+\s", line) for line in lines)
 
 
 def _is_standoff(line: str) -> bool:
