@@ -1,7 +1,6 @@
 """tabs evaluate"""
 
 import argparse
-import json
 from typing import Any
 
 from tabs.cli import flags
@@ -10,6 +9,7 @@ from tabs.data.api import announce
 from tabs.data.corpus import Corpus, ReadOptions
 from tabs.data.reading import read_corpus
 from tabs.data.splits import count_unseen_tags
+from tabs.data.writers.item import as_json
 from tabs.errors import InputError
 from tabs.reports import evaluation, text
 
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> None:
     gold = flags.corpus(arguments.gold, arguments)
     predicted = _from_model(gold, arguments) if arguments.model else _from_file(arguments)
     found = evaluation.compare(gold, predicted, arguments.mode)
-    print(json.dumps(found, indent=1, ensure_ascii=False) if arguments.json else _as_text(found))
+    print(as_json(found, indent=1) if arguments.json else _as_text(found))
 
 
 def _from_file(arguments: argparse.Namespace) -> Corpus:

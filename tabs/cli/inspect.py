@@ -1,13 +1,13 @@
 """tabs inspect"""
 
 import argparse
-import json
 from collections import Counter
 from typing import Any
 
 from tabs.cli import flags
 from tabs.data import schemes
 from tabs.data.corpus import Corpus
+from tabs.data.writers.item import as_json
 from tabs.reports import text
 
 
@@ -25,7 +25,7 @@ def run(arguments: argparse.Namespace) -> None:
         flags.corpus(arguments.file, arguments), [flags.corpus(name, arguments) for name in arguments.others]
     )
     if arguments.json:
-        print(json.dumps(found, indent=1, ensure_ascii=False))
+        print(as_json(found, indent=1))
         return
     print(
         text.table(

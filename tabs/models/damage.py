@@ -14,7 +14,7 @@ from tabs.models.contents import CONTENTS_FILE, checksum, read_contents
 from tabs.models.margins import MARGINS_FILE
 from tabs.models.student import Student
 
-_SECTOR = 128  # floats; the least that a disk loses at once
+_ZEROS_IN_A_ROW = 32  # a quarter of the least that a disk loses at once
 
 
 def is_own(folder: Path) -> bool:
@@ -62,7 +62,7 @@ def _ruined_weight(student: Student, is_ours: bool) -> str | None:
             if not weight.sum().isfinite():
                 return name
             if weight.dim() == 2 and (is_ours or layer is student.classifier) and learnt.numel():
-                size = min(_SECTOR, learnt.numel()) if isinstance(student, BiLSTMStudent) else learnt.numel()
+                size = min(_ZEROS_IN_A_ROW, learnt.numel()) if isinstance(student, BiLSTMStudent) else learnt.numel()
                 if not learnt.flatten().unfold(0, size, max(1, size // 2)).any(dim=1).all():
                     return name
     return None

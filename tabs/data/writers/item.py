@@ -42,7 +42,7 @@ def with_input(sentence: Sentence, ours: dict[str, Any]) -> dict[str, Any]:
     return kept | ours
 
 
-def as_json(value: Any) -> str:
-    """On one line for any reader, and without the control characters that JSON would let through to a terminal."""
-    text = json.dumps(value, ensure_ascii=False, default=str)
+def as_json(value: Any, indent: int | None = None) -> str:
+    """Without the line separators and control characters that JSON would let through to a reader or a terminal."""
+    text = json.dumps(value, ensure_ascii=False, default=str, indent=indent)
     return re.sub("[\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda found: f"\\u{ord(found[0]):04x}", text)
