@@ -84,7 +84,11 @@ def add_reading(parser: argparse.ArgumentParser) -> None:
 
 def add_cutting(parser: Any) -> None:
     parser.add_argument(
-        "--no-cut", dest="cut", action="store_false", default=None, help="do not cut long items into sentences"
+        "--no-cut",
+        dest="cut",
+        action="store_false",
+        default=None,
+        help="do not cut long items into sentences (training: up to 2,000 words)",
     )
 
 

@@ -13,6 +13,7 @@ from tabs.data.words import Offsets, located
 Value = TypeVar("Value")
 
 LONGEST_WHOLE = 128  # words; an item that came as words is most likely one sentence, unless it is longer
+LONGEST_TO_LEARN = 2000  # words; a batch is padded to its longest item, and its gradients would fill the memory
 _LONGEST_WHOLE_TEXT = 32
 _WINDOW = 48  # words; for a longer stretch without a sentence's end, such as a table
 _OVERLAP = 6  # what a window that is to be tagged sees beyond either end
@@ -23,11 +24,15 @@ _WRAPPED_AT = range(50, 121)  # the widths at which editors and mailers break li
 class Cut:
     """Items as `pieces`. Those that are to be tagged are cut without a look at their tags, and windows overlap."""
 
-    def __init__(self, items: Sequence[Sentence], *, to_tag: bool = False, enabled: bool = True) -> None:
+    def __init__(
+        self, items: Sequence[Sentence], *, to_tag: bool = False, enabled: bool = True, longest: float = math.inf
+    ) -> None:
+        """An item of more than `longest` words is cut even where cutting is not enabled."""
         self.pieces: list[Sentence] = []
         self._places: list[Offsets] = []  # for each item, its pieces' first and end words
         for item in items:
-            places = list(_places(item, to_tag)) if enabled and _is_long(item) else [(0, len(item.tokens))]
+            is_cut = _is_long(item) if enabled else len(item.tokens) > longest
+            places = list(_places(item, to_tag)) if is_cut else [(0, len(item.tokens))]
             self._places.append(places)
             self.pieces += [item] if len(places) == 1 else [_piece(item, *place) for place in places]
 
@@ -61,6 +66,7 @@ def _places(item: Sentence, to_tag: bool) -> Iterator[tuple[int, int]]:
         for wanted in (first + (end - first) * part // count for part in range(1, count)):
             near = sorted(range(wanted - _WINDOW // 4, wanted + _WINDOW // 4), key=lambda at: abs(at - wanted))
             edges += [at for at in near if may_start(at)][:1]
+            edges += [wanted] * (wanted - edges[-1] > LONGEST_TO_LEARN - 2 * _WINDOW)  # one enormous entity
         overlap = _OVERLAP if to_tag else 0
         yield from ((max(first, start - overlap), min(end, stop + overlap)) for start, stop in pairwise([*edges, end]))
 

@@ -1,11 +1,12 @@
 """Builds the parts of a run. That checks every setting, so nothing that the user gave can fail once it has begun."""
 
+import math
 import time
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
-from tabs.data.cutting import Cut
+from tabs.data.cutting import LONGEST_TO_LEARN, Cut
 from tabs.data.splits import Splits
 from tabs.errors import InputError
 from tabs.models import hardware, partial
@@ -40,7 +41,8 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     model, selection, settings = recipe
     check_settings(selection.select, selection.epochs, selection.budget, selection.keep)
     device, world = hardware.choose_device(settings.device), World.current()
-    sentences = Cut(splits.train.sentences, enabled=settings.cut).pieces
+    longest = LONGEST_TO_LEARN if model.tidies else math.inf
+    sentences = Cut(splits.train.sentences, enabled=settings.cut, longest=longest).pieces
     try:
         backend = backend_for(selection.teacher.backend, device)
     except (ValueError, RuntimeError) as error:

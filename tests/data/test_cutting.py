@@ -9,9 +9,12 @@ from hypothesis import strategies as st
 
 import tabs
 from tabs.data import schemes
-from tabs.data.corpus import Sentence
-from tabs.data.cutting import LONGEST_WHOLE, Cut
+from tabs.data.corpus import ReadOptions, Sentence
+from tabs.data.cutting import LONGEST_TO_LEARN, LONGEST_WHOLE, Cut
+from tabs.data.splits import read_splits
 from tabs.data.words import from_text
+from tabs.training.recipe import recipe_from
+from tabs.training.setup import set_up
 from tests import samples
 
 SMALL = {"embedding_size": 16, "hidden_size": 16, "layers": 1, "lr": 0.03, "batch_size": 16}
@@ -45,7 +48,7 @@ def test_text_is_cut_at_sentences_and_lines():
     assert [piece.tokens[0] for piece in pieces] == ["A", "Dr.", "It", "Sport"] * 2
 
 
-def test_one_enormous_document_is_cut_for_training_and_held_out_by_sentences(caplog):
+def test_one_enormous_document_is_cut_for_training_and_held_out_by_sentences():
     words, tags = ([value for pair in documents(10) for value in pair[side]] for side in (0, 1))
     metrics = tabs.train([(words, tags)], epochs=3, **SMALL).metrics
     assert metrics["training_sentences"] == 180
@@ -79,3 +82,13 @@ def test_a_run_that_cannot_learn_says_so(caplog):
         caplog.clear()
         tabs.train(samples.sentences(200), samples.sentences(20), epochs=10, **SMALL)
     assert "--epochs" not in caplog.text
+
+
+@pytest.mark.parametrize("tags", [["O", "B-PER"] * 15_000, ["B-PER"] + ["I-PER"] * 29_999], ids=["words", "one entity"])
+@pytest.mark.parametrize("cut", [True, False])
+def test_no_batch_is_padded_to_an_enormous_sentence(tags, cut):
+    splits = read_splits(
+        [(["Bo"] * 30_000, tags), *samples.sentences(30)], samples.sentences(9), None, ReadOptions(), 0
+    )
+    lengths = [len(example.labels) for example in set_up(splits, recipe_from({"model": "bilstm", "cut": cut})).examples]
+    assert max(lengths) <= LONGEST_TO_LEARN < 30_000 < sum(lengths)
