@@ -17,7 +17,7 @@ LONGEST_TO_LEARN = 2000  # words; a batch is padded to its longest item, and its
 _LONGEST_WHOLE_TEXT = 32
 _WINDOW = 48  # words; for a longer stretch without a sentence's end, such as a table
 _OVERLAP = 6  # what a window that is to be tagged sees beyond either end
-_TITLE = re.compile(r"([A-Z]|Mrs?|Ms|Dr|Prof|St)\.")  # the splitter ends a sentence inside "Dr. Who"
+_TITLE = re.compile(r"([A-Z]|\d+|Mrs?|Ms|Dr|Prof|St)\.")  # the splitter ends a sentence inside "Dr. Who"
 _WRAPPED_AT = range(50, 121)  # the widths at which editors and mailers break lines
 
 

@@ -12,6 +12,8 @@ _UNSPACED = r"\u3040-\u30ff\p{Han}\p{Hiragana}\p{Katakana}\p{Line_Break=Complex_
 _INVISIBLE = r"\p{Default_Ignorable_Code_Point}"
 _WHOLE = r"https?://\S*[\p{L}\p{N}_/]|(?:[A-Za-z]\.){2,}|\d+(?:[.,:/]\d+)+|['\u2019]s\b"
 _BEFORE_A_NAME = r"(?:[\p{Lu}--I]|Mrs?|Ms|Dr|Prof|St)\.(?= \p{Lu})(?! (?:Th(?:e[yn]?|is|at)|I[tn]?|S?[Hh]e|We|But|A) )"
+_ABBREVIATED = r"(?:Corp|Inc|Co|Ltd|Bros|[JS]r)\.(?= ?\S)|\p{Lu}\p{Ll}{1,4}\.(?= ?,|-)|[A-Z]{1,3}\$|--+|['\u2019]S\b"
+_NUMBERED = r"(?<![^\r\n])\d{1,3}\.(?= )"  # a list's item
 _LINK = r"-|['\u2019](?!s\b)"
 
 
@@ -27,7 +29,9 @@ def _word(tidies: bool) -> Any:
     joiner = rf"[{_INVISIBLE}--\u200b]+"  # a zero-width space parts words
     sign = rf"(?![\s\x1c-\x1f{_INVISIBLE}])\X"
     word = rf"{letter}+(?:(?:{_LINK}|{joiner}){letter}+)*"
-    return regex.compile(rf"(?V1){_WHOLE}|{_BEFORE_A_NAME}|{word}|\.\.\.|{sign}")
+    return regex.compile(
+        rf"(?V1)(?:[A-Z]\.){{2,}}-{word}|{_WHOLE}|{_BEFORE_A_NAME}|{_ABBREVIATED}|{_NUMBERED}|{word}|\.\.\.|{sign}"
+    )
 
 
 def word_offsets(text: str, tidies: bool = True, place: str | None = None) -> Offsets:

@@ -60,6 +60,8 @@ def test_odd_spellings_of_tags(read, tags):
     ("text", "words"),
     [
         ("Tar\xadbeck می\u200cروم", ["Tar\xadbeck", "می\u200cروم"]),
+        ("1. J. Eide of Acme Corp. paid C$5", ["1.", "J.", "Eide", "of", "Acme", "Corp.", "paid", "C$", "5"]),
+        ("U.S.-led -- at Acme Corp.", ["U.S.-led", "--", "at", "Acme", "Corp", "."]),
         ("a\u200bb \u200e c", ["a", "b", "c"]),
         ("👩\u200d🔬 won", ["👩\u200d🔬", "won"]),
         ("去北京 2024年", ["去", "北", "京", "2024", "年"]),
