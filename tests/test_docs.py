@@ -1,15 +1,18 @@
 """The manual's examples run, and its links lead somewhere."""
 
 import doctest
+import inspect
 import re
 import shlex
+import shutil
 from pathlib import Path
 
 import pytest
 
 import tabs
 from tabs.cli import build_parser
-from tests import samples
+from bench import figures
+from tests import reference, samples
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path: path.read_text(encoding="utf-8") for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
@@ -31,13 +34,33 @@ def test_python_examples_run(block, tmp_path, monkeypatch):
     exec(block, names)
     if "run" in names:
         assert names["run"].metrics["dev"]["f1"] > 0.5
+    else:
+        assert re.search("^assert ", block, re.M), "an example says what it gives, so that it can fail"
 
 
-@pytest.mark.parametrize("name", ["read", "train", "evaluate"])
-def test_docstring_examples_run(name):
-    (example,) = doctest.DocTestFinder().find(getattr(tabs, name))
-    outcome = doctest.DocTestRunner().run(example)
-    assert outcome.attempted > outcome.failed == 0
+@pytest.mark.slow
+@pytest.mark.parametrize("name", dir(tabs))
+def test_each_public_name_has_an_example_that_gives_what_it_says(name, tmp_path, monkeypatch):
+    shutil.copytree(ROOT / "tests/stored/v1/bert", tmp_path / "runs/ner")
+    monkeypatch.chdir(tmp_path)
+    value = getattr(tabs, name)
+    found = doctest.DocTestFinder().find(value, globs=dict(vars(inspect.getmodule(value))))
+    assert any(example.want for test in found for example in test.examples)
+    assert "Args:" in value.__doc__ or value is tabs.Votes
+    assert "Returns:" in value.__doc__ or inspect.isclass(value)
+    assert [doctest.DocTestRunner().run(test).failed for test in found] == [0] * len(found)
+
+
+def test_the_reference_and_the_figures_are_up_to_date():
+    assert PAGES[reference.PAGE] == reference.page(), "run python -m tests.reference"
+    assert PAGES[figures.PAGE] == figures.filled(PAGES[figures.PAGE]), "run python -m bench.figures"
+    assert set(re.findall("<!--(.*?)-->", PAGES[figures.PAGE])) == {*figures.COMMANDS, "end"}
+
+
+def test_the_keys_of_the_metrics_are_explained():
+    metrics = tabs.train(samples.sentences(20), embedding_size=4, hidden_size=4, epochs=1).metrics
+    keys = {*metrics, *metrics["dev"], *metrics["epochs"][0], *metrics["seconds"]}
+    assert keys <= set(re.findall(r"`(\w+)`", PAGES[ROOT / "docs/formats.md"]))
 
 
 def test_the_lines_that_a_diff_adds_are_those_of_an_example_that_is_run():
@@ -77,4 +100,5 @@ def test_links_lead_to_files_and_headings():
             path = (page.parent / target).resolve() if target else page
             assert path.exists(), (page.name, target)
             if anchor:
-                assert re.search(rf"^#+ {anchor.replace('-', ' ')}$", PAGES[path], re.I | re.M), (page.name, anchor)
+                headings = re.findall("^#+ (.*)", PAGES[path].lower(), re.M)
+                assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings], (page.name, anchor)

@@ -32,9 +32,11 @@ def read(source: Data, **options: Any) -> Corpus:
 
     Returns:
         A sequence of sentences, each with `tokens` and `tags`. Entity tags are in IOB2. A slice is a corpus too.
+        A sentence's `text` and `fields` hold the original text, and the id and metadata, where the source has them.
 
     Example:
-        >>> read([(["Ada", "left"], ["S-PER", "O"])])[0].tags
+        >>> import tabs
+        >>> tabs.read([(["Ada", "left"], ["S-PER", "O"])])[0].tags
         ['B-PER', 'O']
     """
     corpus = as_corpus(source, read_options(keywords.given(options, READING_KEYWORDS)), "sentences")

@@ -24,8 +24,9 @@ class Pipeline(TokenClassificationPipeline):
 
     Example:
         >>> import tabs, transformers
-        >>> def deployed(folder):
-        ...     return transformers.pipeline("token-classification", folder, pipeline_class=tabs.Pipeline)
+        >>> tag = transformers.pipeline("token-classification", "runs/ner/model", pipeline_class=tabs.Pipeline)
+        >>> [(entity["word"], entity["entity_group"]) for entity in tag("saw Ada in Oslo")]
+        [('Ada', 'PER'), ('Oslo', 'LOC')]
     """
 
     def __call__(self, inputs: Any, **options: Any) -> Any:

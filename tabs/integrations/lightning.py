@@ -28,7 +28,19 @@ def _labels_by_key(batch: Any) -> Tensor:
 class SelectionCallback(Callback):
     """Add it to the Trainer's callbacks; it puts its sampler into the training DataLoader itself.
 
-    `labels` finds a batch's labels. Other keywords go to `tabs.Selector`. `max_epochs` is a ceiling.
+    `max_epochs` is a ceiling. `callback.selector` is there once fitting has begun.
+
+    Args:
+        select: "auto", "scanless", "paper", "random" or "none".
+        labels: finds a batch's labels; by default they are under "labels".
+        options: further keywords for `tabs.Selector`.
+
+    Example:
+        >>> import lightning, tabs
+        >>> callback = tabs.SelectionCallback(labels=lambda batch: batch[1])
+        >>> trainer = lightning.Trainer(max_epochs=10, callbacks=[callback], logger=False)
+        >>> callback in trainer.callbacks
+        True
     """
 
     def __init__(self, select: str = "auto", labels: Callable[[Any], Tensor] = _labels_by_key, **options: Any) -> None:

@@ -32,7 +32,8 @@ from tabs_kernels.arguments import whole_number
 class Selector:
     """Give `selector.sampler` to the DataLoader, and call `selector.observe(labels)` after each forward pass.
 
-    If the loop skips, sorts or drops rows, use `selector.loader`, and pass its indices to `observe`.
+    If the loop skips, sorts or drops rows, use `selector.loader`, and pass its indices to `observe`. `history` has an
+    `EpochRecord` for each epoch. Once the run is `finished`, the sampler is empty.
 
     Args:
         model: the student. It is read, never changed.
@@ -52,6 +53,17 @@ class Selector:
         seed: fixes the order and the draws.
         shard: whether the sampler splits the sentences among processes. By default it does, unless Accelerate will.
         clock: what `budget` and the reported seconds are measured by.
+
+    Example:
+        >>> import tabs, torch
+        >>> model, rows = torch.nn.Linear(4, 3), [(torch.randn(5, 4), torch.randint(3, (5,))) for _ in range(16)]
+        >>> selector = tabs.Selector(model, rows, epochs=2, head=model)
+        >>> while not selector.finished:
+        ...     for words, labels in torch.utils.data.DataLoader(rows, 8, sampler=selector.sampler):
+        ...         logits = model(words)
+        ...         weights = selector.observe(labels)
+        >>> [record.epoch for record in selector.history]
+        [1, 2]
     """
 
     def __init__(
@@ -141,11 +153,14 @@ class Selector:
     ) -> Tensor:
         """Takes in one training batch. Call it after the forward pass, before the optimiser's step.
 
-        `labels` is `[batch, length]`, with -100 where a token has none. `features` and `logits` default to the
-        head's input and output. `indices` is each sentence's index in the data set; without it rows are counted.
-        In a packed batch `position_ids` restart at each sentence, and default to those that the model was given.
+        Args:
+            labels: `[batch, length]`, with -100 where a token has none.
+            features, logits: by default the head's input and output. "auto" and "scanless" need the head itself.
+            indices: each sentence's index in the data set. Without it, rows are counted.
+            position_ids: in a packed batch, they restart at each sentence. By default, those that the model was given.
 
-        Returns a weight for each sentence's loss, which only "topk" and "infobatch" set to anything but 1.
+        Returns:
+            A weight for each sentence's loss, which only "topk" and "infobatch" set to anything but 1.
         """
         selection, trust, weights = self._selection, self._trust, None
         ids = None if indices is None else _checked_ids(indices, selection.plan.sentences)
@@ -173,7 +188,10 @@ class Selector:
         return torch.ones(rows, device=labels.device) if weights is None else weights
 
     def end_epoch(self) -> None:
-        """Chooses the next epoch's sentences. Optional: the sampler does so when it is opened again."""
+        """Chooses the next epoch's sentences. Optional: the sampler does so when it is opened again.
+
+        Until then `len(loader)` is the last epoch's, and a loader that is opened inside an epoch gives the rest of it.
+        """
         self._feed.end_epoch()
 
     @property

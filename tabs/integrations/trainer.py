@@ -32,9 +32,29 @@ _INDICES = "tabs_indices"  # in a batch, until Trainer has fetched it
 
 
 class SelectiveTrainer(MeasuringEachEpoch, Trainer):
-    """Takes Trainer's arguments, `select`, `gate`, and `selector_options`: further keywords for `tabs.Selector`.
+    """transformers' Trainer, with selection. `trainer.selector.history` counts what was trained on.
 
     `num_train_epochs` is a ceiling, and `max_steps` stands for as many epochs as it would be on all the data.
+    Evaluation and saving by steps count real steps. Each checkpoint gains a `selector.safetensors`.
+
+    Args:
+        args, kwargs: Trainer's own.
+        select: "auto", "scanless", "paper", "random", or "none", which gives Trainer's own result.
+        gate: whether the first epoch scans ahead, and trains on the more doubted half.
+        selector_options: further keywords for `tabs.Selector`.
+
+    Example:
+        >>> import tabs, tempfile, transformers
+        >>> sizes = {"hidden_size": 8, "num_hidden_layers": 1, "num_attention_heads": 1, "vocab_size": 9}
+        >>> model = transformers.BertForTokenClassification(transformers.BertConfig(**sizes))
+        >>> with tempfile.TemporaryDirectory() as out:
+        ...     arguments = transformers.TrainingArguments(out, num_train_epochs=2, use_cpu=True, report_to=[])
+        ...     rows = [{"input_ids": [1, 2, 3], "labels": [0, 1, 0]}] * 16
+        ...     trainer = tabs.SelectiveTrainer(model, arguments, train_dataset=rows)
+        ...     trainer.train().global_step  # doctest: +ELLIPSIS
+        {...
+        >>> trainer.selector.history[0].sentences
+        16
     """
 
     def __init__(

@@ -29,7 +29,8 @@ def evaluate(gold: Data, predicted: Data, mode: str = "conlleval") -> dict[str, 
         `f1_interval` and `confusion`.
 
     Example:
-        >>> evaluate([["B-PER", "O", "B-LOC"]], [["B-PER", "O", "O"]])["recall"]
+        >>> import tabs
+        >>> tabs.evaluate([["B-PER", "O", "B-LOC"]], [["B-PER", "O", "O"]])["recall"]
         0.5
     """
     check_choice("mode", mode, MODES)

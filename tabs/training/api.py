@@ -53,13 +53,15 @@ def train(
         out: the run's folder. Without it nothing is written.
         on_epoch: called after each epoch with its entry in `metrics["epochs"]`; under torchrun, in every process.
         flags: any other flag of `tabs train`, with underscores: `epochs=2`, `budget="10m"`, `keep_best=True`.
+            The seed is set for all of torch. With `out`, Ctrl-C saves a checkpoint and raises an error.
 
     Returns:
         The run, with its `metrics` and a `predict` method.
 
     Example:
+        >>> import tabs
         >>> sentences = [(["Ada", "left"], ["B-PER", "O"]), (["Ask", "Ada"], ["O", "B-PER"])] * 50
-        >>> train(sentences, embedding_size=16, hidden_size=16, lr=0.03).predict("Ada left")["tags"]
+        >>> tabs.train(sentences, embedding_size=16, hidden_size=16, lr=0.03).predict("Ada left")["tags"]
         ['B-PER', 'O']
     """
     given = _plain_values(keywords.given({"model": model, **flags}, KEYWORDS))

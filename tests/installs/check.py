@@ -39,6 +39,8 @@ def check_training(folder, backend):
     run("env/bin/tabs", *TRAIN.split(), "--overwrite", folder=folder)
     metrics = json.loads((folder / "run" / "metrics.json").read_text())
     assert (metrics["backend"], metrics["dev"]["f1"]) == (backend, 1.0), metrics["backend"]
+    (folder / "text").write_text("Ada left Oslo\n")
+    assert json.loads(run("env/bin/tabs", "predict", "run", "text", folder=folder))["tags"] == ["B-PER", "O", "B-LOC"]
     (packages,) = folder.glob("env/lib/*/site-packages")
     for shipped in ("tabs/py.typed", "tabs_kernels/py.typed", "tabs_select-*.dist-info/licenses/LICENSE"):
         assert list(packages.glob(shipped)), shipped
@@ -53,7 +55,7 @@ def main(scratch):
         with tempfile.TemporaryDirectory() as folder:
             environment_with(source, folder)
             check_training(Path(folder), "cpu")
-        print(f"from {name}: trains on the cpu back end", flush=True)
+        print(f"from {name}: trains on the cpu back end, and predicts", flush=True)
 
     with tempfile.TemporaryDirectory() as folder:
         environment_with(sdist, folder, CC="/no/compiler")

@@ -1,4 +1,5 @@
 import dataclasses
+from collections import Counter
 
 import pytest
 import torch
@@ -35,6 +36,19 @@ def sizes(trainer):
     return [record.sentences for record in trainer.selector.history]
 
 
+def rows_trained_on(trainer):
+    """By epoch, counted at the model and not by the selector."""
+    seen, epochs = Counter(), []
+
+    class Epochs(TrainerCallback):
+        def on_epoch_begin(self, *_, **__):
+            epochs.append(len(epochs))
+
+    trainer.add_callback(Epochs())
+    trainer.model.classifier.register_forward_hook(lambda _, __, logits: seen.update({epochs[-1]: len(logits)}))
+    return seen
+
+
 def same_weights(first, second):
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
 
@@ -43,9 +57,18 @@ def test_none_gives_trainers_own_result(make):
     theirs = make(Trainer, arguments={"num_train_epochs": 2})
     theirs.train()
     ours = make(select="none", arguments={"num_train_epochs": 2})
+    seen = rows_trained_on(ours)
     ours.train()
     same_weights(ours, theirs)
-    assert sizes(ours) == [100, 100]
+    assert sizes(ours) == list(seen.values()) == [100, 100]
+
+
+def test_the_history_counts_the_rows_that_reached_the_model(make):
+    trainer = make()
+    seen = rows_trained_on(trainer)
+    trainer.train()
+    assert sizes(trainer) == list(seen.values())
+    assert len(set(seen.values())) > 2
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ import torch
 import tabs
 from tabs.cli import train as train_command
 from tabs.errors import InputError
+from tabs.models.tagger import Tagger
 from tabs.training import api, loop
 from tests import samples
 
@@ -185,3 +186,24 @@ def test_the_page_shows_time_confusion_and_the_worst_errors(small_run, tmp_path)
     assert f"<tr><td>B-LOC</td><td>{run.metrics['dev']['confusion']['B-LOC']['B-LOC']}</td>" in page
     assert "met <mark>Ada <small>B-LOC → B-PER</small></mark>" in page
     assert "<script>" not in page
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("student", ["bilstm", "bert", "modernbert"])
+def test_the_loop_learns_in_bf16_as_in_fp32(small_run, encoder, monkeypatch, student):
+    forward, seen = Tagger.forward, set()
+
+    def watched(tagger, batch):
+        seen.add(tagger.training and torch.is_autocast_enabled(tagger.device.type))
+        return forward(tagger, batch)
+
+    monkeypatch.setattr(Tagger, "forward", watched)
+    model = {} if student == "bilstm" else {"model": encoder(student), "lr": 0.01}
+    exact = small_run(**model, epochs=4, select="none", precision="fp32").metrics
+    assert seen == {False}
+    rough = small_run(**model, epochs=4, select="none", precision="bf16").metrics
+    assert True in seen
+    losses = [[epoch["train_loss"] for epoch in run["epochs"]] for run in (rough, exact)]
+    assert losses[0][0] != losses[1][0] == pytest.approx(losses[0][0], rel=0.05)
+    assert rough["dev"]["f1"] > 0.9
+    assert small_run(**model, epochs=4, precision="bf16").metrics["dev"]["f1"] > 0.9
