@@ -3,9 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 EXTRAS := demo,dev,triton,accelerate,lightning,onnx,lora,tensorboard
+PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:benchmark --numprocesses 2 --dist loadfile --no-loadscope-reorder
 KERNEL_SOURCES := $(wildcard kernels/tabs_kernels/*/csrc/* kernels/tabs_kernels/csrc/*)
 
-.PHONY: demo test test-compile test-oldest test-installs test-sanitizers bench gpu-check
+.PHONY: demo test test-quick test-compile test-oldest test-newest test-installs test-sanitizers bench gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/tabs demo
@@ -14,7 +15,10 @@ test: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:benchmark --numprocesses 2 --dist loadfile --no-loadscope-reorder
+	$(PYTEST)
+
+test-quick: $(VENV)/.dev
+	$(PYTEST) -m "not slow"
 
 test-compile: $(VENV)/.dev
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/oldest-triton "$$($(PYTHON) -m tests.installs.lower_bounds | grep ^triton)"
@@ -22,11 +26,18 @@ test-compile: $(VENV)/.dev
 	TABS_COMPILE_ALL=1 PYTHONPATH=$(CURDIR)/build/oldest-triton $(BIN)/pytest -q tests/kernels/test_ahead_of_time.py
 
 # Every lower bound in pyproject.toml at once.
+test-oldest: BIN = build/oldest/bin
 test-oldest:
 	$(PYTHON) -m venv build/oldest
 	$(PYTHON) -m tests.installs.lower_bounds > build/oldest/constraints.txt
-	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt --editable ".[$(EXTRAS)]"
-	build/oldest/bin/pytest -q
+	build/oldest/bin/pip install --quiet --constraint build/oldest/constraints.txt --editable ".[$(EXTRAS),spacy]"
+	$(PYTEST)
+
+test-newest: BIN = build/newest/bin
+test-newest:
+	$(PYTHON) -m venv build/newest
+	$(BIN)/pip install --quiet --upgrade --upgrade-strategy eager --editable ".[$(EXTRAS),spacy]"
+	$(PYTEST)
 
 test-installs:
 	$(PYTHON) -m tests.installs.check

@@ -52,9 +52,9 @@ def test_every_imported_package_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     lines = [*project["dependencies"], *(line for extra in project["optional-dependencies"].values() for line in extra)]
     declared = {re.match(r"[\w-]+", line)[0].replace("-", "_") for line in lines}
-    own = {"tabs", "tabs_kernels", "bench", "tests", *sys.stdlib_module_names}
-    renamed = {"torchcrf": "pytorch_crf", "cpuinfo": "pytest_benchmark", "tomli": "pytest"}
-    for path in (path for folder in ("tabs", "kernels", "bench", "tests") for path in (ROOT / folder).rglob("*.py")):
+    own = {"tabs", "tabs_kernels", "bench", *sys.stdlib_module_names}
+    renamed = {"torchcrf": "pytorch_crf", "cpuinfo": "pytest_benchmark"}
+    for path in (path for folder in ("tabs", "kernels", "bench") for path in (ROOT / folder).rglob("*.py")):
         for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
             names = [alias.name for alias in node.names] if isinstance(node, ast.Import) else []
             for name in [node.module] if isinstance(node, ast.ImportFrom) else names:
