@@ -17,12 +17,11 @@ from matplotlib.figure import Figure
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "bench/results/training", ROOT / "docs/benchmarks.md"
-_TINY, _MINI = "--model google/bert_uncased_L-2_H-128_A-2", "--model sentence-transformers/all-MiniLM-L6-v2"
+_MINI = "--model sentence-transformers/all-MiniLM-L6-v2"
 _BILSTM = "--model bilstm --embedding-size 64 --hidden-size 64 --layers 1 --char-features 32"
 COMMANDS = {
     "selection": f"speedrun {_MINI} --out OUT --seeds 1 --auto 45 90 170 --all-data 90 170 300",
     "sparse": f"speedrun {_MINI} --out OUT --seeds 1 --only MISC --auto 25 45 80 --all-data 45 110 220",
-    "tiny": f"speedrun {_TINY} --out OUT --seeds 1 --unlimited",
     "bilstm": f"speedrun {_BILSTM} --out OUT --seeds 1 --unlimited",
     "loop": "loop_costs trainer --epochs 1 --seeds 2",
     "documents": "documents train --seeds 2",
