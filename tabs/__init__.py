@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from tabs.models.heads import CRF, Autoregressive, Softmax
     from tabs.reports.evaluation import evaluate as evaluate
     from tabs.selection.settings import TeacherSettings
+    from tabs.selection.teacher import Teacher as Teacher
     from tabs.training.api import train as train
     from tabs_kernels.noise import noise
     from tabs_kernels.vote import Votes, vote
+    from tabs_kernels.vote.report import check_vote as check_vote
 
-# `import *` leaves out the integrations, which need extras, and train, read and evaluate, which a program may have too.
+# `import *` leaves out the integrations, which need extras, and later names, which a program may have too.
 __all__ = ["CRF", "Autoregressive", "Selector", "Softmax", "TeacherSettings", "Votes", "load", "noise", "vote"]
 
 # Loaded on first use, so that `tabs --help` does not wait for torch.
@@ -27,8 +29,10 @@ _HOMES = {
     "SelectionCallback": "tabs.integrations.lightning",
     "SelectiveTrainer": "tabs.integrations.trainer",
     "Selector": "tabs.integrations.selector",
+    "Teacher": "tabs.selection.teacher",
     "TeacherSettings": "tabs.selection.settings",
     "Votes": "tabs_kernels.vote",
+    "check_vote": "tabs_kernels.vote.report",
     "evaluate": "tabs.reports.evaluation",
     "load": "tabs.inference.predictor",
     "noise": "tabs_kernels.noise",

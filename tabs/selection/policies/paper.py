@@ -1,11 +1,11 @@
 """The paper's Algorithm 1: after each epoch the teacher votes on every sentence."""
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from tabs.selection.judge import DISAGREEING, UNSURE, Doubts, Evidence, Judge, verdicts_of
 from tabs.selection.plan import Choice, Plan
-from tabs.selection.teacher import TRAINING_DRAWS, Teacher
+from tabs.selection.teacher import TRAINING_DRAWS, variational_loss
 from tabs_kernels.tensors import sent_to
 
 _TRAINING, _VOTING = 1, 2  # purposes of random streams
@@ -15,7 +15,7 @@ class TrainedJudge(Judge):
     """The teacher learns from the training batches, and votes in the scan."""
 
     reads_batches = True
-    _learner: tuple[Teacher, torch.optim.Adam] | None = None
+    _learner: tuple[nn.ParameterDict, torch.optim.Adam] | None = None
 
     def __call__(self, evidence: Evidence, step: int) -> Doubts:
         setup = self.setup
@@ -26,8 +26,9 @@ class TrainedJudge(Judge):
         share = len(evidence.labels) / setup.sentences
         added = self._neighbours_say(evidence)
         added = None if added is None else added.flatten(0, 1).nan_to_num(0, 0, 0)
+        labels, epsilon = evidence.labels.flatten(), sent_to(epsilon, features.device)
         with torch.enable_grad(), torch.autocast(features.device.type, enabled=False):
-            loss = teacher.loss(features, evidence.labels.flatten(), sent_to(epsilon, features.device), share, added)
+            loss = variational_loss(teacher.mu, teacher.rho, setup.teacher, features, labels, epsilon, share, added)
             gradients = torch.autograd.grad(loss, [teacher.mu, teacher.rho])
         teacher.mu.grad, teacher.rho.grad = setup.world.sum(torch.stack(gradients))
         optimizer.step()
@@ -44,11 +45,12 @@ class TrainedJudge(Judge):
         super().load(state)
         self._learner = None
 
-    def _learner_for(self, evidence: Evidence) -> tuple[Teacher, torch.optim.Adam]:
+    def _learner_for(self, evidence: Evidence) -> tuple[nn.ParameterDict, torch.optim.Adam]:
         """Built at the first batch, which tells the sizes and the device. `state` holds its very tensors."""
         if self._learner is None:
             settings, features = self.setup.teacher, evidence.features
-            teacher = Teacher(evidence.scores.shape[-1], features.shape[-1], settings).to(features.device)
+            mu = torch.zeros(evidence.scores.shape[-1], features.shape[-1] + 1, device=features.device)  # the bias last
+            teacher = nn.ParameterDict({"mu": mu, "rho": mu + settings.initial_rho})
             optimizer = torch.optim.Adam(teacher.parameters(), lr=settings.teacher_lr, fused=True)
             saved, self.state = self.state, {}
             for name, parameter in teacher.named_parameters():
