@@ -243,3 +243,32 @@ def test_edit_distance(pairs):
 def test_what_does_not_fit_is_named(head, options, message):
     with pytest.raises(ValueError, match=message):
         head.loss(torch.zeros(1, 3, 3), **{"tags": torch.tensor([[0, -100, 2]])} | options)
+
+
+@pytest.mark.parametrize("reduction", ["none", "sum", "mean", "token_mean"])
+@pytest.mark.parametrize("masked", [False, True])
+def test_calling_the_crf_gives_what_pytorch_crf_does(reduction, masked):
+    theirs, ours = randomised(pytest.importorskip("torchcrf").CRF(5, True)), tabs.CRF(5, True)
+    ours.load_state_dict(theirs.state_dict())
+    emissions, tags = torch.randn(3, 6, 5, requires_grad=True), torch.randint(5, (3, 6))
+    mask = torch.arange(6) < torch.tensor([[6], [1], [4]]) if masked else None
+    wanted, found = (
+        theirs(emissions, tags, mask, reduction),
+        ours(emissions, tags, mask.byte() if masked else None, reduction),
+    )
+    torch.testing.assert_close(found, wanted)
+    weights = torch.randn_like(wanted)
+    torch.testing.assert_close(
+        torch.autograd.grad(found, [emissions, *ours.parameters()], weights),
+        torch.autograd.grad(wanted, [emissions, *theirs.parameters()], weights),
+    )
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_crf_never_reads_the_length_first_in_silence():
+    for refused in (lambda: tabs.CRF(3, batch_first=False), lambda: tabs.CRF(3, False)):
+        with pytest.raises(ValueError, match="batch_first=False is not supported"):
+            refused()
+    batch = torch.randn(2, 4, 3), torch.zeros(2, 4).long()
+    with pytest.warns(UserWarning, match="batch_first=True to confirm"):
+        assert tabs.CRF(3)(*batch) == tabs.CRF(3, batch_first=True)(*batch)

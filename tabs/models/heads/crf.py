@@ -1,11 +1,13 @@
 """The linear-chain conditional random field."""
 
+import warnings
 from collections.abc import Sequence
 from typing import ClassVar
 
 import torch
 from torch import Tensor, nn
 
+from tabs.errors import InputError
 from tabs.models.heads.base import Head
 from tabs.models.heads.costs import Costs
 from tabs.models.heads.losses import SEQUENCE_LOSSES, sequence_losses
@@ -19,21 +21,63 @@ from tabs_kernels.chain.paths import n_best_paths, path_scores
 class CRF(Head):
     """A globally normalised head. Its parameters have pytorch-crf's names, so that library's state dict loads.
 
-    `backend` is "auto", "reference", "torch", "cpu" or "triton", as for `tabs.vote`.
+    `backend` is "auto", "reference", "torch", "cpu" or "triton", as for `tabs.vote`. The batch always comes first:
+    `batch_first=True` is accepted, also in pytorch-crf's second place, and False is refused.
     """
 
     losses = ("nll", *SEQUENCE_LOSSES)
     _tag_axes: ClassVar = {"start_transitions": (0,), "end_transitions": (0,), "transitions": (0, 1)}
+    batch_first = True
+    _order_was_stated = False
 
     def __init__(
-        self, num_tags: int, labels: Sequence[str] | None = None, scheme: str = "IOB2", *, backend: str = "auto"
+        self,
+        num_tags: int,
+        labels: Sequence[str] | bool | None = None,
+        scheme: str = "IOB2",
+        *,
+        backend: str = "auto",
+        batch_first: bool | None = None,
     ) -> None:
+        if isinstance(labels, bool):
+            labels, batch_first = None, labels
+        if batch_first is not None and not batch_first:
+            raise InputError(
+                "batch_first=False is not supported: pass batch_first=True, and emissions of shape "
+                "[batch, length, tags], as emissions.transpose(0, 1) gives"
+            )
         super().__init__(num_tags, labels, scheme)
         check_name(backend)
-        self.backend = backend
+        self.backend, self._order_was_stated = backend, bool(batch_first)
         self.start_transitions = nn.Parameter(torch.zeros(num_tags))
         self.end_transitions = nn.Parameter(torch.zeros(num_tags))
         self.transitions = nn.Parameter(torch.zeros(num_tags, num_tags))  # [from, to]
+
+    def forward(self, emissions: Tensor, tags: Tensor, mask: Tensor | None = None, reduction: str = "sum") -> Tensor:
+        """The log-likelihood of the tags, as pytorch-crf gives it: the negative of `loss`.
+
+        Args:
+            emissions: `[batch, length, tags]`.
+            tags: `[batch, length]`.
+            mask: `[batch, length]`, bool or integers, false where a position is stepped over.
+            reduction: "none", "sum", "mean" (over sentences) or "token_mean".
+
+        Returns:
+            A scalar, or `[batch]` for "none".
+
+        Example:
+            >>> import torch, tabs
+            >>> crf = tabs.CRF(5, batch_first=True)
+            >>> loss = -crf(torch.randn(2, 7, 5), torch.randint(5, (2, 7)), reduction="mean")
+            >>> loss.backward()
+        """
+        if not self._order_was_stated:  # no shape could show the mistake
+            warnings.warn(
+                "tabs.CRF reads [batch, length, tags], where pytorch-crf by default reads [length, batch, tags]; "
+                "build it with batch_first=True to confirm",
+                stacklevel=4,
+            )
+        return -self.loss(emissions, tags, mask, "nll", reduction)
 
     @torch.no_grad()
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
