@@ -11,6 +11,8 @@ NO_LABEL = -100
 MAX_CLASSES = 512
 MAX_SAMPLES = 256
 SCREEN_ERROR = 2.5e-7  # the most that the screen adds to a token's chance of a wrong vote
+UNIT_ROUNDING = 2.0**-24  # the most that one float32 operation is off, as a share of its result
+LARGEST_EPSILON = 5.8  # Box-Muller on 24 bits gives no more
 
 Settings = tuple[int, float, bool, bool]  # a Problem's n_samples, threshold, sample_logits and screen
 
