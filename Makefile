@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 EXTRAS := demo,dev,triton,accelerate,lightning,onnx,lora,tensorboard
 KERNEL_SOURCES := $(wildcard kernels/tabs_kernels/*/csrc/* kernels/tabs_kernels/csrc/*)
 
-.PHONY: demo test test-compile test-oldest test-installs test-sanitizers bench gpu-check
+.PHONY: demo test test-compile test-oldest test-installs test-sanitizers bench publish-bench gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/tabs demo
@@ -43,9 +43,12 @@ test-sanitizers: $(VENV)/.dev
 
 # CORPUS: a tagged English file, such as CoNLL-2003's test set, for the rows on real features.
 bench: $(VENV)/.bench
-	mkdir -p build/bench
-	TABS_BENCH_CORPUS="$(CORPUS)" $(BIN)/pytest -q bench --benchmark-json=build/bench/results.json --benchmark-quiet
-	$(BIN)/python -m bench.report build/bench/results.json build/bench
+	TABS_BENCH_CORPUS="$(CORPUS)" $(BIN)/python -m bench.timings build/bench
+
+# Makes the results of `make bench` the published ones.
+publish-bench:
+	cp build/bench/benchmark.json bench/results/timings.json
+	$(BIN)/python -m bench.publish
 
 # Installs nothing: it runs from the source tree with the torch, triton, transformers and pytest at hand.
 gpu-check:

@@ -10,7 +10,8 @@ import torch
 
 from bench.report import markdown_table
 from bench.work import counting
-from bench.workloads import CORPUS, TRAINED_MODEL, Workload, inputs
+from bench.workloads import CORPUS, TRAINED_MODEL, real_features
+from tabs.benchmarks.workloads import Workload, inputs
 from tabs_kernels import triton_device
 from tabs_kernels.vote import check, triton_launch
 from tabs_kernels.vote.problem import Problem
@@ -49,4 +50,4 @@ def table(problem: Problem) -> str:
 if __name__ == "__main__":
     if not (CORPUS and triton_device.INTERPRETED):
         sys.exit(__doc__)
-    print(table(inputs(Workload("real", TRAINED_MODEL, tokens=None)).problem(1).to("cpu")))
+    print(table(inputs(Workload("real", real_features(TRAINED_MODEL), tokens=None), torch.device("cpu")).problem(1)))

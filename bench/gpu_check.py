@@ -14,7 +14,7 @@ from pathlib import Path
 import torch
 import triton
 
-from bench.report import Results
+from bench.report import every_table
 from bench.steps import OUT_OF_TIME, PASSED, ROOT, Report, Step
 
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
@@ -49,15 +49,14 @@ def tests(report: Report, rehearse: bool) -> list[str]:
         return list(pool.map(report.run, [replace(step, variables={"OMP_NUM_THREADS": "1"}) for step in steps]))
 
 
-def timings(report: Report, machine: str) -> list[str]:
+def timings(report: Report) -> list[str]:
     """The headline workloads must end. The others take the time that is left, and the report says if it ran out."""
     rows = report.path.with_name("timings.jsonl")
     rows.touch()
-    earlier, variables = len(rows.read_text().splitlines()), {"TABS_BENCH_ROWS": str(rows)}
-    command = [*PYTEST, "bench/bench_vote.py", "bench/bench_chain.py", "--benchmark-quiet", "-k"]
-    headline = report.run(Step("Headline benchmarks", [*command, "headline"], 100, variables=variables))
-    others = report.run(Step("Other benchmarks", [*command, "not headline", "--exitfirst"], 40, variables=variables))
-    report.add(Results(machine, [json.loads(line) for line in rows.read_text().splitlines()[earlier:]]).markdown())
+    earlier, command = len(rows.read_text().splitlines()), ["-m", "bench.gpu_timings"]
+    headline = report.run(Step("Headline benchmarks", [*command, "headline", str(rows)], 100))
+    others = report.run(Step("Other benchmarks", [*command, "others", str(rows)], 40))
+    report.add(every_table([json.loads(line) for line in rows.read_text().splitlines()[earlier:]]))
     host = report.run(Step("The host's part of a call", ["-m", "bench.host_time"], 20, prints_markdown=True))
     return [headline, host] + [others] * (others != OUT_OF_TIME)
 
@@ -97,7 +96,7 @@ def main() -> int:
     if "tests" in arguments.only:
         outcomes += tests(report, arguments.rehearse)
     if "timings" in arguments.only:
-        outcomes += timings(report, machine)
+        outcomes += timings(report)
     if "sweep" in arguments.only:
         outcomes.append(report.run(Step("Sweep of tiles", ["-m", "bench.sweep"], 70, prints_markdown=True)))
     if "training" in arguments.only:

@@ -6,9 +6,10 @@ import sys
 import tempfile
 from dataclasses import replace
 
-from bench.report import figure, markdown_table
+from bench.report import markdown_table
 from bench.same_selection import compared
 from bench.workloads import ON_GPU, REHEARSAL
+from tabs.benchmarks.results import figure
 from tabs.data.batching import shuffled_by_length
 from tabs.data.corpus import Corpus, Sentence
 from tabs.data.reading import read_corpus

@@ -1,4 +1,4 @@
-"""Dev F1 and time for every head and loss, on a small BiLSTM with character features. Resumable.
+"""Dev F1 for every head and loss, on a small BiLSTM with character features. Resumable; writes DIR/heads.json.
 
 python -m bench.heads_table --train F --dev F --out DIR
 """
@@ -34,6 +34,12 @@ def variants(matrix: str) -> dict[tuple[str, str], LossSettings]:
     return dict(sorted(listed.items(), key=lambda item: list(HEADS).index(item[0][0])))
 
 
+def table(scores: dict[str, dict[str, float]]) -> str:
+    losses = dict.fromkeys(loss for by_loss in scores.values() for loss in by_loss)
+    rows = [[loss, *(f"{100 * f1[loss]:.1f}" if loss in f1 else "" for f1 in scores.values())] for loss in losses]
+    return markdown_table(["Loss", *scores], rows)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("train", "dev", "out"):
@@ -45,13 +51,14 @@ def main() -> None:
     matrix = out / "costs.json"  # a missed entity costs double
     matrix.write_text(json.dumps({tag: {"O": 2} for tag in splits.labels() if tag != "O"}))
 
-    rows = []
+    scores: dict[str, dict[str, float]] = {head: {} for head in HEADS}
     for (head, name), objective in variants(str(matrix)).items():
         settings = TrainingSettings(lr=LR, schedule="linear", classifier_lr=LR, beta2=0.999, objective=objective)
         study = Study(out / head, splits, ModelSettings(BILSTM, STUDENT, head), settings, flags.note)
         metrics = study.run(SelectionSettings("none", EPOCHS), name, seed=0).metrics
-        rows.append([head, name, f"{100 * metrics['dev']['f1']:.2f}", f"{metrics['seconds']['total']:.0f}"])
-    print(markdown_table(["Head", "Loss", "Dev F1", "Seconds"], rows))
+        scores[head][name] = metrics["dev"]["f1"]
+    (out / "heads.json").write_text(json.dumps(scores, indent=1) + "\n")
+    print(table(scores))
 
 
 if __name__ == "__main__":

@@ -11,8 +11,10 @@ from unittest.mock import patch
 import torch
 
 import tabs
-from bench.report import figure, markdown_table
-from bench.workloads import ON_GPU, REHEARSAL, Workload, inputs
+from bench.report import markdown_table
+from bench.workloads import DEVICE, ON_GPU, REHEARSAL
+from tabs.benchmarks.results import figure
+from tabs.benchmarks.workloads import Workload, inputs
 from tabs_kernels.vote import dispatch, known_calls
 from tabs_kernels.vote.triton_kernel import vote_kernel
 
@@ -25,7 +27,7 @@ class _Forgetful(dict):
 
 
 def microseconds(features: torch.Tensor, labels: torch.Tensor, **sentences: object) -> float:
-    x, seeds = inputs(Workload("", tokens=1024)), itertools.count()
+    x, seeds = inputs(Workload("", tokens=1024), DEVICE), itertools.count()
 
     def call() -> None:
         tabs.vote(
@@ -41,7 +43,7 @@ def microseconds(features: torch.Tensor, labels: torch.Tensor, **sentences: obje
 
 
 def table() -> str:
-    x = inputs(Workload("", tokens=1024))
+    x = inputs(Workload("", tokens=1024), DEVICE)
     padded = x.features.view(32, 32, -1), x.student_labels.view(32, 32)
     packed = x.features, x.student_labels
     times = {

@@ -9,9 +9,11 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from bench.report import figure, markdown_table
-from bench.timing import host_and_device
-from bench.workloads import ON_GPU, REHEARSAL, Workload, headline, inputs
+from bench.report import markdown_table
+from bench.workloads import DEVICE, ON_GPU, REHEARSAL, headline
+from tabs.benchmarks.results import figure
+from tabs.benchmarks.timing import host_and_device
+from tabs.benchmarks.workloads import Workload, inputs
 from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.problem import Problem
 from tabs_kernels.vote.triton_config import TILES, Tile
@@ -38,7 +40,7 @@ def plan(tile: Tile, problem: Problem) -> triton_launch.Plan:
 
 
 def check(number: int) -> str:
-    small = inputs(Workload("", tokens=16)).problem(0)
+    small = inputs(Workload("", tokens=16), DEVICE).problem(0)
     binary = plan(SHIPPED._replace(**CHANGES[number]), small).binary
     return "; ".join(triton_launch.self_check(small.features.device, binary))
 
@@ -62,7 +64,7 @@ def device_ms(tile: Tile, problem: Problem) -> str:
 
 def sweep() -> str:
     """Returns the shipped tile's fault."""
-    problems = [inputs(workload).problem(0) for workload in WORKLOADS]
+    problems = [inputs(workload, DEVICE).problem(0) for workload in WORKLOADS]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         faults = list(pool.map(fault, range(len(CHANGES))))
     print(markdown_table([f"Change to {SHIPPED}", *(f"{workload.name}, device ms" for workload in WORKLOADS)], []))

@@ -8,11 +8,12 @@ from pathlib import Path
 import pytest
 import torch
 
-from bench.report import Results
+from bench.report import every_table
 from bench.steps import Report, Step
 
 ROOT = Path(__file__).parents[1]
 NOT_NEEDED = ["datasets", "seqeval", "hypothesis", "matplotlib", "scipy", "sklearn", "openpyxl", "bayesian_torch"]
+NOT_NEEDED += ["tabulate", "rapidfuzz"]
 
 
 def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
@@ -36,8 +37,8 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
     assert [part for part in wanted if part not in report] == []
     rows = [json.loads(line) for line in (tmp_path / "timings.jsonl").read_text().splitlines()]
     assert "stacked, compiled, bf16, graph" in {row.get("contender") for row in rows}
-    for cut_short in range(len(rows)):
-        assert "# Kernel timings" in Results("", rows[:cut_short]).markdown()
+    for cut_short in range(1, len(rows)):
+        assert "| tabs cpu |" in every_table(rows[:cut_short])
 
 
 def test_a_step_that_hangs_is_stopped_with_its_children_and_keeps_its_figures(tmp_path):
@@ -54,11 +55,12 @@ def test_a_step_that_hangs_is_stopped_with_its_children_and_keeps_its_figures(tm
 
 def test_the_devices_times_get_tables_of_their_own():
     times = {"tabs triton": (4, 1), "stacked": (8, 6), "stacked, bf16, graph": (6, 5), "read": (1, 0.5)}
-    common = {"workload": "w", "tokens": 9, "peak_bytes": None, "host_ms": 1}
+    common = {"workload": "w", "tokens": 9, "hidden": 8, "classes": 2, "draws": 1, "dtype": "float32"}
+    common |= {"peak_bytes": None, "host_ms": 1}
     rows = [{"contender": name, "ms": ms, "device_ms": device, **common} for name, (ms, device) in times.items()]
-    text = Results("", rows).markdown()
-    assert "| 2.00 | 1.50 | stacked, bf16, graph | – | 4.00 |" in text
-    assert "| 6.00 | 5.00 | stacked, bf16, graph | – | 2.00 |" in text
+    text = every_table(rows)
+    assert "| 4.00 | 4.00 | – | 1.50 | stacked, bf16, graph |" in text
+    assert "| 1.00 | 2.00 | – | 5.00 | stacked, bf16, graph |" in text
 
 
 def test_the_count_of_work_and_the_comparison_of_selections(monkeypatch):

@@ -15,6 +15,7 @@ LOWEST_FIRST = [
     "integrations",
     "inference",
     "training",
+    "benchmarks",
     "cli",
 ]
 

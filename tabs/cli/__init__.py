@@ -25,6 +25,7 @@ COMMANDS = {
     "rank": "order unlabelled text by what is most worth labelling",
     "export": "write a model for another runtime",
     "verify": "check every back end that this machine can run against the reference",
+    "bench": "time the kernels beside their rivals, on your shape or your model",
 }
 BAD_INPUT = 2
 

@@ -76,9 +76,9 @@ def check_vote(
         (True, [])
     """
     options: dict[str, Any] = {"offsets": offsets, "screen": screen, "validate": validate}
-    teacher, draws = (bias_mu, bias_rho), (n_samples, threshold, seed, sampling)
-    votes = vote(features, mu, rho, student_labels, lengths, mask, *teacher, *draws, backend, **options)
-    tensors = inputs.checked(features, mu, rho, student_labels, lengths, offsets, mask, *teacher)
+    options |= {"n_samples": n_samples, "threshold": threshold, "seed": seed, "sampling": sampling, "backend": backend}
+    votes = vote(features, mu, rho, student_labels, lengths, mask, bias_mu, bias_rho, **options)
+    tensors = inputs.checked(features, mu, rho, student_labels, lengths, offsets, mask, bias_mu, bias_rho)
     problem = problem_of(tensors, (int(n_samples), float(threshold), sampling == "logits", screen), signed_seed(seed))
     name = dispatch.BACKENDS.resolve(backend, problem.features.device, problem)
     with torch.device("cpu"):  # whatever the user's default device is

@@ -1,5 +1,7 @@
 """The paper's Algorithm 1: after each epoch the teacher votes on every sentence."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 
@@ -11,11 +13,16 @@ from tabs_kernels.tensors import sent_to
 _TRAINING, _VOTING = 1, 2  # purposes of random streams
 
 
+class _Weights(NamedTuple):
+    mu: nn.Parameter  # [classes, hidden + 1], the bias last
+    rho: nn.Parameter
+
+
 class TrainedJudge(Judge):
     """The teacher learns from the training batches, and votes in the scan."""
 
     reads_batches = True
-    _learner: tuple[nn.ParameterDict, torch.optim.Adam] | None = None
+    _learner: tuple[_Weights, torch.optim.Adam] | None = None
 
     def __call__(self, evidence: Evidence, step: int) -> Doubts:
         setup = self.setup
@@ -45,15 +52,15 @@ class TrainedJudge(Judge):
         super().load(state)
         self._learner = None
 
-    def _learner_for(self, evidence: Evidence) -> tuple[nn.ParameterDict, torch.optim.Adam]:
+    def _learner_for(self, evidence: Evidence) -> tuple[_Weights, torch.optim.Adam]:
         """Built at the first batch, which tells the sizes and the device. `state` holds its very tensors."""
         if self._learner is None:
             settings, features = self.setup.teacher, evidence.features
-            mu = torch.zeros(evidence.scores.shape[-1], features.shape[-1] + 1, device=features.device)  # the bias last
-            teacher = nn.ParameterDict({"mu": mu, "rho": mu + settings.initial_rho})
-            optimizer = torch.optim.Adam(teacher.parameters(), lr=settings.teacher_lr, fused=True)
+            mu = torch.zeros(evidence.scores.shape[-1], features.shape[-1] + 1, device=features.device)
+            teacher = _Weights(nn.Parameter(mu), nn.Parameter(mu + settings.initial_rho))
+            optimizer = torch.optim.Adam(teacher, lr=settings.teacher_lr, fused=True)
             saved, self.state = self.state, {}
-            for name, parameter in teacher.named_parameters():
+            for name, parameter in teacher._asdict().items():
                 moments = {key: torch.zeros_like(parameter) for key in ("exp_avg", "exp_avg_sq")}
                 optimizer.state[parameter] = {"step": parameter.new_zeros(()), **moments}
                 self.state[name] = parameter.detach()

@@ -4,20 +4,23 @@ A rival takes the inputs once, outside the timing, and returns the function that
 """
 
 import functools
+import importlib
 from collections.abc import Callable
 
 import torch
 from torch import Tensor
 from torch.nn.functional import linear, softplus
 
-from bench.workloads import ON_GPU, REHEARSAL, Inputs
+from tabs.benchmarks.workloads import Inputs
 
-Timed = Callable[[], object]
+Results = tuple[Tensor, ...]
+Timed = Callable[[], Results]
+Finish = Callable[[Tensor, Tensor], Results]
 
 
 def _tally(
     labels: Tensor, tags: Tensor, student: Tensor, sentence_of: Tensor, keys: Tensor, sentences: int, classes: int
-):
+) -> Results:
     """From `tags`, [tokens, draws], to frequencies and flags. Sequences are compared by a random linear hash."""
     draws = tags.shape[1]
     token_frequency = (
@@ -30,7 +33,7 @@ def _tally(
     return labels, token_frequency, token_disagrees, frequency, disagrees, disagrees | (frequency < 1)
 
 
-def _finisher(x: Inputs) -> Callable[[Tensor, Tensor], tuple]:
+def _finisher(x: Inputs) -> Finish:
     """Index tables are made beforehand, which favours the rivals."""
     sentence_of = torch.repeat_interleave(x.offsets.diff())
     keys = torch.randint(2**53, sentence_of.shape, device=sentence_of.device)
@@ -56,7 +59,7 @@ def _stacked_tags(h: Tensor, weights: Tensor, biases: Tensor) -> Tensor:
 def per_draw(x: Inputs) -> Timed:
     finish = _finisher(x)
 
-    def run():
+    def run() -> Results:
         h = x.features.float()
         pairs = zip(_draw(x.mu, x.rho, x.draws), _draw(x.bias_mu, x.bias_rho, x.draws), strict=True)
         tags = torch.stack([linear(h, weights, bias).argmax(dim=1) for weights, bias in pairs], dim=1)
@@ -66,14 +69,13 @@ def per_draw(x: Inputs) -> Timed:
 
 
 def bayesian_torch(x: Inputs) -> Timed:
-    from bayesian_torch.layers.variational_layers.linear_variational import LinearReparameterization
-
-    layer = LinearReparameterization(x.mu.shape[1], len(x.mu)).to(x.mu.device).requires_grad_(False)
+    layers = importlib.import_module("bayesian_torch.layers")
+    layer = layers.LinearReparameterization(x.mu.shape[1], len(x.mu)).to(x.mu.device).requires_grad_(False)
     for name, value in (("mu_weight", x.mu), ("rho_weight", x.rho), ("mu_bias", x.bias_mu), ("rho_bias", x.bias_rho)):
         getattr(layer, name).copy_(value)
     finish = _finisher(x)
 
-    def run():
+    def run() -> Results:
         h = x.features.float()
         tags = torch.stack([layer(h, return_kl=False).argmax(dim=1) for _ in range(x.draws)], dim=1)
         return finish(linear(h, x.mu, x.bias_mu).argmax(dim=1), tags)
@@ -81,15 +83,15 @@ def bayesian_torch(x: Inputs) -> Timed:
     return run
 
 
-def _stacked(features: Tensor, mu: Tensor, bias_mu: Tensor, weights: Tensor, biases: Tensor, finish) -> tuple:
+def _stacked(features: Tensor, mu: Tensor, bias_mu: Tensor, weights: Tensor, biases: Tensor, finish: Finish) -> Results:
     h = features.to(weights.dtype)
     return finish(linear(h, mu, bias_mu).argmax(dim=1), _stacked_tags(h, weights, biases))
 
 
-def stacked(x: Inputs, function=_stacked, dtype: torch.dtype = torch.float32) -> Timed:
+def stacked(x: Inputs, function: Callable[..., Results] = _stacked, dtype: torch.dtype = torch.float32) -> Timed:
     finish, mu, bias_mu = _finisher(x), x.mu.to(dtype), x.bias_mu.to(dtype)
 
-    def run():
+    def run() -> Results:
         weights, biases = _draw(x.mu, x.rho, x.draws), _draw(x.bias_mu, x.bias_rho, x.draws)
         return function(x.features, mu, bias_mu, weights.to(dtype), biases.to(dtype), finish)
 
@@ -98,24 +100,24 @@ def stacked(x: Inputs, function=_stacked, dtype: torch.dtype = torch.float32) ->
 
 def compiled(x: Inputs, dtype: torch.dtype = torch.float32) -> Timed:
     torch.compiler.reset()
-    backend = "eager" if REHEARSAL else "inductor"
-    return stacked(x, torch.compile(_stacked, fullgraph=True, dynamic=False, backend=backend), dtype)
+    return stacked(x, torch.compile(_stacked, fullgraph=True, dynamic=False), dtype)
 
 
 def in_tf32(function: Timed) -> Timed:
-    def run():
+    def run() -> Results:
+        before = torch.get_float32_matmul_precision()
         torch.set_float32_matmul_precision("high")
         try:
             return function()
         finally:
-            torch.set_float32_matmul_precision("highest")
+            torch.set_float32_matmul_precision(before)
 
     return run
 
 
-def as_graph(function: Timed) -> Timed:
+def as_graph(x: Inputs, function: Timed) -> Timed:
     """Each replay makes new draws, since torch moves its generator on."""
-    if not ON_GPU:
+    if not x.features.is_cuda:
         return function
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
     torch.cuda.synchronize()
@@ -125,7 +127,7 @@ def as_graph(function: Timed) -> Timed:
     with torch.no_grad(), torch.cuda.graph(graph, stream=stream):
         results = function()
 
-    def run(kept=function):  # it holds the tensors that the graph reads
+    def run(kept: Timed = function) -> Results:  # it holds the tensors that the graph reads
         graph.replay()
         return results
 
@@ -136,7 +138,7 @@ def screened(x: Inputs) -> Timed:
     """The stacked product, for the tokens that the same screen leaves."""
     finish = _finisher(x)
 
-    def run():
+    def run() -> Results:
         h = x.features.float()
         top = linear(h, x.mu, x.bias_mu).topk(2, dim=1)
         spread = (torch.linalg.vector_norm(h, dim=1) * softplus(x.rho.max())).hypot(softplus(x.bias_rho.max()))
@@ -152,7 +154,7 @@ def sampled_logits(x: Inputs) -> Timed:
     """Local reparameterisation. It makes tokens independent, so it is a rival only to sampling="logits"."""
     finish = _finisher(x)
 
-    def run():
+    def run() -> Results:
         h = x.features.float()
         mean = linear(h, x.mu, x.bias_mu)
         spread = linear(h.square(), softplus(x.rho).square(), softplus(x.bias_rho).square()).sqrt()
@@ -175,11 +177,14 @@ REDUCED_PRECISION: dict[str, Callable[[Inputs], Timed]] = {
     "stacked, tf32": lambda x: in_tf32(stacked(x)),
     "stacked, bf16": lambda x: stacked(x, dtype=torch.bfloat16),
     "stacked, screened, tf32": lambda x: in_tf32(screened(x)),
-    "stacked, tf32, graph": lambda x: as_graph(in_tf32(stacked(x))),
-    "stacked, bf16, graph": lambda x: as_graph(stacked(x, dtype=torch.bfloat16)),
-    "stacked, compiled, tf32, graph": lambda x: as_graph(in_tf32(compiled(x))),
-    "stacked, compiled, bf16, graph": lambda x: as_graph(compiled(x, torch.bfloat16)),
+    "stacked, tf32, graph": lambda x: as_graph(x, in_tf32(stacked(x))),
+    "stacked, bf16, graph": lambda x: as_graph(x, stacked(x, dtype=torch.bfloat16)),
+    "stacked, compiled, tf32, graph": lambda x: as_graph(x, in_tf32(compiled(x))),
+    "stacked, compiled, bf16, graph": lambda x: as_graph(x, compiled(x, torch.bfloat16)),
 }
-HOLD_ALL_LOGITS = {"sampled logits"} | {
-    name for name in RIVALS | REDUCED_PRECISION if name.startswith("stacked") and "screened" not in name
-}
+
+
+def largest_tensor_bytes(name: str, x: Inputs) -> int:
+    """Every rival compares each sentence's draws in pairs, and some hold every token's logits under every draw."""
+    holds_logits = name.startswith(("stacked", "sampled"))
+    return max(len(x.offsets) * x.draws**2, holds_logits * 4 * len(x.features) * x.draws * len(x.mu))

@@ -1,17 +1,14 @@
 """Choosing an epoch among two million sentences."""
 
-import pytest
 import torch
 
 import tabs
-from bench.timing import time_it
-from bench.workloads import DEVICE, REHEARSAL
+from tabs.benchmarks.timing import time_it
 
 SENTENCES = 2_000_000
 
 
-@pytest.mark.skipif(REHEARSAL or DEVICE.type != "cpu", reason="choosing runs on the host")
-def test_choosing_an_epoch(benchmark):
+def test_choosing_an_epoch(benchmark, plan):
     head = torch.nn.Linear(4, 2)
     selector = tabs.Selector(head, range(SENTENCES), head=head, epochs=10_000)
 
@@ -23,4 +20,4 @@ def test_choosing_an_epoch(benchmark):
         selector.end_epoch()
 
     benchmark.group = "selector"
-    time_it(benchmark, epoch, selector_sentences=SENTENCES)
+    time_it(benchmark, plan, epoch, selector_sentences=SENTENCES)

@@ -7,26 +7,27 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from bench.workloads import DEVICE, ON_GPU, REHEARSAL
+from tabs.benchmarks.plan import Plan
 
-_SECONDS_EACH = 0.0 if REHEARSAL else 0.1 if ON_GPU else 0.6
 _CYCLES_A_SECOND = 3e9  # more than any GPU has
 _APART_ROUNDS = 15
+_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 2000
 
 
-def time_it(benchmark, function: Callable[[], object], **labels: object) -> None:
-    """Rounds of one call each, for a fixed time but at least five. Reports use the median."""
+def time_it(benchmark: Any, plan: Plan, function: Callable[[], object], **labels: object) -> None:
+    """Rounds of one call each, for the plan's time but at least five. Reports use the median."""
+    on_gpu = plan.device.type == "cuda"
 
     def finished() -> None:
         function()
-        if ON_GPU:
-            torch.cuda.synchronize()
+        wait_for(plan.device)
 
     def cold() -> None:
-        if ON_GPU:
+        if on_gpu:
             _flush_cache()
             torch.cuda.synchronize()
 
@@ -34,11 +35,16 @@ def time_it(benchmark, function: Callable[[], object], **labels: object) -> None
         finished()
         start = time.perf_counter()
         finished()
-        rounds = max(5, min(500 if ON_GPU else 2000, int(_SECONDS_EACH / (time.perf_counter() - start))))
-        benchmark.pedantic(finished, setup=cold, rounds=rounds)
-        benchmark.extra_info.update(labels, peak_bytes=peak_bytes(finished))
-        if ON_GPU:
+        rounds = int(plan.seconds / (time.perf_counter() - start))
+        benchmark.pedantic(finished, setup=cold, rounds=max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, rounds)))
+        benchmark.extra_info.update(labels, peak_bytes=_peak_bytes(finished, plan.device))
+        if on_gpu:
             benchmark.extra_info.update(host_and_device(function))
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
 
 
 def host_and_device(function: Callable[[], object]) -> dict[str, float]:
@@ -68,12 +74,12 @@ def _flush_cache() -> None:
 
 @functools.cache
 def _larger_than_the_cache() -> torch.Tensor:
-    return torch.ones(torch.cuda.get_device_properties(DEVICE).L2_cache_size, device=DEVICE)  # four times its bytes
+    return torch.ones(torch.cuda.get_device_properties().L2_cache_size, device="cuda")  # four times its bytes
 
 
-def peak_bytes(function: Callable[[], object]) -> int | None:
+def _peak_bytes(function: Callable[[], object], device: torch.device) -> int | None:
     """The most memory that one call adds, its results included. On a CPU it is resident memory, so C's counts too."""
-    if ON_GPU:
+    if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         function()
@@ -81,7 +87,7 @@ def peak_bytes(function: Callable[[], object]) -> int | None:
     try:
         ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed pages would be reused unseen
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    except OSError:
+    except (OSError, AttributeError):  # not Linux with glibc
         return None
     before = _status_bytes("VmRSS")
     function()
@@ -89,4 +95,4 @@ def peak_bytes(function: Callable[[], object]) -> int | None:
 
 
 def _status_bytes(field: str) -> int:
-    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])

@@ -1,0 +1,111 @@
+"""From pytest-benchmark's medians to ratios and tables."""
+
+from collections import defaultdict
+from typing import Any, NamedTuple
+
+Row = dict[str, Any]  # a benchmark's labels, and its median under "ms"
+
+_SAME_RESULT = ("product per draw", "bayesian-torch", "stacked", "tabs torch")  # how such rivals' names begin
+
+
+class Table(NamedTuple):
+    title: str
+    header: list[str]
+    rows: list[list[str]]
+
+
+def figure(value: float | None) -> str:
+    return "–" if value is None else f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def ratio(slower: float | None, faster: float | None) -> float | None:
+    return slower / faster if slower is not None and faster else None
+
+
+class Results:
+    """`kind` is the time that counts: "ms", or on a GPU also "device_ms" and "host_ms"."""
+
+    def __init__(self, rows: list[Row], kind: str = "ms") -> None:
+        self.kind = kind
+        self.votes: dict[str, dict[str, Row]] = defaultdict(dict)
+        self.chains: dict[str, dict[str, float]] = defaultdict(dict)
+        for row in rows:
+            if "workload" in row:
+                self.votes[row["workload"]][row["contender"]] = row
+            elif "chain" in row:
+                self.chains[row["chain"]][row["contender"]] = row[kind] / row["batches"]
+        timed = {row.get("contender", "").split(",")[0] for row in rows}
+        self.kernel = next((name for name in ("tabs cpu", "tabs triton") if name in timed), "tabs torch")
+
+    @classmethod
+    def of(cls, saved: dict[str, Any]) -> "Results":
+        return cls([{**row["extra_info"], "ms": 1000 * row["stats"]["median"]} for row in saved["benchmarks"]])
+
+    def ms(self, workload: str, contender: str) -> float | None:
+        return self.votes[workload].get(contender, {}).get(self.kind)
+
+    def times_ours(self, workload: str, contender: str) -> float | None:
+        return ratio(self.ms(workload, contender), self.ms(workload, self.kernel))
+
+    def best_rival(self, workload: str) -> str:
+        rivals = (name for name in self.votes[workload] if name.startswith(_SAME_RESULT) and name != self.kernel)
+        return min(rivals, key=lambda name: self.votes[workload][name][self.kind], default="–")
+
+    def tables(self) -> list[Table]:
+        return [table for table in (*map(self._contenders, self.votes), *self.summaries()) if table.rows]
+
+    def summaries(self) -> list[Table]:
+        return [self._best(), self._students(), self._crf()]
+
+    def _contenders(self, workload: str) -> Table:
+        timed = self.votes[workload]
+        shape = "{tokens:,} tokens, hidden {hidden}, {classes} classes, {draws} draws, {dtype}"
+        rows = [
+            [
+                name,
+                figure(row[self.kind]),
+                figure(self.times_ours(workload, name)),
+                figure(ratio(row[self.kind], self.ms(workload, "read"))),
+                "–" if row["peak_bytes"] is None else f"{row['peak_bytes'] / 2**20:,.1f}",
+            ]
+            for name, row in timed.items()
+        ]
+        header = ["Contender", "ms", f"Ratio to {self.kernel}", "Reads", "MiB added"]
+        return Table(f"{workload}: {shape.format(**next(iter(timed.values())))}", header, rows)
+
+    def _best(self) -> Table:
+        rows = [
+            [
+                name,
+                f"{next(iter(timed.values()))['tokens']:,}",
+                figure(self.ms(name, self.kernel)),
+                figure(ratio(self.ms(name, self.kernel), self.ms(name, "read"))),
+                figure(self.times_ours(name, "product per draw")),
+                figure(self.times_ours(name, self.best_rival(name))),
+                self.best_rival(name),
+            ]
+            for name, timed in self.votes.items()
+        ]
+        header = ["Workload", "Tokens", "ms", "Reads", "× product per draw", "× best rival", "which is"]
+        return Table("The vote", header, rows)
+
+    def _students(self) -> Table:
+        ours = (timed.get(self.kernel, {}) for timed in self.votes.values())
+        rows = [
+            [row["student"], figure(row["forward_ms"]), f"{figure(100 * row[self.kind] / row['forward_ms'])}%"]
+            for row in ours
+            if "student" in row
+        ]
+        return Table("Its share of a forward pass", ["Student", "Forward pass, ms", "The vote's share"], rows)
+
+    def _crf(self) -> Table:
+        rivals = list(dict.fromkeys(name for timed in self.chains.values() for name in timed if name != self.kernel))
+        rows = [
+            [
+                task,
+                figure(timed.get(self.kernel)),
+                *(figure(ratio(timed.get(name), timed.get(self.kernel))) for name in rivals),
+            ]
+            for task, timed in self.chains.items()
+        ]
+        return Table("The CRF", ["32 sentences of like length", "ms", *(f"× {name}" for name in rivals)], rows)

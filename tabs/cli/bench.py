@@ -1,0 +1,116 @@
+"""tabs bench"""
+
+import argparse
+from dataclasses import replace
+from importlib.util import find_spec
+from typing import TYPE_CHECKING, Any
+
+from tabs import storage
+from tabs.cli import flags
+from tabs.errors import InputError
+from tabs.reports.text import printable
+
+if TYPE_CHECKING:
+    from tabs.benchmarks.plan import Plan
+    from tabs.benchmarks.workloads import Sample
+
+_DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
+_BATCH_TOKENS = 448  # 32 made-up sentences
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--hidden", type=flags.positive, metavar="N", help="default: 768")
+    parser.add_argument("--classes", type=flags.positive, metavar="N", help="default: 9")
+    parser.add_argument("--tokens", type=flags.positive, metavar="N", help="default: 8192, or all of --file")
+    parser.add_argument("--draws", type=flags.positive, default=32, metavar="N", help="default: 32")
+    parser.add_argument("--dtype", choices=[*_DTYPES, *_DTYPES.values()], default="fp32", help="of the features")
+    parser.add_argument("--rho", type=float, metavar="X", help="default: -3, or with --model as training sets it")
+    parser.add_argument("--device", default="auto", help="default: cuda if there is one, else cpu")
+    parser.add_argument("--model", metavar="MODEL", help="time the vote on this trained model's features of --file")
+    parser.add_argument("--file", metavar="FILE", help="text, tagged or not")
+    parser.add_argument("--compile", action="store_true", help="add rivals under torch.compile, which takes long")
+    parser.add_argument("--seconds", type=float, default=0.5, metavar="X", help="for each contender (default: 0.5)")
+    parser.add_argument("--out", default="runs/bench", metavar="DIR", help="default: runs/bench")
+    flags.add_reading(parser)
+
+
+def run(arguments: argparse.Namespace) -> int:
+    _check(arguments)
+    from tabulate import tabulate
+
+    from tabs.benchmarks import folder, runner
+    from tabs.benchmarks.results import Results
+
+    out = storage.user_path(arguments.out)
+    folder.check_free(out)
+    plan = _plan(arguments)
+    out.mkdir(parents=True, exist_ok=True)
+    saved = runner.run(plan)
+
+    print(printable(saved["machine_info"]["tabs"]))
+    print("Times are medians. A read is one sum over the features, and × is a rival's time over ours.")
+    for title, header, rows in Results.of(saved).tables():
+        cells, sides = [map(printable, row) for row in rows], ["left"] + ["right"] * (len(header) - 1)
+        print(f"\n{title}\n{tabulate(cells, header, disable_numparse=True, colalign=sides)}")
+    for kind in ("skipped", "failed"):
+        for line in saved[kind]:
+            flags.note(f"{kind}: {printable(line)}")
+    folder.save(out, saved)
+    flags.note(f"wrote {folder.RESULTS} and {folder.PAGE} in {printable(out)}")
+    return int(bool(saved["failed"]))
+
+
+def _check(arguments: argparse.Namespace) -> None:
+    if not (find_spec("pytest") and find_spec("pytest_benchmark")):
+        raise InputError("tabs bench needs pytest and pytest-benchmark: pip install 'tabs-select[timing]'")
+    if (arguments.model is None) != (arguments.file is None):
+        raise InputError("--model and --file go together")
+    if arguments.model is not None and (arguments.hidden or arguments.classes):
+        raise InputError("--model has its own width and classes, so it takes no --hidden or --classes")
+    for name, low, high in (("classes", 2, 512), ("draws", 1, 256), ("rho", -80, 80), ("seconds", 0, 600)):
+        if (value := getattr(arguments, name)) is not None and not low <= value <= high:
+            raise InputError(f"--{name} must be from {low} to {high}, got {value}")
+
+
+def _plan(arguments: argparse.Namespace) -> "Plan":
+    import torch
+
+    from tabs.benchmarks.plan import Plan
+    from tabs.benchmarks.workloads import Workload, check_size
+    from tabs.models.hardware import choose_device
+
+    device, dtype = choose_device(arguments.device), getattr(torch, _DTYPES.get(arguments.dtype, arguments.dtype))
+    stated: dict[str, Any] = flags.given(arguments, ["hidden", "classes", "tokens", "draws", "rho"]) | {"dtype": dtype}
+    if arguments.model is None:
+        whole = Workload("made-up features", **stated)
+        check_size(whole.tokens or 0, whole.hidden, whole.classes, whole.draws)
+        batch, classes, lengths = replace(whole, tokens=_BATCH_TOKENS), whole.classes, None
+        has_batches = (whole.tokens or 0) > _BATCH_TOKENS
+    else:
+        sample = _sample(arguments)
+        whole = replace(Workload("the model's features", sample, tokens=None, rho=None), **stated)
+        batch, classes, lengths = replace(whole, sample=sample.one_batch(), tokens=None), len(sample.mu), sample.lengths
+        has_batches = batch.sample is not None and len(batch.sample.lengths) < len(lengths)
+    workloads = (replace(whole, beside_forward_pass=True), *[replace(batch, name="one batch")] * has_batches)
+    return Plan(device, workloads, workloads if arguments.compile else (), (classes,), lengths, arguments.seconds)
+
+
+def _sample(arguments: argparse.Namespace) -> "Sample":
+    """Reads no more of the file than --tokens needs."""
+    from tabs.benchmarks.workloads import check_size, sample_of
+
+    tagger, sentences, tokens = flags.tagger(arguments), [], 0
+    classes, hidden = tagger.student.classifier.weight.shape
+    if not 2 <= classes <= 512:
+        raise InputError(f"the vote takes 2 to 512 tags, and {printable(arguments.model)} has {classes}")
+    for sentence in (sentence for piece in flags.streamed(arguments.file, arguments) for sentence in piece):
+        if arguments.tokens and tokens >= arguments.tokens:
+            break
+        if sentence.tokens:
+            sentences.append(sentence)
+        tokens += len(sentence.tokens)
+        check_size(max(tokens, arguments.tokens or 0), hidden, classes, arguments.draws)
+    if not sentences:
+        raise InputError(f"{printable(arguments.file)}: holds no sentence")
+    flags.note(f"running the model on {tokens:,} words")
+    return sample_of(tagger, sentences, arguments.model)
