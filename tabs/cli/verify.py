@@ -22,22 +22,21 @@ def run(arguments: argparse.Namespace) -> int:
     from tabs_kernels import verification
     from tabs_kernels.chain.check import ROUNDING as CHAIN_ROUNDING
     from tabs_kernels.vote.problem import SCREEN_ERROR
-    from tabs_kernels.vote.rounding import relative_bound
+    from tabs_kernels.vote.rounding import ROUNDING
 
     results = [check() for check in tqdm(verification.checks(), desc="verifying", leave=False, disable=None)]
-    passed, rounding = not any(result.faults for result in results), relative_bound(1024)
+    passed = not any(result.faults for result in results)
     if arguments.json:
         rows = [{**result._asdict(), "status": result.status} for result in results]
-        print(json.dumps({"ok": passed, "rounding": rounding, "screen_error": SCREEN_ERROR, "results": rows}, indent=1))
+        print(json.dumps({"ok": passed, "rounding": ROUNDING, "screen_error": SCREEN_ERROR, "results": rows}, indent=1))
         return int(not passed)
 
     header = ["kernel", "back end", "run as", "result", "cases", "tokens", "near ties"]
     cells = [[r.kernel, r.backend, r.variant, r.status, r.cases, r.tokens, r.near_ties] for r in results]
     print(text.table([header, *cells], left=4))
     print(
-        f"\nA token may differ from the reference only at a near tie: two top logits within {rounding:.1e}·Σ|h|(|μ|+σ)."
+        f"\nA token may differ from the reference only at a near tie: two top logits within {ROUNDING:.1e}·Σ|h|(|μ|+σ)."
     )
-    print("Above hidden 1024, that bound grows in step with the hidden size.")
     print(f"The screen may add a wrong vote with probability at most {SCREEN_ERROR:.1e} a token; none is excused here.")
     print(f"A chain's sums may be off by {CHAIN_ROUNDING:.1e} of the largest score for each token.")
     for result in results:

@@ -1,17 +1,24 @@
-"""The vote in plain torch: screen a chunk of tokens, then one stacked product for those that are left."""
+"""The vote in plain torch: screen a chunk of tokens, then one stacked product for those that are left.
+
+A token whose result the rounding of float32 could have changed is done again in float64.
+"""
 
 import functools
+import math
 
 import torch
 from torch import Tensor
 
 from tabs_kernels.noise import LOGIT_STREAM, WEIGHT_STREAM, normals
-from tabs_kernels.vote.problem import NO_LABEL, Problem, Votes
+from tabs_kernels.vote.problem import LARGEST_EPSILON, NO_LABEL, Problem, Votes
+from tabs_kernels.vote.reference import is_broken
 
 # Elements of a temporary: within the cache on a CPU, and few launches elsewhere.
 _CPU_CHUNK = 2**21
 _DEVICE_CHUNK = 2**26
 _LARGEST_KEPT_NOISE = 2**24
+_NORM_MARGIN = 8  # a row of ε is longer than √hidden by this much less than once in 10¹³
+_TAME = 2.0**30  # below it, no square or product overflows
 
 
 def obstacle(problem: Problem) -> str | None:
@@ -23,12 +30,54 @@ def run(problem: Problem) -> Votes:
         return _Election(problem).run()
 
 
+class _Teacher:
+    """Its logits, in one precision."""
+
+    def __init__(self, problem: Problem, dtype: torch.dtype) -> None:
+        self.problem, self.dtype, self.device = problem, dtype, problem.mu.device
+        self.mu, self.sigma = problem.teacher(dtype)
+
+    def means(self, h: Tensor) -> Tensor:
+        return _affine(h, self.mu)
+
+    def drawn(self, tokens: Tensor, h: Tensor, mean: Tensor) -> Tensor:
+        """`[tokens, draws, classes]`"""
+        problem = self.problem
+        if problem.sample_logits:
+            epsilon = normals(problem.seed, LOGIT_STREAM, tokens, problem.classes, problem.n_samples)
+            logits = _affine(h.square(), self.sigma.square()).sqrt()[:, None, :] * epsilon
+        else:
+            logits = _affine(h, self._deviations).view(-1, problem.n_samples, problem.classes)
+        return logits.add_(mean[:, None, :])
+
+    @functools.cached_property
+    def _deviations(self) -> Tensor:
+        """σ·ε, stacked as `[draws · classes, hidden + 1]`."""
+        draws = self.problem.n_samples
+        draw = _last_noise if draws * self.mu.numel() <= _LARGEST_KEPT_NOISE else _weight_noise
+        return (draw(self.problem.seed, draws, self.mu.shape, self.device) * self.sigma).flatten(0, 1)
+
+    def spread_and_error(self, h: Tensor) -> tuple[Tensor, Tensor]:
+        """For each row, the most that a logit's standard deviation can be, and the most that rounding can move one.
+
+        The error assumes nothing of the order in which the library sums. It is NaN where a square might overflow.
+        """
+        hidden, tiny = h.shape[1], torch.finfo(torch.float32).tiny
+        norm = (torch.linalg.vector_norm(h, dim=1).square() + tiny * hidden).sqrt()
+        sigma, bias_sigma = self.sigma[:, :-1].max(), self.sigma[:, -1].max()
+        mu_norm = (torch.linalg.vector_norm(self.mu[:, :-1], dim=1).max().square() + tiny * hidden).sqrt()
+        per_norm = mu_norm + sigma * (math.sqrt(hidden) + _NORM_MARGIN)
+        size = norm * per_norm + self.mu[:, -1].abs().max() + LARGEST_EPSILON * bias_sigma
+        underflow = LARGEST_EPSILON * math.sqrt(tiny) * (norm + math.sqrt(hidden) * (sigma + 1) + 1)
+        error = (hidden + 8) * torch.finfo(self.dtype).eps / 2 * size + underflow
+        is_tame = (norm < _TAME) & (per_norm < _TAME) & (size < _TAME**2)
+        return (norm * sigma).hypot(bias_sigma), error.where(is_tame, torch.nan)
+
+
 class _Election:
     def __init__(self, problem: Problem) -> None:
         self.problem, self.device = problem, problem.features.device
-        self.dtype = _accurate_dtype(self.device)
-        self.mu, self.sigma = problem.teacher(self.dtype)
-        self.variance = self.sigma.square()
+        self.teacher = _Teacher(problem, _accurate_dtype(self.device))
         self.chunk = _CPU_CHUNK if self.device.type == "cpu" else _DEVICE_CHUNK
         self.features = problem.voting(problem.features)
 
@@ -44,13 +93,15 @@ class _Election:
         screen_rows = max(1, self.chunk // max(problem.hidden, problem.classes))
         draw_rows = max(1, self.chunk // (problem.classes * problem.n_samples))
         for start in range(0, len(self.features), screen_rows):
-            h = self.features[start : start + screen_rows].to(self.dtype)
-            mean = _affine(h, self.mu)
-            self.labels[start : start + screen_rows] = mean.argmax(dim=1)
-            unsure = self._unsure(h, mean)
+            h = self.features[start : start + screen_rows].to(self.teacher.dtype)
+            mean, (spread, error) = self.teacher.means(h), self.teacher.spread_and_error(h)
+            top = mean.topk(2, dim=1)
+            self.labels[start : start + screen_rows] = top.indices[:, 0]  # a tie is a close call, and is done again
+            lead = top.values[:, 0] - top.values[:, 1] - 2 * error
+            unsure = (~(lead > problem.screen_width * math.sqrt(2) * spread)).nonzero().squeeze(1)
             for first in range(0, len(unsure), draw_rows):
                 rows = unsure[first : first + draw_rows]
-                self._draw(rows + start, h[rows], mean[rows])
+                self._draw(rows + start, h[rows], mean[rows], error[rows], lead[rows] > 0)
 
         disagrees = self.broken
         if problem.student_labels is not None:
@@ -69,39 +120,35 @@ class _Election:
             (sentence_disagrees > 0) | (sentence_count < problem.sure_count),
         )
 
-    def _unsure(self, h: Tensor, mean: Tensor) -> Tensor:
-        """The rows whose lead a draw might overturn, by a bound on the variance that needs no second product."""
-        tiny = torch.finfo(torch.float32).tiny
-        squared_norm = torch.linalg.vector_norm(h, dim=1).square() + tiny * h.shape[1]
-        variance = squared_norm * self.variance[:, :-1].max() + self.variance[:, -1].max() + tiny
-        best, second = mean.topk(2, dim=1).values.unbind(dim=1)
-        sure = best - second > self.problem.screen_width * (2 * variance).sqrt()
-        return (~(sure & mean.sum(dim=1).float().isfinite())).nonzero().squeeze(1)
-
-    def _draw(self, tokens: Tensor, h: Tensor, mean: Tensor) -> None:
+    def _draw(self, tokens: Tensor, h: Tensor, mean: Tensor, error: Tensor, label_is_clear: Tensor) -> None:
         problem = self.problem
-        if problem.sample_logits:
-            epsilon = normals(problem.seed, LOGIT_STREAM, tokens, problem.classes, problem.n_samples)
-            logits = _affine(h.square(), self.variance).sqrt()[:, None, :] * epsilon
-        else:
-            logits = _affine(h, self._deviations).view(-1, problem.n_samples, problem.classes)
-        logits += mean[:, None, :]  # [tokens, draws, classes]
-
-        flat = logits.flatten(1)
-        broken = ~(flat.amin(dim=1).float().isfinite() & flat.amax(dim=1).float().isfinite())
-        tags = logits.max(dim=2).indices.masked_fill_(broken[:, None], 0)
-        self.broken[tokens] = broken
-        self.labels[tokens] = self.labels[tokens].masked_fill(broken, 0)
+        logits = self.teacher.drawn(tokens, h, mean)
+        best, tags = logits.max(dim=2)
+        near_best = logits.sub_((best - 2 * error[:, None])[..., None]).ge_(0).flatten(1).sum(dim=1)
+        close = (~(label_is_clear & (near_best == problem.n_samples))).nonzero().squeeze(1)
+        if len(close):
+            tags[close] = self._tags_in_float64(tokens[close], h[close])
         counts = tags.new_zeros(len(tags), problem.classes).scatter_add_(1, tags, torch.ones_like(tags))
         self.mode_count[tokens] = counts.amax(dim=1)
         self.sequence_hash.index_add_(0, self.sentence_of[tokens], _mix(tokens[:, None] * problem.classes + tags))
 
+    def _tags_in_float64(self, tokens: Tensor, h: Tensor) -> Tensor:
+        """For close calls and extreme values. It also settles their labels, and whether they are broken."""
+        exact = self._exact_teacher
+        h = h.to(exact.device).double()
+        mean = exact.means(h)
+        logits = exact.drawn(tokens.to(exact.device), h, mean)
+        broken = is_broken(mean, logits.transpose(0, 1))
+        self.broken[tokens] = broken.to(self.device)
+        self.labels[tokens] = mean.argmax(dim=1).masked_fill(broken, 0).to(self.device)
+        return logits.max(dim=2).indices.masked_fill(broken[:, None], 0).to(self.device)
+
     @functools.cached_property
-    def _deviations(self) -> Tensor:
-        """σ·ε, stacked as `[draws · classes, hidden + 1]`."""
-        draws = self.problem.n_samples
-        draw = _last_noise if draws * self.mu.numel() <= _LARGEST_KEPT_NOISE else _weight_noise
-        return (draw(self.problem.seed, draws, self.mu.shape, self.device) * self.sigma).flatten(0, 1)
+    def _exact_teacher(self) -> _Teacher:
+        problem = self.problem
+        if self.device.type == "mps":  # it has no float64
+            problem = problem._replace(features=problem.features[:0]).to("cpu")
+        return _Teacher(problem, torch.float64)
 
 
 def _weight_noise(seed: int, draws: int, shape: torch.Size, device: torch.device) -> Tensor:

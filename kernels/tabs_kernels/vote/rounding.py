@@ -9,25 +9,18 @@ from tabs_kernels.vote import reference
 from tabs_kernels.vote.problem import LARGEST_EPSILON, UNIT_ROUNDING, Problem
 
 _FLOAT32 = torch.finfo(torch.float32)
-_BLOCK = 16  # the fewest hidden units that the Triton kernel multiplies at a time
+_ROUNDINGS = 32  # of one logit, at any width: Triton's longest plain sum. The others redo close calls in float64
+# Two logits are a near tie if they differ by at most this times the largest class's Σ|h|·(|μ| + σ).
+ROUNDING = 2 * _ROUNDINGS * UNIT_ROUNDING
 
 
 class NearTies(NamedTuple):
     """Of the voting tokens."""
 
     may_win: Tensor  # [tokens, classes]: the classes that may be the label
-    may_overflow: Tensor  # [tokens]: its logits fit in float32, but a sum on the way to them may not
+    may_overflow: Tensor  # [tokens]: its logits fit in float32, but a weight or a sum on the way to them may not
     per_token: Tensor  # how many draws hold a near tie
     per_sentence: Tensor
-
-
-def relative_bound(hidden: int) -> float:
-    """Two logits are a near tie if they differ by at most this times the largest class's Σ|h|·(|μ| + σ).
-
-    Each of the two adds up its blocks in turn. An addition is off by at most 2⁻²⁴ of the running sum, which averages
-    half of the whole. Up to hidden 1024 the bound stays put, to leave room for the rounding within blocks.
-    """
-    return max(1024, hidden) / _BLOCK * UNIT_ROUNDING
 
 
 def near_ties(problem: Problem) -> NearTies:
@@ -40,10 +33,10 @@ def near_ties(problem: Problem) -> NearTies:
     ):
         broken, h = reference.is_broken(at_mean, drawn), h.abs()
         underflow = _FLOAT32.tiny * (h + 1).sum(dim=1)  # of each weight, and of each product
-        bound = relative_bound(problem.hidden) * (h @ sizes).amax(dim=1) + underflow
+        bound = ROUNDING * (h @ sizes).amax(dim=1) + underflow
         bound = bound.masked_fill(broken, torch.nan)  # nothing is excused there
         may_win.append(at_mean.amax(dim=1, keepdim=True) - at_mean <= bound[:, None])
-        may_overflow.append(~broken & ((h @ largest_weights).amax(dim=1) > _FLOAT32.max))
+        may_overflow.append(~broken & ((h.clamp(min=1) @ largest_weights).amax(dim=1) > _FLOAT32.max))
         best, second = drawn.topk(2, dim=-1).values.unbind(dim=-1)
         tied = best - second <= bound  # [draws, tokens]
         per_token.append(tied.sum(dim=0))

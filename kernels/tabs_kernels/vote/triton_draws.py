@@ -12,6 +12,7 @@ from tabs_kernels.vote.triton_bank import draw_rows, load_block, real_rows, unit
 from tabs_kernels.vote.triton_inputs import (
     INF,
     MEAN_CLASSES,
+    add_product,
     any_along,
     feature_rows,
     is_not_finite,
@@ -33,6 +34,7 @@ def tags_by_weights(tokens, teacher, bank, b_slot, m_queued, CONFIG: tl.constexp
     m_broken = tl.zeros([BT], tl.int1)
     for class_block in tl.range(0, tl.cdiv(teacher.classes, BC), disable_licm=True):
         b_logits = tl.zeros([BC * BN, BT], tl.float32)
+        b_lost = tl.zeros_like(b_logits)
         for unit_block in range(0, unit_blocks(teacher, CONFIG)):
             if bank is None:
                 b_weights = draw_rows(teacher, class_block, unit_block, tl.arange(0, BC * BN), CONFIG)
@@ -41,7 +43,7 @@ def tags_by_weights(tokens, teacher, bank, b_slot, m_queued, CONFIG: tl.constexp
             b_unit = unit_block * CONFIG.BK + tl.arange(0, CONFIG.BK)
             b_h = load_features(tokens, p_rows, m_queued, b_unit, teacher.hidden)  # [BT, BK]
             b_h = tl.where((b_unit == teacher.hidden)[None, :], 1, b_h)
-            b_logits = tl.dot(b_weights, tl.trans(b_h), b_logits, input_precision=CONFIG.PRECISION)
+            b_logits, b_lost = add_product(b_logits, b_lost, b_weights, tl.trans(b_h), CONFIG)
 
         m_real = real_rows(teacher, class_block, CONFIG)[:, None]
         m_broken |= any_along(is_not_finite(b_logits) & m_real, 0)
@@ -53,19 +55,24 @@ def tags_by_weights(tokens, teacher, bank, b_slot, m_queued, CONFIG: tl.constexp
 
 
 @triton.jit
-def tags_by_logits(tokens, teacher, b_slot, m_queued, b_voter, CONFIG: tl.constexpr):
-    """Draws each logit from its own mean and variance. `b_voter` numbers the tokens among those that vote."""
+def tags_by_logits(tokens, teacher, b_slot, m_queued, b_voter, sigma, CONFIG: tl.constexpr):
+    """Draws each logit from its own mean and variance. `b_voter` numbers the tokens among those that vote.
+
+    `sigma` is the weights' largest.
+    """
     BN: tl.constexpr = CONFIG.BN
     BT: tl.constexpr = CONFIG.BT
     p_rows = feature_rows(tokens, b_slot, CONFIG)
     b_best, b_tags = tl.full([BN, BT], -INF, tl.float32), tl.zeros([BN, BT], tl.int32)
-    m_broken = tl.zeros([BT], tl.int1)
     b_draw = tl.arange(0, BN)[:, None]
+    powers = (
+        _power_for_squaring(_largest_features(tokens, teacher, p_rows, m_queued, CONFIG)),
+        _power_for_squaring(sigma),
+    )
+    m_not_finite = tl.zeros([BN, BT], tl.int1)
     for first in tl.range(0, teacher.classes, MEAN_CLASSES, disable_licm=True):
         b_class = first + tl.arange(0, MEAN_CLASSES)
-        b_mean, b_spread = _moments(tokens, teacher, p_rows, m_queued, b_class, CONFIG)
-        m_broken |= any_along(is_not_finite(b_spread) & (b_class < teacher.classes)[None, :], 1)
-
+        b_mean, b_spread = _moments(tokens, teacher, p_rows, m_queued, b_class, powers[0], powers[1], CONFIG)
         for four in range(first, tl.minimum(first + MEAN_CLASSES, teacher.classes), 4):
             epsilons = four_normals(teacher.seed, LOGIT_STREAM, b_voter[None, :], b_draw * 0 + four // 4, b_draw)
             for i in tl.static_range(4):
@@ -74,23 +81,58 @@ def tags_by_logits(tokens, teacher, b_slot, m_queued, b_voter, CONFIG: tl.conste
                     tl.sum(tl.where(m_this, b_mean, 0), 1)[None, :]
                     + tl.sum(tl.where(m_this, b_spread, 0), 1)[None, :] * epsilons[i]
                 )
-                m_wins = (b_logits > b_best) & (b_draw * 0 + four + i < teacher.classes)
+                m_real = (b_draw < teacher.draws) & (four + i < teacher.classes)
+                m_not_finite |= is_not_finite(b_logits) & m_real
+                m_wins = (b_logits > b_best) & m_real
                 b_tags, b_best = tl.where(m_wins, four + i, b_tags), tl.where(m_wins, b_logits, b_best)
-    return b_tags, m_broken
+    return b_tags, any_along(m_not_finite, 0)
 
 
 @triton.jit
-def _moments(tokens, teacher, p_rows, m_queued, b_class, CONFIG: tl.constexpr):
-    """The logits' means and standard deviations. [BT, MEAN_CLASSES]"""
+def _moments(tokens, teacher, p_rows, m_queued, b_class, b_row_power, sigma_power, CONFIG: tl.constexpr):
+    """The logits' means and standard deviations. [BT, MEAN_CLASSES]
+
+    Features and σ are squared only after scaling by the given powers of two, since their own squares may not fit.
+    """
     b_mean = tl.zeros([CONFIG.BT, MEAN_CLASSES], tl.float32)
-    b_variance = tl.zeros_like(b_mean)
+    b_variance, b_mean_lost, b_variance_lost = tl.zeros_like(b_mean), tl.zeros_like(b_mean), tl.zeros_like(b_mean)
     for start in range(0, teacher.hidden, CONFIG.BK):
         b_unit = start + tl.arange(0, CONFIG.BK)
         b_h = load_features(tokens, p_rows, m_queued, b_unit, teacher.hidden)  # [BT, BK]
         b_mu = load_parameters(teacher.p_mu, teacher, b_class, b_unit, 0, CONFIG)  # [classes, BK]
-        b_sigma = softplus(load_parameters(teacher.p_rho, teacher, b_class, b_unit, -INF, CONFIG))
-        b_mean = tl.dot(b_h, tl.trans(b_mu), b_mean, input_precision=CONFIG.PRECISION)
-        b_variance = tl.dot(b_h * b_h, tl.trans(b_sigma * b_sigma), b_variance, input_precision=CONFIG.PRECISION)
-    b_bias_mu = load_biases(teacher.p_bias_mu, teacher, b_class, 0)
-    b_bias_sigma = softplus(load_biases(teacher.p_bias_rho, teacher, b_class, -INF))
-    return b_mean + b_bias_mu[None, :], tl.sqrt(b_variance + (b_bias_sigma * b_bias_sigma)[None, :])
+        b_mean, b_mean_lost = add_product(b_mean, b_mean_lost, b_h, tl.trans(b_mu), CONFIG)
+        b_h *= _two_to(b_row_power)[:, None]
+        b_sigma = softplus(load_parameters(teacher.p_rho, teacher, b_class, b_unit, -INF, CONFIG)) * _two_to(
+            sigma_power
+        )
+        b_variance, b_variance_lost = add_product(
+            b_variance, b_variance_lost, b_h * b_h, tl.trans(b_sigma * b_sigma), CONFIG
+        )
+    b_power = -(b_row_power + sigma_power)[:, None]  # perhaps more than one float32 holds
+    b_spread = tl.sqrt(b_variance) * _two_to(b_power >> 1) * _two_to(b_power - (b_power >> 1))
+    b_bias_sigma = softplus(load_biases(teacher.p_bias_rho, teacher, b_class, -INF))[None, :]
+    b_power = _power_for_squaring(tl.maximum(b_spread, b_bias_sigma))
+    b_spread, b_bias_sigma = b_spread * _two_to(b_power), b_bias_sigma * _two_to(b_power)
+    b_spread = tl.sqrt(b_spread * b_spread + b_bias_sigma * b_bias_sigma) * _two_to(-b_power)
+    return b_mean + load_biases(teacher.p_bias_mu, teacher, b_class, 0)[None, :], b_spread
+
+
+@triton.jit
+def _largest_features(tokens, teacher, p_rows, m_queued, CONFIG: tl.constexpr):
+    """Each token's, in magnitude. [BT]"""
+    b_largest = tl.zeros([CONFIG.BT, CONFIG.BK], tl.float32)
+    for start in range(0, teacher.hidden, CONFIG.BK):
+        b_h = load_features(tokens, p_rows, m_queued, start + tl.arange(0, CONFIG.BK), teacher.hidden)
+        b_largest = tl.maximum(b_largest, tl.abs(b_h))
+    return tl.max(b_largest, 1)
+
+
+@triton.jit
+def _power_for_squaring(b_largest):
+    """The power of two that brings a value to about 2²⁴, which leaves room above and much more below."""
+    return tl.minimum(127 + 24 - ((b_largest.to(tl.int32, bitcast=True) >> 23) & 255), 126)
+
+
+@triton.jit
+def _two_to(b_power):
+    return ((b_power + 127) << 23).to(tl.float32, bitcast=True)

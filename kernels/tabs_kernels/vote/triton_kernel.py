@@ -75,7 +75,7 @@ def _vote_on_run(votes, tokens, teacher, bank, run, sure_count, screen_width, CO
         padding = tl.where(stop - start > CONFIG.BS, 0, CONFIG.BT - 1)  # only the run's last tile may be short
         for _ in tl.range((waiting + padding) // CONFIG.BT, disable_licm=True):
             m_queued = tl.arange(0, CONFIG.BT) < waiting
-            b_tags, m_overflowed = _draw(tokens, teacher, bank, queue, m_queued, has_drawn, CONFIG)
+            b_tags, m_overflowed = _draw(tokens, teacher, bank, queue, m_queued, has_drawn, sigma, CONFIG)
             sequences = record_draws(
                 votes, run, sequences, queue.b_slot, m_queued, b_tags, m_overflowed, teacher.draws, sure_count
             )
@@ -85,9 +85,9 @@ def _vote_on_run(votes, tokens, teacher, bank, run, sure_count, screen_width, CO
 
 
 @triton.jit
-def _draw(tokens, teacher, bank, queue, m_queued, has_drawn, CONFIG: tl.constexpr):
+def _draw(tokens, teacher, bank, queue, m_queued, has_drawn, sigma, CONFIG: tl.constexpr):
     if CONFIG.LOGITS:
-        b_tags, m_broken = tags_by_logits(tokens, teacher, queue.b_slot, m_queued, queue.b_voter, CONFIG)
+        b_tags, m_broken = tags_by_logits(tokens, teacher, queue.b_slot, m_queued, queue.b_voter, sigma, CONFIG)
     else:
         if bank is not None and not has_drawn:
             complete_bank(bank, teacher, CONFIG)

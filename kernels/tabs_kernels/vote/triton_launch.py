@@ -123,7 +123,7 @@ def _plan(device: torch.device, teacher: tuple[int, int, int, bool], *inputs: An
     def drawing_from(source: str) -> Plan:
         tile = next(tile for tile in TILES[source] if draws <= tile.draws)
         if triton_device.INTERPRETED:  # it pays for each operation, not for each element
-            tile = tile._replace(classes=512 // tile.draws, hidden=128, warps=256, looks=1)
+            tile = tile._replace(classes=512 // tile.draws, hidden=32, warps=256, looks=1)
         return plan_of(Binary(source, tile, *inputs), device, classes, hidden)
 
     plan = drawing_from("logits" if sample_logits else "bank")
