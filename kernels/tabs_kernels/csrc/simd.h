@@ -7,6 +7,7 @@
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint64_t longs __attribute__((vector_size(4 * LANES)));
 typedef uint16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
 typedef float floats4 __attribute__((vector_size(16)));
@@ -22,6 +23,9 @@ typedef int32_t ints4 __attribute__((vector_size(16)));
 #else
 #define KEEP_IN_REGISTER(value)
 #endif
+
+/* Leaves the registers to other values. */
+#define KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
 
 INLINE floats load(const void *from) {
     floats value;
@@ -69,23 +73,63 @@ INLINE floats square_root(floats x) {
 #endif
 }
 
-/* The 64-bit products of x and factor, as their high and low words. */
-INLINE void multiply_wide(words x, uint32_t factor, words *high, words *low) {
+/* CHOOSE, for a mask that is used twice: compilers would then widen it to a vector. */
+INLINE floats pick(ints mask, floats yes, floats no) {
 #if defined(USE_AVX512)
-    __m512i even = _mm512_mul_epu32((__m512i)x, _mm512_set1_epi32(factor));
-    __m512i odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)x, 32), _mm512_set1_epi32(factor));
-    *high = (words)_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 32), odd);
-    *low = (words)_mm512_mask_blend_epi32(0xAAAA, even, _mm512_slli_epi64(odd, 32));
-#elif defined(USE_AVX2)
-    __m256i even = _mm256_mul_epu32((__m256i)x, _mm256_set1_epi32(factor));
-    __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)x, 32), _mm256_set1_epi32(factor));
-    *high = (words)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xAA);
-    *low = (words)_mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xAA);
+    return _mm512_mask_blend_ps(_mm512_movepi32_mask((__m512i)mask), no, yes);
 #else
-    words top = {0};
-    for (int lane = 0; lane < LANES; lane++) top[lane] = ((uint64_t)x[lane] * factor) >> 32;
-    *high = top;
-    *low = x * factor;
+    return CHOOSE(mask, yes, no);
+#endif
+}
+
+INLINE bool any_lane(ints mask) {
+#if defined(USE_AVX512)
+    return _mm512_movepi32_mask((__m512i)mask);
+#elif defined(USE_AVX2)
+    return _mm256_movemask_ps((__m256)mask);
+#else
+    int any = 0;
+    for (int lane = 0; lane < LANES; lane++) any |= mask[lane];
+    return any;
+#endif
+}
+
+INLINE longs multiply_low_halves(longs x, uint32_t factor) {
+#if defined(USE_AVX512)
+    return (longs)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi32(factor));
+#elif defined(USE_AVX2)
+    return (longs)_mm256_mul_epu32((__m256i)x, _mm256_set1_epi32(factor));
+#elif defined(__SSE2__) && LANES == 4
+    return (longs)_mm_mul_epu32((__m128i)x, _mm_set1_epi32(factor));
+#else
+    for (int lane = 0; lane < LANES / 2; lane++) x[lane] = (uint64_t)(uint32_t)x[lane] * factor;
+    return x;
+#endif
+}
+
+/* Into the low halves. What is left in the high ones is not defined. */
+INLINE longs high_halves(longs x) {
+#if defined(USE_AVX512)
+    return (longs)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_CDAB); /* a shift would share a port with the products */
+#else
+    return x >> 32;
+#endif
+}
+
+INLINE words join_low_halves(longs even, longs odd) {
+#if defined(USE_AVX512)
+    return (words)_mm512_mask_shuffle_epi32((__m512i)even, 0xAAAA, (__m512i)odd, _MM_PERM_CDAB);
+#else
+    return (words)((even & 0xFFFFFFFF) | odd << 32);
+#endif
+}
+
+/* The address is not read, so it may be any. */
+INLINE void prefetch_to_write(uintptr_t address) {
+#if defined(USE_AVX512)
+    __asm__("prefetchw (%0)" : : "r"(address)); /* the builtin would need a target of its own */
+#else
+    __builtin_prefetch((const void *)address, 1);
 #endif
 }
 

@@ -1,11 +1,15 @@
-/* The vote. A token flows from `work` through the screen, the queue, the draws and the tally. */
+/* The vote. A token flows from `work` through the screen, the queue, the trials, the draws and the tally. */
 
 #include "noise.h"
 #include "teacher.h"
+#include "bank.h"
+#include "lookahead.h"
 #include "products.h"
 #include "worker.h"
 #include "tally.h"
+#include "trials.h"
 #include "draws.h"
+#include "doubles.h"
 #include "queue.h"
 #include "screen.h"
 
@@ -14,17 +18,17 @@ INLINE int64_t slots_in(const struct problem *p, int64_t sentence) {
 }
 
 /* Takes the next run of sentences. Runs shrink towards the end, so that threads finish together. */
-static struct place claim(const struct problem *p, struct schedule *schedule, int64_t *end_sentence) {
+static struct place claim(const struct problem *p, struct schedule *schedule, struct place *after) {
     pthread_mutex_lock(&schedule->lock);
     struct place start = schedule->next, end = start;
     int64_t wanted = (p->tokens - start.slot) / (4 * schedule->threads);
-    wanted = wanted < 16 ? 16 : wanted > 1024 ? 1024 : wanted;
+    wanted = wanted < 16 ? 16 : wanted > 4096 ? 4096 : wanted;
     while (end.sentence < p->sentences && end.slot - start.slot < wanted) end.slot += slots_in(p, end.sentence++);
     if (p->mask) for (int64_t slot = start.slot; slot < end.slot; slot++) end.voter += p->mask[slot] != 0;
     else end.voter = end.slot;
     schedule->next = end;
     pthread_mutex_unlock(&schedule->lock);
-    *end_sentence = end.sentence;
+    *after = end;
     return start;
 }
 
@@ -47,18 +51,25 @@ static void read_sentences(struct worker *w, struct place at, int64_t end_senten
     }
 }
 
+INLINE bool has_no_gaps(const struct problem *p) {
+    if (p->mask || p->hidden_stride != 1 || p->token_stride != p->hidden) return false;
+    return p->lengths || p->sentence_stride * p->sentences == p->tokens * p->hidden;
+}
+
 static bool work(const struct problem *p, struct teacher *t, struct schedule *schedule) {
-    struct worker w = {.problem = p, .teacher = t, .open_sentence = -1, .lookahead_step = lookahead_step(p, t)};
+    struct worker w = {.problem = p, .teacher = t, .open_sentence = -1, .thread = atomic_fetch_add(&schedule->started, 1)};
     char *scratch = aligned_alloc(64, lay_out_worker(&w, NULL));
     if (!scratch) return false;
     lay_out_worker(&w, scratch);
+    memset(w.contender_counts, 0, p->classes);
     for (;;) {
-        int64_t end_sentence;
-        struct place start = claim(p, schedule, &end_sentence);
-        if (start.sentence == end_sentence) break;
-        read_sentences(&w, start, end_sentence);
+        struct place end, start = claim(p, schedule, &end);
+        if (start.sentence == end.sentence) break;
+        w.stream = (struct stream){.end = has_no_gaps(p) ? (uintptr_t)p->features + end.slot * p->hidden * element_bytes(p) : 0};
+        read_sentences(&w, start, end.sentence);
     }
     if (w.grouped) screen_group(&w);
+    try_queue(&w);
     empty_queue(&w);
     close_sentence(&w);
     free(scratch);

@@ -1,35 +1,55 @@
 /* The same epsilon as tabs_kernels/noise.py, a draw in each lane. */
 
 enum { WEIGHT_STREAM, LOGIT_STREAM };
+enum { MOST_GROUPS = 2 };
 
-INLINE void box_muller(words radius_bits, words angle_bits, floats pair[2]) {
-    floats radius = square_root(-2 * scaled_log(__builtin_convertvector((ints)(radius_bits >> 8) + 1, floats), 24));
+/* Each step is written for several values at once: one value's steps all wait for each other. */
+#define EACH(count) UNROLL for (int i = 0; i < (count); i++)
 
-    /* The nearest quarter turn comes from the integer, so short Taylor series do the rest. */
-    ints turn = (ints)(angle_bits >> 8), quarter = (turn + (1 << 21)) >> 22;
-    floats x = __builtin_convertvector(turn - (quarter << 22), floats) * (float)(2 * M_PI / (1 << 24)), x2 = x * x;
+/* Philox4x32-10 for `groups` neighbouring counters. Words sit in the low halves of 64-bit lanes, even and odd draws
+   apart, so that a product needs no shuffling. */
+INLINE void random_bits(uint64_t seed, int stream, int64_t row, uint32_t group, const int groups, int first_draw,
+                        words *bits) {
+    const longs zero = {0}, draws = (longs)(lane_numbers() + (uint32_t)first_draw);
+    longs c0[2 * MOST_GROUPS], c1[2 * MOST_GROUPS], c2[2 * MOST_GROUPS], c3[2 * MOST_GROUPS];
+    EACH(2 * groups) {
+        c0[i] = zero + (group + i / 2), c1[i] = i % 2 ? high_halves(draws) : draws;
+        c2[i] = zero + (uint32_t)row, c3[i] = zero + (uint32_t)(2 * (row >> 32) + stream);
+    }
+    uint32_t key0 = (uint32_t)seed, key1 = seed >> 32;
+    UNROLL for (int round = 0; round < 10; round++) {
+        EACH(2 * groups) {
+            longs product0 = multiply_low_halves(c0[i], 0xD2511F53), product2 = multiply_low_halves(c2[i], 0xCD9E8D57);
+            c0[i] = high_halves(product2) ^ c1[i] ^ (uint64_t)key0, c1[i] = product2;
+            c2[i] = high_halves(product0) ^ c3[i] ^ (uint64_t)key1, c3[i] = product0;
+        }
+        key0 += 0x9E3779B9, key1 += 0xBB67AE85;
+    }
+    EACH(groups) {
+        bits[4 * i] = join_low_halves(c0[2 * i], c0[2 * i + 1]), bits[4 * i + 1] = join_low_halves(c1[2 * i], c1[2 * i + 1]);
+        bits[4 * i + 2] = join_low_halves(c2[2 * i], c2[2 * i + 1]), bits[4 * i + 3] = join_low_halves(c3[2 * i], c3[2 * i + 1]);
+    }
+}
+
+INLINE floats radius_of(words bits) {
+    return square_root(-2 * scaled_log(__builtin_convertvector((ints)(bits >> 8) + 1, floats), 24));
+}
+
+/* Box-Muller's second half. The nearest quarter turn comes from the integer, so short Taylor series do the rest. */
+INLINE void turn(floats radius, words angle_bits, floats pair[2]) {
+    words quarter = angle_bits + (1 << 29); /* in the top two bits */
+    floats x = __builtin_convertvector((ints)((angle_bits & ~0xFFu) << 2), floats) * (float)(M_PI / 0x1p33), x2 = x * x;
     floats sine = x + x * x2 * (-1.f / 6 + x2 * (1.f / 120 + x2 * (-1.f / 5040 + x2 * (1.f / 362880))));
     floats cosine = 1 + x2 * (-1.f / 2 + x2 * (1.f / 24 + x2 * (-1.f / 720 + x2 * (1.f / 40320))));
 
-    ints swap = (quarter & 1) != 0;
-    pair[0] = (floats)((words)(radius * CHOOSE(swap, sine, cosine)) ^ ((words)(quarter + 1) & 2) << 30);
-    pair[1] = (floats)((words)(radius * CHOOSE(swap, cosine, sine)) ^ ((words)quarter & 2) << 30);
+    ints swap = (quarter & 1 << 30) != 0;
+    pair[0] = (floats)((words)(radius * pick(swap, sine, cosine)) ^ ((quarter + (1 << 30)) & 0x80000000));
+    pair[1] = (floats)((words)(radius * pick(swap, cosine, sine)) ^ (quarter & 0x80000000));
 }
 
 /* Columns 4 * group to 4 * group + 3 of one row, for LANES draws from first_draw on. */
 INLINE void four_normals(uint64_t seed, int stream, int64_t row, uint32_t group, int first_draw, floats normals[4]) {
-    words zero = {0};
-    words c0 = zero + group, c1 = lane_numbers() + (uint32_t)first_draw;
-    words c2 = zero + (uint32_t)row, c3 = zero + (uint32_t)(2 * (row >> 32) + stream);
-    uint32_t key0 = (uint32_t)seed, key1 = seed >> 32;
-    UNROLL for (int round = 0; round < 10; round++) {
-        words high0, low0, high2, low2;
-        multiply_wide(c0, 0xD2511F53, &high0, &low0);
-        multiply_wide(c2, 0xCD9E8D57, &high2, &low2);
-        c0 = high2 ^ c1 ^ key0, c1 = low2;
-        c2 = high0 ^ c3 ^ key1, c3 = low0;
-        key0 += 0x9E3779B9, key1 += 0xBB67AE85;
-    }
-    box_muller(c0, c1, normals);
-    box_muller(c2, c3, normals + 2);
+    words bits[4];
+    random_bits(seed, stream, row, group, 1, first_draw, bits);
+    EACH(2) turn(radius_of(bits[2 * i]), bits[2 * i + 1], normals + 2 * i);
 }

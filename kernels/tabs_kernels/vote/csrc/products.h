@@ -3,13 +3,12 @@
 enum { GROUP = 4 };
 enum product { PLAIN, SQUARED, BFLOAT16_PAIRS };
 
-/* Memory to ask for while the products run, a step in each turn of their loop. */
-struct lookahead {
-    uintptr_t next, step;
-};
-
 INLINE floats add_product(enum product kind, floats sum, floats a, floats b) {
     return kind == BFLOAT16_PAIRS ? add_pair_products(sum, a, b) : sum + a * b;
+}
+
+INLINE int64_t product_turns(int classes, int64_t bytes) {
+    return round_up(classes, CLASS_TILE) / CLASS_TILE * bytes / (int64_t)sizeof(floats);
 }
 
 /* out[class][token]. Rows, the matrix's too, are `bytes` long. */
@@ -27,8 +26,7 @@ INLINE void class_products(enum product kind, const char *const rows[GROUP], con
                 KEEP_IN_REGISTER(h);
                 UNROLL for (int c = 0; c < CLASS_TILE; c++) sums[c][token] = add_product(kind, sums[c][token], h, w[c]);
             }
-            __builtin_prefetch((const void *)ahead.next, 0, 2);
-            ahead.next += ahead.step;
+            fetch(&ahead);
         }
         UNROLL for (int c = 0; c < CLASS_TILE; c++)
             out[class + c] = four_sums(sums[c][0], sums[c][1], sums[c][2], sums[c][3]);

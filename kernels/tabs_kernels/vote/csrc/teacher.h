@@ -1,9 +1,13 @@
-/* Lays the teacher out for the kernel, and draws its bank of weights. */
+/* Lays the teacher out for the kernel. */
 
 #define TINY 0x1p-126f /* stands in for squares that underflowed */
+#define TAME 0x1p30f   /* below it, no square or product overflows */
+#define UNIT_ROUNDING 0x1p-24f
+#define LARGEST_EPSILON 5.8f
 
 enum { CLASS_TILE = 3 }; /* classes are padded to whole tiles of the screen */
 enum { BYTE_ZERO = 64, STEPS_PER_SIGMA = 10 }; /* |epsilon| < 5.8, so the byte bank stays within 6 to 122 */
+enum { LONGEST_SUM = 128 }; /* terms that a draw adds up in turn */
 enum { NOT_DRAWN, BEING_DRAWN, DRAWN };
 
 INLINE int draw_vectors(const struct teacher *t) { return (t->draws + LANES - 1) / LANES; }
@@ -32,7 +36,7 @@ static size_t lay_out_teacher(struct teacher *t, char *base) {
     t->coarse_mu = carve(&arena, BF16_SCREEN * weights * sizeof(uint16_t));
     t->bias_mu = carve(&arena, t->classes * sizeof(float));
     t->bias_sigma = carve(&arena, t->classes * sizeof(float));
-    t->bank_states = carve(&arena, t->classes * sizeof(atomic_int));
+    t->bank_states = carve(&arena, t->classes * draw_vectors(t) * sizeof(atomic_int));
     size_t panels = t->sample_logits ? 0 : (size_t)t->classes * draw_vectors(t);
     t->bank = carve(&arena, panels * (t->width + 1) * sizeof(floats));
     t->byte_bank = carve(&arena, BYTE_SCREEN * panels * t->width * LANES);
@@ -70,7 +74,36 @@ static void round_mu_to_bfloat16(struct teacher *t) {
         }
         largest = larger_variance(largest, lane_sum(squared_error));
     }
-    t->coarse_error = sqrtf(largest);
+    /* Cauchy-Schwarz bounds what rounding mu does to a mean. The pairs' own roundings are within error_per_norm. */
+    t->coarse_error = sqrtf(largest + TINY * t->hidden);
+}
+
+/* Sets how far float32 can move a logit, by the longest chain of roundings and Cauchy-Schwarz. */
+static void bound_errors(struct teacher *t) {
+    float largest_norm = 0, largest_bias = 0;
+    for (int class = 0; class < t->classes; class++) {
+        floats squares = {0};
+        for (int64_t i = class * t->width; i < (class + 1) * t->width; i += LANES) squares += load(t->mu + i) * load(t->mu + i);
+        largest_norm = larger_variance(largest_norm, lane_sum(squares));
+        largest_bias = larger_variance(largest_bias, fabsf(t->bias_mu[class]));
+    }
+    const float mu_norm = sqrtf(largest_norm + TINY * t->hidden), root_of_hidden = sqrtf(t->hidden);
+    const float sigma = sqrtf(t->largest_variance + TINY), bias_sigma = sqrtf(t->largest_bias_variance + TINY);
+    const float of_means = (t->width / LANES + 12) * UNIT_ROUNDING;
+    const float of_draws = (fminf(t->hidden, LONGEST_SUM) + t->hidden / LONGEST_SUM + 4) * UNIT_ROUNDING;
+    /* A row of epsilon is longer than root_of_hidden + 8 less than once in 10^13. */
+    const float per_sigma = t->sample_logits ? of_means * LARGEST_EPSILON : of_draws * (root_of_hidden + 8);
+    const float underflow = 16 * sqrtf(TINY); /* of a spread, times more than the screen's width */
+    const bool is_tame = mu_norm < TAME && sigma < TAME && largest_bias < TAME && bias_sigma < TAME;
+    t->error_per_norm = of_means * mu_norm + per_sigma * sigma + underflow;
+    t->least_error = of_means * largest_bias + fmaxf(of_means, of_draws) * LARGEST_EPSILON * bias_sigma;
+    t->least_error += underflow * (root_of_hidden * (sigma + 1) + 1);
+    if (!is_tame) t->error_per_norm = 0, t->least_error = INFINITY;
+}
+
+static void forget_class(struct teacher *t, int class) {
+    for (int vector = 0; vector < draw_vectors(t); vector++)
+        atomic_store_explicit(&t->bank_states[class * draw_vectors(t) + vector], NOT_DRAWN, memory_order_relaxed);
 }
 
 static struct teacher *prepare(const struct kernel *kernel, const struct problem *p, struct teacher *t) {
@@ -87,7 +120,7 @@ static struct teacher *prepare(const struct kernel *kernel, const struct problem
         int64_t row = class * t->width;
         /* Values are compared, not addresses: an optimiser changes rho in place. */
         if (t->seed != p->seed || t->bias_sigma[class] != bias_sigma || memcmp(t->sigma + row, sigma, row_bytes))
-            atomic_store(&t->bank_states[class], NOT_DRAWN);
+            forget_class(t, class);
         memcpy(t->mu + row, p->mu + class * p->hidden, row_bytes);
         memcpy(t->sigma + row, sigma, row_bytes);
         t->bias_mu[class] = p->bias_mu ? p->bias_mu[class] : 0;
@@ -107,45 +140,13 @@ static struct teacher *prepare(const struct kernel *kernel, const struct problem
     t->even_variance = !uneven;
     float byte_step = sqrtf(largest + TINY) / STEPS_PER_SIGMA;
     if (byte_step != t->byte_step)
-        for (int class = 0; class < p->classes; class++) atomic_store(&t->bank_states[class], NOT_DRAWN);
+        for (int class = 0; class < p->classes; class++) forget_class(t, class);
     t->byte_step = byte_step;
     t->seed = p->seed;
     t->largest_variance = largest;
     t->largest_bias_variance = largest_bias;
-    if (screens_in_bfloat16(p)) round_mu_to_bfloat16(t);
+    bound_errors(t);
+    t->is_coarse = screens_in_bfloat16(p), t->coarse_error = 0;
+    if (t->is_coarse) round_mu_to_bfloat16(t);
     return t;
-}
-
-/* Draws a class's weights, unless some thread has begun to. The bias's are the panel's row `hidden`. */
-static void draw_class_once(struct teacher *t, int class) {
-    int state = NOT_DRAWN;
-    if (atomic_load(&t->bank_states[class]) != state) return;
-    if (!atomic_compare_exchange_strong(&t->bank_states[class], &state, BEING_DRAWN)) return;
-    const float *sigma = t->sigma + class * t->width;
-    const int64_t hidden = t->hidden;
-    const uint64_t seed = t->seed;
-    const float per_step = 1 / t->byte_step;
-    for (int vector = 0; vector < draw_vectors(t); vector++) {
-        float *panel = bank_panel(t, class, vector);
-        for (int64_t first = 0; first <= hidden; first += 4) {
-            floats normals[4];
-            four_normals(seed, WEIGHT_STREAM, class, first / 4, vector * LANES, normals);
-            words bytes = {0};
-            UNROLL for (int i = 0; i < 4; i++) {
-                int64_t unit = first + i;
-                if (unit == hidden) store(panel + unit * LANES, normals[i] * t->bias_sigma[class]);
-                if (unit >= hidden) continue;
-                floats deviation = normals[i] * sigma[unit];
-                store(panel + unit * LANES, deviation);
-                /* Adding 1.5 * 2^23 leaves the rounded number in the low bits. */
-                bytes |= ((words)(deviation * per_step + (0x1.8p23f + BYTE_ZERO)) & 0x7F) << 8 * i;
-            }
-            if (BYTE_SCREEN && first < hidden) store(byte_panel(t, class, vector) + first / 4 * LANES, (floats)bytes);
-        }
-    }
-    atomic_store(&t->bank_states[class], DRAWN);
-}
-
-static void await_class(struct teacher *t, int class) {
-    while (atomic_load(&t->bank_states[class]) != DRAWN) sched_yield();
 }

@@ -35,6 +35,7 @@ struct schedule {
     pthread_mutex_t lock;
     struct place next;
     int threads;
+    atomic_int started;
 };
 
 /* The teacher, laid out for one instruction set. It outlives the call, so that a scan draws its weights once. */
@@ -49,11 +50,13 @@ struct teacher {
     float *bias_mu, *bias_sigma;  /* [classes] */
     float largest_variance, largest_bias_variance;
     bool even_variance; /* all are near the largest, so the bound that it gives is tight */
-    uint16_t *coarse_mu; /* mu in bf16, for the screen */
-    float coarse_error;  /* the largest norm of a row of mu - coarse_mu */
+    float error_per_norm, least_error; /* float32 moves a logit by at most the first times |h|, plus the second */
+    bool is_coarse;      /* the screen multiplies in bf16 */
+    uint16_t *coarse_mu; /* mu in bf16 */
+    float coarse_error;  /* what that adds to error_per_norm */
 
     float *bank;             /* sigma * epsilon: [classes, draws / lanes, width + 1, lanes], drawn on demand */
     uint32_t *byte_bank;     /* the same in bytes, four hidden units to a lane: [classes, draws / lanes, width / 4, lanes] */
     float byte_step;         /* what 1 stands for there */
-    atomic_int *bank_states; /* [classes] */
+    atomic_int *bank_states; /* [classes, draws / lanes] */
 };

@@ -1,17 +1,21 @@
 /* One thread's scratch. Its size depends on the teacher, never on the tokens. */
 
-enum { QUEUE = 128 }; /* enough tokens to repay a pass over the bank, few enough to stay in L2 */
+/* The queue's front holds tried tokens that await the float32 draws, and its back those that await their trials. Each
+   part holds enough to repay a pass over its bank, and few enough to stay in L2. */
+enum { MOST_TRIED = 64, MOST_UNTRIED = 128, QUEUE = MOST_TRIED + MOST_UNTRIED };
 
-/* Where a class stands for one token. One that is on trial is out, unless the screen in bytes lets it in. */
+/* Where a class stands for one token. One that is on trial is out, unless the trial in bytes lets it in. */
 enum standing { OUT, ON_TRIAL, IN };
 
 struct token {
     const char *row;
     struct place place;
     float norm;
+    float error; /* the most that float32 can have moved one of its logits; infinite beyond the tame range */
     int label;
-    bool broken;
-    bool on_trial; /* some class is */
+    bool label_is_close; /* within that error of another class */
+    bool on_trial;       /* some class is */
+    bool contested;      /* by a class that is in */
 };
 
 /* A token's features rounded to bytes. */
@@ -24,15 +28,17 @@ struct byte_row {
 struct worker {
     const struct problem *problem;
     struct teacher *teacher;
+    int thread;
+    struct stream stream;
 
     struct token group[GROUP]; /* on their way to the screen */
     int grouped;
-    uintptr_t lookahead_step;
     float *group_rows;  /* [GROUP, width] */
     floats4 *per_class; /* [classes] */
 
     struct token queue[QUEUE]; /* not screened out: on their way to the draws */
-    int queued;
+    int tried, queued;
+    int64_t screened_since_trials;
     float *queue_rows;       /* [QUEUE, width] */
     int8_t *bytes;           /* [QUEUE, width] */
     struct byte_row byte_rows[QUEUE];
@@ -40,9 +46,8 @@ struct worker {
     uint8_t *standings;      /* [QUEUE, classes] */
     uint8_t *contenders;     /* [classes, QUEUE]: the queue's entries to draw each class for */
     uint8_t *contender_counts;
-    floats *best_logits;     /* [QUEUE, draw vectors] */
-    ints *best_classes;      /* [QUEUE, draw vectors] */
-    floats *poison;          /* [QUEUE]: zero while every drawn logit is finite */
+    floats *best_logits, *second_logits; /* [QUEUE, draw vectors] */
+    ints *best_classes;                  /* [QUEUE, draw vectors] */
 
     int64_t open_sentence;         /* the one whose tag sequences are being hashed, or -1 */
     uint64_t hashes[MAX_DRAWS];    /* zero for a draw that gave the labels at mu */
@@ -62,7 +67,13 @@ static size_t lay_out_worker(struct worker *w, char *base) {
     w->contenders = carve(&arena, t->classes * QUEUE);
     w->contender_counts = carve(&arena, t->classes);
     w->best_logits = carve(&arena, QUEUE * draw_vectors(t) * sizeof(floats));
+    w->second_logits = carve(&arena, QUEUE * draw_vectors(t) * sizeof(floats));
     w->best_classes = carve(&arena, QUEUE * draw_vectors(t) * sizeof(ints));
-    w->poison = carve(&arena, QUEUE * sizeof(floats));
     return arena.used;
 }
+
+INLINE void list_for_drawing(struct worker *w, int entry, int class) {
+    w->contenders[class * QUEUE + w->contender_counts[class]++] = entry;
+}
+
+INLINE ints real_draws(const struct teacher *t, int vector) { return (ints)lane_numbers() < t->draws - vector * LANES; }
