@@ -15,6 +15,13 @@
 #include <immintrin.h>
 #endif
 
+/* Only Linux is known to grant matrix tiles, and only these compilers to assemble their instructions. */
+#if defined(TABS_EMULATE_AVX512) || (defined(__x86_64__) && defined(__linux__) && (__GNUC__ >= 11 || __clang_major__ >= 12))
+#define BUILDS_TILES 1
+#else
+#define BUILDS_TILES 0
+#endif
+
 enum { NO_LABEL = -100 };
 
 #include "../chain/csrc/chain.h"
@@ -26,6 +33,7 @@ typedef bool tasks_work(const void *call, atomic_llong *next_task);
 
 struct kernel {
     const char *name;
+    bool has_tiles;
     /* Reuses or frees the teacher of an earlier call. NULL when out of memory. */
     struct teacher *(*prepare)(const struct kernel *, const struct problem *, struct teacher *earlier);
     /* One thread's share. False when out of memory. */
@@ -33,7 +41,7 @@ struct kernel {
     tasks_work *chain_work, *attention_work, *gelu_work, *residual_work, *round_weights_work, *rounded_work;
 };
 
-extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512, kernel_avx512_bf16;
+extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512, kernel_avx512_bf16, kernel_amx;
 
 static inline int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 

@@ -7,6 +7,7 @@
 #define DRAW_ROWS 6
 #define BYTE_SCREEN 1
 #define BF16_SCREEN 0
+#define TILES 0
 #define USE_AVX2
 BEGIN_TARGET("avx2,fma,f16c")
 #include "kernels.h"

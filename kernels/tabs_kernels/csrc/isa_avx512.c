@@ -6,6 +6,7 @@
 #define DRAW_ROWS 8
 #define BYTE_SCREEN 1
 #define BF16_SCREEN 0
+#define TILES 0
 
 #if defined(TABS_EMULATE_AVX512) /* the same 16 lanes from plain C, so that any processor can test them */
 #include "kernels.h"

@@ -7,4 +7,5 @@
 #define DRAW_ROWS 5
 #define BYTE_SCREEN 0
 #define BF16_SCREEN 0
+#define TILES 0
 #include "kernels.h"

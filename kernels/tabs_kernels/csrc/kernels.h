@@ -1,11 +1,17 @@
-/* Every kernel for one instruction set. The including file defines KERNEL, KERNEL_NAME, LANES, DRAW_ROWS, BYTE_SCREEN
-   and BF16_SCREEN. */
+/* Every kernel for one instruction set. The including file defines KERNEL, KERNEL_NAME, LANES, DRAW_ROWS, BYTE_SCREEN,
+   BF16_SCREEN and TILES. */
 
 #include "simd.h"
+#if TILES
+#include "tiles.h"
+#endif
 #include "../chain/csrc/kernel.h"
 #include "../encoder/csrc/kernel.h"
 #include "../vote/csrc/kernel.h"
 
-const struct kernel KERNEL = {
-    KERNEL_NAME, prepare, work, chain_work, attention_work, gelu_work, residual_work, round_weights_work, rounded_work,
-};
+#define FUNCTIONS prepare, work, chain_work, attention_work, gelu_work, residual_work, round_weights_work, rounded_work
+
+const struct kernel KERNEL = {KERNEL_NAME, false, FUNCTIONS};
+#if TILES
+const struct kernel kernel_amx = {"amx", true, FUNCTIONS};
+#endif

@@ -8,28 +8,46 @@
 #if defined(__x86_64__)
 #include <cpuid.h>
 #endif
+#if defined(__linux__)
+#include <sys/syscall.h>
+#endif
 
 enum { LARGEST_KEPT_TEACHER = 256 << 20 };
 enum { PRODUCTS_PER_THREAD = 1 << 17 }; /* below this, waking a thread costs more than it saves */
 
-static const struct kernel *kernels[4]; /* those that this processor runs, best first */
+static const struct kernel *kernels[5]; /* those that this processor runs, best first */
 static int kernel_count;
 static _Atomic(struct teacher *) kept_teacher; /* a call takes it out, so concurrent calls never share one */
 static bool forked;                            /* OpenMP's threads do not survive a fork */
 
 static void note_fork(void) { forked = true; }
 
+#if BUILDS_TILES && !defined(TABS_EMULATE_AVX512)
+/* A process must ask for them, since they enlarge each thread's saved state. */
+static bool gets_tiles(void) {
+    enum { BF16_TILE_AND_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned eax, ebx, ecx, edx;
+    if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || (edx & BF16_TILE_AND_INT8) != BF16_TILE_AND_INT8) return false;
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#endif
+
 static void find_kernels(void) {
     kernel_count = 0;
 #if defined(TABS_EMULATE_AVX512)
+    kernels[kernel_count++] = &kernel_amx;
     kernels[kernel_count++] = &kernel_avx512_bf16;
     kernels[kernel_count++] = &kernel_avx512;
 #elif defined(__x86_64__)
     unsigned eax = 0, ebx, ecx = 0, edx;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512vl")) {
-        if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & bit_AVX512BF16)
+        if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & bit_AVX512BF16) {
+#if BUILDS_TILES
+            if (gets_tiles()) kernels[kernel_count++] = &kernel_amx;
+#endif
             kernels[kernel_count++] = &kernel_avx512_bf16;
+        }
         kernels[kernel_count++] = &kernel_avx512;
     }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&

@@ -178,6 +178,16 @@ INLINE floats widen_float16(halves x) {
 #endif
 }
 
+/* The lanes of a, then of b, each rounded to the nearest bf16 number. */
+INLINE floats narrow_to_bfloat16(floats a, floats b) {
+#if defined(USE_BF16)
+    return (floats)_mm512_cvtne2ps_pbh(b, a);
+#else
+    halves both[2] = {__builtin_convertvector(((words)a + 0x8000) >> 16, halves), __builtin_convertvector(((words)b + 0x8000) >> 16, halves)};
+    return load(both);
+#endif
+}
+
 /* sum + a . b, where each lane of a and b holds two bf16 numbers. */
 INLINE floats add_pair_products(floats sum, floats a, floats b) {
 #if defined(USE_BF16)

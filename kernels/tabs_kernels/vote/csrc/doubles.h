@@ -33,35 +33,56 @@ static void exact_deviations(struct worker *w, const struct token *token, int cl
     *out = sums;
 }
 
-INLINE bool has_close_draw(const struct worker *w, int entry, int vector) {
-    const int at = entry * draw_vectors(w->teacher) + vector;
-    return any_lane(~(w->best_logits[at] - w->second_logits[at] > 2 * w->queue[entry].error) & real_draws(w->teacher, vector));
+/* The draws in which the second (or third) logit may be the highest. */
+INLINE ints close_draws(const struct worker *w, int entry, int vector, int place) {
+    const floats *logits = w->leaders[entry * draw_vectors(w->teacher) + vector].logits;
+    return ~(logits[0] - logits[place] > 2 * w->queue[entry].error) & real_draws(w->teacher, vector);
+}
+
+/* Where each close call is between two classes, leaves only those among the contenders. Returns how many are left. */
+static int narrow_contenders(const struct worker *w, int entry, uint16_t *contenders, int count) {
+    bool is_involved[MAX_CLASSES] = {0};
+    if (w->queue[entry].label_is_close) return count;
+    for (int vector = 0; vector < draw_vectors(w->teacher); vector++) {
+        if (any_lane(close_draws(w, entry, vector, 2))) return count;
+        const ints close = close_draws(w, entry, vector, 1), *classes = w->leaders[entry * draw_vectors(w->teacher) + vector].classes;
+        for (int lane = 0; lane < LANES; lane++)
+            if (close[lane]) is_involved[classes[0][lane]] = is_involved[classes[1][lane]] = true;
+    }
+    int left = 0;
+    for (int i = 0; i < count; i++)
+        if (is_involved[contenders[i]]) contenders[left++] = contenders[i];
+    return left;
 }
 
 /* Corrects the entry's label and tags, wherever float32 leaves a doubt. False if a logit is not finite. */
-static bool settle_close_calls(struct worker *w, int entry, const uint16_t *contenders, int count) {
+static bool settle_close_calls(struct worker *w, int entry, uint16_t *contenders, int count) {
     const struct teacher *t = w->teacher;
     struct token *token = &w->queue[entry];
     const float *h = (const float *)token->row;
     double means[MAX_CLASSES], spreads[MAX_CLASSES], best_mean = -INFINITY;
+    count = narrow_contenders(w, entry, contenders, count);
     for (int i = 0; i < count; i++) {
         const int class = contenders[i];
         const double bias_sigma = t->bias_sigma[class];
         means[i] = exact_sum(h, t->mu + class * t->width, t->width, false) + t->bias_mu[class];
         spreads[i] = t->sample_logits ? sqrt(exact_sum(h, t->sigma + class * t->width, t->width, true) + bias_sigma * bias_sigma) : 0;
         if (!fits_float32(means[i])) return false;
-        if (means[i] > best_mean) best_mean = means[i], token->label = class;
+        if (token->label_is_close && means[i] > best_mean) best_mean = means[i], token->label = class;
     }
     for (int vector = 0; vector < draw_vectors(t); vector++) {
-        if (!has_close_draw(w, entry, vector)) continue;
+        const ints close = close_draws(w, entry, vector, 1);
+        if (!any_lane(close)) continue;
+        ints *tags = &w->leaders[entry * draw_vectors(t) + vector].classes[0];
         double best[LANES] = {0};
         for (int i = 0; i < count; i++) {
             doubles deviations;
             exact_deviations(w, token, contenders[i], vector, spreads[i], &deviations);
-            for (int lane = 0; lane < LANES && vector * LANES + lane < t->draws; lane++) {
+            for (int lane = 0; lane < LANES; lane++) {
+                if (!close[lane]) continue;
                 const double logit = means[i] + deviations[lane];
                 if (!fits_float32(logit)) return false;
-                if (!i || logit > best[lane]) best[lane] = logit, w->best_classes[entry * draw_vectors(t) + vector][lane] = contenders[i];
+                if (!i || logit > best[lane]) best[lane] = logit, (*tags)[lane] = contenders[i];
             }
         }
     }

@@ -1,11 +1,22 @@
 /* The float32 draws, for the tokens that the screens left and only for the classes that might win them. Lanes are draws. */
 
 INLINE void offer(struct worker *w, int entry, int vector, int class, floats logits) {
-    int at = entry * draw_vectors(w->teacher) + vector;
-    floats best = w->best_logits[at];
-    w->best_classes[at] = CHOOSE(logits > best, (ints){0} + class, w->best_classes[at]);
-    w->second_logits[at] = larger(w->second_logits[at], smaller(logits, best));
-    w->best_logits[at] = larger(logits, best);
+    struct leaders *top = &w->leaders[entry * draw_vectors(w->teacher) + vector];
+    const floats best = top->logits[0], second = top->logits[1];
+    const ints offered = (ints){0} + class;
+    top->classes[1] = CHOOSE(logits > best, top->classes[0], CHOOSE(logits > second, offered, top->classes[1]));
+    top->classes[0] = CHOOSE(logits > best, offered, top->classes[0]);
+    top->logits[2] = larger(top->logits[2], smaller(logits, second));
+    top->logits[1] = larger(second, smaller(logits, best));
+    top->logits[0] = larger(logits, best);
+}
+
+INLINE void add_unit(floats sums[][2], const float *const *h, const float *const *panels, int64_t first, const int after,
+                     const int rows, const int vectors) {
+    floats deviations[2];
+    UNROLL for (int v = 0; v < vectors; v++) deviations[v] = load(panels[v] + first * LANES + after * LANES);
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += (h[r] + first)[after] * deviations[v];
 }
 
 /* `rows` tokens by `vectors` vectors of draws, in registers. Entries from `count` on are padding. */
@@ -23,12 +34,9 @@ INLINE void float_tile(struct worker *w, int class, int vector, const uint8_t *e
     for (int64_t start = 0; start < hidden; start += LONGEST_SUM) {
         const int64_t end = start + LONGEST_SUM < hidden ? start + LONGEST_SUM : hidden;
         floats sums[DRAW_ROWS][2] = {0};
-        _Pragma("GCC unroll 4") for (int64_t unit = start; unit < end; unit++) {
-            floats deviations[2];
-            UNROLL for (int v = 0; v < vectors; v++) deviations[v] = load(panels[v] + unit * LANES);
-            UNROLL for (int r = 0; r < rows; r++)
-                UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += h[r][unit] * deviations[v];
-        }
+        int64_t unit = start;
+        for (; unit + 4 <= end; unit += 4) EACH(4) add_unit(sums, h, panels, unit, i, rows, vectors);
+        for (; unit < end; unit++) add_unit(sums, h, panels, unit, 0, rows, vectors);
         UNROLL for (int r = 0; r < rows; r++)
             UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += sums[r][v];
         KEEP_IN_MEMORY(totals);

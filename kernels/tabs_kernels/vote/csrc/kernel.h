@@ -46,7 +46,7 @@ static void read_sentences(struct worker *w, struct place at, int64_t end_senten
             token->row = p->features + element * element_bytes(p);
             token->place = at;
             at.voter++;
-            if (w->grouped == GROUP) screen_group(w);
+            if (w->grouped == group_size(w)) screen_group(w);
         }
     }
 }
@@ -62,6 +62,10 @@ static bool work(const struct problem *p, struct teacher *t, struct schedule *sc
     if (!scratch) return false;
     lay_out_worker(&w, scratch);
     memset(w.contender_counts, 0, p->classes);
+    w.is_coarse = t->is_coarse;
+#if TILES
+    if (has_tiles(t)) start_tiles();
+#endif
     for (;;) {
         struct place end, start = claim(p, schedule, &end);
         if (start.sentence == end.sentence) break;
@@ -72,6 +76,9 @@ static bool work(const struct problem *p, struct teacher *t, struct schedule *sc
     try_queue(&w);
     empty_queue(&w);
     close_sentence(&w);
+#if TILES
+    if (has_tiles(t)) end_tiles();
+#endif
     free(scratch);
     return true;
 }

@@ -9,7 +9,7 @@ static void measure_untried(struct worker *w) {
         int count = w->queued - first < GROUP ? w->queued - first : GROUP;
         const char *rows[GROUP];
         for (int i = 0; i < GROUP; i++) rows[i] = w->queue[first + (i < count ? i : 0)].row;
-        if (t->is_coarse) {
+        if (w->is_coarse) {
             class_products(PLAIN, rows, t->mu, t->classes, bytes, spare_lookahead(&w->stream, turns, 32), w->per_class);
             for (int i = 0; i < count; i++)
                 for (int c = 0; c < t->classes; c++)
@@ -72,6 +72,7 @@ static void try_queue(struct worker *w) {
     for (int entry = w->tried; entry < w->queued; entry++) rank_classes(w, entry, trial_width, wanted);
     if (!p->sample_logits) draw_wanted(w->teacher, wanted, w->thread);
     if (tries_bytes) hold_trials(w);
+    w->is_coarse = w->teacher->is_coarse && 2 * (w->queued - w->tried) <= w->screened_since_trials;
     for (int entry = w->tried; entry < w->queued; entry++) {
         const struct token *token = &w->queue[entry];
         if (!token->contested) write_token(p, token->place, token->label, 1, false);
@@ -93,12 +94,12 @@ INLINE int list_contenders(const struct worker *w, int entry, uint16_t *contende
 /* Every queued token must have been tried. */
 static void empty_queue(struct worker *w) {
     const int vectors = draw_vectors(w->teacher);
+    const floats nothing = (floats){0} - INFINITY;
     uint16_t contenders[MAX_CLASSES];
+    int32_t tags[MAX_DRAWS];
     for (int entry = 0; entry < w->queued; entry++) {
-        for (int at = entry * vectors; at < (entry + 1) * vectors; at++) {
-            w->best_logits[at] = w->second_logits[at] = (floats){0} - INFINITY;
-            w->best_classes[at] = (ints){0};
-        }
+        for (int at = entry * vectors; at < (entry + 1) * vectors; at++)
+            w->leaders[at] = (struct leaders){.logits = {nothing, nothing, nothing}};
         if (isinf(w->queue[entry].error)) continue;
         const int count = list_contenders(w, entry, contenders);
         if (w->problem->sample_logits) draw_logits(w, entry, contenders, count);
@@ -108,21 +109,24 @@ static void empty_queue(struct worker *w) {
 
     for (int entry = 0; entry < w->queued; entry++) {
         bool is_close = w->queue[entry].label_is_close;
-        for (int vector = 0; vector < vectors; vector++) is_close |= has_close_draw(w, entry, vector);
-        if (is_close && !settle_close_calls(w, entry, contenders, list_contenders(w, entry, contenders)))
+        for (int vector = 0; vector < vectors; vector++) is_close |= any_lane(close_draws(w, entry, vector, 1));
+        if (is_close && !settle_close_calls(w, entry, contenders, list_contenders(w, entry, contenders))) {
             write_token(w->problem, w->queue[entry].place, 0, 1, true);
-        else tally_token(w, &w->queue[entry], (const int32_t *)(w->best_classes + entry * vectors));
+            continue;
+        }
+        for (int vector = 0; vector < vectors; vector++) store(tags + vector * LANES, (floats)w->leaders[entry * vectors + vector].classes[0]);
+        tally_token(w, &w->queue[entry], tags);
     }
     w->tried = w->queued = 0;
 }
 
-/* Makes room for a group. Where few tokens are unsure, they are tried early, while their rows are still in the cache
+/* Makes room for the next group. Where few tokens are unsure, they are tried early, while their rows are still in the cache
    and the lookahead has somewhere to go. */
 INLINE void tend_queue(struct worker *w) {
     enum { FEWEST_TO_TRY = 24, BYTES_BETWEEN_TRIALS = 1 << 20 };
     const int untried = w->queued - w->tried;
     const bool is_due = untried >= FEWEST_TO_TRY && w->screened_since_trials * w->teacher->width * 4 >= BYTES_BETWEEN_TRIALS;
-    if (!is_due && untried + GROUP <= MOST_UNTRIED) return;
+    if (!is_due && untried + group_size(w) <= MOST_UNTRIED) return;
     try_queue(w);
     if (w->tried > MOST_TRIED) empty_queue(w);
 }

@@ -28,7 +28,7 @@ INLINE void sort_out(struct worker *w, const struct token *tokens, int count, fl
     squared_norms += TINY * t->hidden;
     for (int i = 0; i < GROUP; i++) norms[i] = sqrtf(squared_norms[i]);
     floats4 error = CHOOSE(norms < TAME, norms * t->error_per_norm + t->least_error, (floats4){0} + INFINITY);
-    floats4 lead = best - second - 2 * (error + norms * t->coarse_error);
+    floats4 lead = best - second - 2 * (error + norms * (w->is_coarse ? t->coarse_error : 0));
     /* An upper bound on any logit's variance that costs one product a token, not one a class. */
     floats4 variance = squared_norms * t->largest_variance + t->largest_bias_variance;
     ints4 sure = (lead > 0) & (lead * lead > 2 * p->screen_width * p->screen_width * variance);
@@ -47,17 +47,28 @@ INLINE void sort_out(struct worker *w, const struct token *tokens, int count, fl
     w->screened_since_trials += count;
 }
 
-static void screen_group(struct worker *w) {
+static void screen_on_vectors(struct worker *w) {
     const struct problem *p = w->problem;
     const struct teacher *t = w->teacher;
-    const bool coarse = BF16_SCREEN && t->is_coarse;
+    const bool coarse = BF16_SCREEN && w->is_coarse;
     const char *rows[GROUP] = {0};
-    tend_queue(w);
     for (int i = 0; i < GROUP; i++) {
         if (i >= w->grouped) rows[i] = rows[0];
         else if (coarse || reads_in_place(p)) rows[i] = w->group[i].row;
         else rows[i] = float_row(p, w->group[i].row, w->group_rows + i * t->width);
     }
     sort_out(w, w->group, w->grouped, coarse ? means_and_norms(w, BFLOAT16_PAIRS, rows) : means_and_norms(w, PLAIN, rows));
+}
+
+#if TILES
+#include "tile_screen.h"
+#else
+INLINE void screen_on_tiles(struct worker *w) {}
+#endif
+
+static void screen_group(struct worker *w) {
+    if (group_size(w) == GROUP) screen_on_vectors(w);
+    else screen_on_tiles(w);
     w->grouped = 0;
+    tend_queue(w);
 }

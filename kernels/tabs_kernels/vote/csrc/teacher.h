@@ -17,8 +17,13 @@ INLINE float *bank_panel(const struct teacher *t, int class, int vector) {
     return t->bank + ((int64_t)class * draw_vectors(t) + vector) * (t->width + 1) * LANES;
 }
 
+INLINE bool has_tiles(const struct teacher *t) { return TILES && t->kernel->has_tiles; }
+
+/* A tile reads 64 bytes of each row. */
+INLINE int64_t byte_width(const struct teacher *t) { return has_tiles(t) ? round_up(t->width, 64) : t->width; }
+
 INLINE uint32_t *byte_panel(const struct teacher *t, int class, int vector) {
-    return t->byte_bank + ((int64_t)class * draw_vectors(t) + vector) * (t->width / 4) * LANES;
+    return t->byte_bank + ((int64_t)class * draw_vectors(t) + vector) * (byte_width(t) / 4) * LANES;
 }
 
 /* The screen multiplies bf16 features as they are, where they lie in whole vectors. */
@@ -34,12 +39,13 @@ static size_t lay_out_teacher(struct teacher *t, char *base) {
     t->sigma = carve(&arena, weights * sizeof(float));
     t->variance = carve(&arena, weights * sizeof(float));
     t->coarse_mu = carve(&arena, BF16_SCREEN * weights * sizeof(uint16_t));
+    t->tile_mu = carve(&arena, has_tiles(t) * round_up(t->classes, LANES) * round_up(t->width, 2 * LANES) * sizeof(uint16_t));
     t->bias_mu = carve(&arena, t->classes * sizeof(float));
     t->bias_sigma = carve(&arena, t->classes * sizeof(float));
     t->bank_states = carve(&arena, t->classes * draw_vectors(t) * sizeof(atomic_int));
     size_t panels = t->sample_logits ? 0 : (size_t)t->classes * draw_vectors(t);
     t->bank = carve(&arena, panels * (t->width + 1) * sizeof(floats));
-    t->byte_bank = carve(&arena, BYTE_SCREEN * panels * t->width * LANES);
+    t->byte_bank = carve(&arena, BYTE_SCREEN * panels * byte_width(t) * LANES);
     return arena.used;
 }
 
@@ -78,8 +84,17 @@ static void round_mu_to_bfloat16(struct teacher *t) {
     t->coarse_error = sqrtf(largest + TINY * t->hidden);
 }
 
+static void lay_out_mu_for_tiles(struct teacher *t) {
+    const int64_t pairs = t->width / 2, padded = round_up(pairs, LANES);
+    for (int class = 0; class < t->classes; class++) {
+        uint32_t *column = t->tile_mu + class / LANES * padded * LANES + class % LANES;
+        const uint16_t *row = t->coarse_mu + class * t->width;
+        for (int64_t pair = 0; pair < pairs; pair++) memcpy(column + pair * LANES, row + 2 * pair, sizeof *column);
+    }
+}
+
 /* Sets how far float32 can move a logit, by the longest chain of roundings and Cauchy-Schwarz. */
-static void bound_errors(struct teacher *t) {
+static void bound_errors(const struct problem *p, struct teacher *t) {
     float largest_norm = 0, largest_bias = 0;
     for (int class = 0; class < t->classes; class++) {
         floats squares = {0};
@@ -98,6 +113,8 @@ static void bound_errors(struct teacher *t) {
     t->error_per_norm = of_means * mu_norm + per_sigma * sigma + underflow;
     t->least_error = of_means * largest_bias + fmaxf(of_means, of_draws) * LARGEST_EPSILON * bias_sigma;
     t->least_error += underflow * (root_of_hidden * (sigma + 1) + 1);
+    /* Tiles round the features to 8 bits, and add up a whole row in turn. */
+    if (has_tiles(t)) t->coarse_error += (mu_norm + t->coarse_error) * (0x1p-8f * !screens_in_bfloat16(p) + 2 * t->width * UNIT_ROUNDING);
     if (!is_tame) t->error_per_norm = 0, t->least_error = INFINITY;
 }
 
@@ -145,8 +162,10 @@ static struct teacher *prepare(const struct kernel *kernel, const struct problem
     t->seed = p->seed;
     t->largest_variance = largest;
     t->largest_bias_variance = largest_bias;
-    bound_errors(t);
-    t->is_coarse = screens_in_bfloat16(p), t->coarse_error = 0;
+    t->is_coarse = (has_tiles(t) || screens_in_bfloat16(p)) && isfinite(p->screen_width);
+    t->coarse_error = 0;
     if (t->is_coarse) round_mu_to_bfloat16(t);
+    if (t->is_coarse && has_tiles(t)) lay_out_mu_for_tiles(t);
+    bound_errors(p, t);
     return t;
 }

@@ -3,8 +3,8 @@
 enum { BYTE_ROWS = DRAW_ROWS - 1, VNNI_ROWS = DRAW_ROWS }; /* without VNNI, a product needs a register of its own */
 
 enum pass {
-    LABELS, /* leaves in best_logits what a class must stay below */
-    RIVALS, /* lets in each class that does not */
+    LABELS, /* sets the ceilings */
+    RIVALS, /* lets in each class that reaches one */
 };
 
 /* Rounds the entry's features to bytes. False if a product could not be trusted.
@@ -21,7 +21,8 @@ static bool round_to_bytes(struct worker *w, int entry) {
     const floats limit = (floats){0} + 127;
     if (!(step > 0x1p-40f)) return false;
     floats error = {0}, length = {0}, total = {0};
-    int8_t *bytes = w->bytes + entry * t->width;
+    int8_t *bytes = w->bytes + entry * byte_width(t);
+    memset(bytes + t->width, 0, byte_width(t) - t->width);
     struct lookahead ahead = spare_lookahead(&w->stream, t->width / LANES, 32);
     for (int64_t unit = 0, width = t->width; unit < width; unit += LANES) {
         floats exact = load(h + unit) * per_step, rounded = round_to_whole(exact);
@@ -46,7 +47,7 @@ INLINE void judge_trial(struct worker *w, enum pass pass, int entry, int class, 
     const int at = entry * t->classes + class;
     floats product = __builtin_convertvector((ints)((products - row->zero) << 16) >> 16, floats);
     floats logits = product * row->scale + load(bank_panel(t, class, vector) + t->hidden * LANES) + w->means[at];
-    floats *ceiling = &w->best_logits[entry * draw_vectors(t) + vector];
+    floats *ceiling = &w->ceilings[entry * draw_vectors(t) + vector];
     if (pass == LABELS) *ceiling = logits - row->margin;
     else if (any_lane(~(logits < *ceiling) & real_draws(t, vector))) w->standings[at] = IN, w->queue[entry].contested = true;
 }
@@ -61,7 +62,7 @@ INLINE void byte_tile(struct worker *w, enum pass pass, int class, int vector, c
     words sums[VNNI_ROWS][2] = {0}, totals[VNNI_ROWS][2];
     struct lookahead ahead = spare_lookahead(&w->stream, fours / 2, 64);
     UNROLL for (int v = 0; v < vectors; v++) panels[v] = byte_panel(t, class, vector + v);
-    UNROLL for (int r = 0; r < rows; r++) h[r] = w->bytes + entries[r < count ? r : 0] * t->width;
+    UNROLL for (int r = 0; r < rows; r++) h[r] = w->bytes + entries[r < count ? r : 0] * byte_width(t);
     for (int64_t first = 0; first < fours; first += 2) {
         UNROLL for (int64_t four = first; four < first + 2; four++) {
             words deviations[2];
@@ -97,12 +98,19 @@ INLINE void try_class(struct worker *w, enum pass pass, int class, const int row
         }
 }
 
+#if TILES
+#include "tile_trials.h"
+#else
+INLINE void try_class_on_tiles(struct worker *w, enum pass pass, int class) {}
+#endif
+
 /* Tries each class on its list of entries, and empties the lists. */
 static void try_listed(struct worker *w, enum pass pass) {
     for (int class = 0; class < w->teacher->classes; class++) {
         if (!w->contender_counts[class]) continue;
         await_class(w->teacher, class);
-        if (runs_vnni()) try_class(w, pass, class, VNNI_ROWS, true);
+        if (has_tiles(w->teacher)) try_class_on_tiles(w, pass, class);
+        else if (runs_vnni()) try_class(w, pass, class, VNNI_ROWS, true);
         else try_class(w, pass, class, BYTE_ROWS, false);
         w->contender_counts[class] = 0;
     }

@@ -51,8 +51,9 @@ struct teacher {
     float largest_variance, largest_bias_variance;
     bool even_variance; /* all are near the largest, so the bound that it gives is tight */
     float error_per_norm, least_error; /* float32 moves a logit by at most the first times |h|, plus the second */
-    bool is_coarse;      /* the screen multiplies in bf16 */
+    bool is_coarse;      /* the screen can multiply in bf16 */
     uint16_t *coarse_mu; /* mu in bf16 */
+    uint32_t *tile_mu;   /* the same for matrix tiles: [classes / 16, width / 2, 16], two hidden units to a word */
     float coarse_error;  /* what that adds to error_per_norm */
 
     float *bank;             /* sigma * epsilon: [classes, draws / lanes, width + 1, lanes], drawn on demand */

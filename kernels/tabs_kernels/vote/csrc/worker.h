@@ -4,6 +4,8 @@
    part holds enough to repay a pass over its bank, and few enough to stay in L2. */
 enum { MOST_TRIED = 64, MOST_UNTRIED = 128, QUEUE = MOST_TRIED + MOST_UNTRIED };
 
+enum { LARGEST_GROUP = 16 }; /* a matrix tile's rows */
+
 /* Where a class stands for one token. One that is on trial is out, unless the trial in bytes lets it in. */
 enum standing { OUT, ON_TRIAL, IN };
 
@@ -25,14 +27,22 @@ struct byte_row {
     uint32_t zero; /* the product with a bank of BYTE_ZERO */
 };
 
+/* The three highest logits under each of a vector's draws, and the classes of the first two. */
+struct leaders {
+    floats logits[3];
+    ints classes[2];
+};
+
 struct worker {
     const struct problem *problem;
     struct teacher *teacher;
     int thread;
     struct stream stream;
 
-    struct token group[GROUP]; /* on their way to the screen */
+    struct token group[LARGEST_GROUP]; /* on their way to the screen */
     int grouped;
+    bool is_coarse;      /* the screen multiplies in bf16, which pays only while it settles most tokens */
+    uint16_t *tile_rows; /* [LARGEST_GROUP, width] */
     float *group_rows;  /* [GROUP, width] */
     floats4 *per_class; /* [classes] */
 
@@ -46,8 +56,8 @@ struct worker {
     uint8_t *standings;      /* [QUEUE, classes] */
     uint8_t *contenders;     /* [classes, QUEUE]: the queue's entries to draw each class for */
     uint8_t *contender_counts;
-    floats *best_logits, *second_logits; /* [QUEUE, draw vectors] */
-    ints *best_classes;                  /* [QUEUE, draw vectors] */
+    floats *ceilings;        /* [QUEUE, draw vectors]: what a class on trial must stay below */
+    struct leaders *leaders; /* [QUEUE, draw vectors] */
 
     int64_t open_sentence;         /* the one whose tag sequences are being hashed, or -1 */
     uint64_t hashes[MAX_DRAWS];    /* zero for a draw that gave the labels at mu */
@@ -58,19 +68,21 @@ static size_t lay_out_worker(struct worker *w, char *base) {
     const struct teacher *t = w->teacher;
     struct arena arena = {base, 0};
     w->group_rows = carve(&arena, GROUP * t->width * sizeof(float));
+    w->tile_rows = carve(&arena, has_tiles(t) * LARGEST_GROUP * round_up(t->width, 2 * LANES) * sizeof(uint16_t));
     w->per_class = carve(&arena, round_up(t->classes, CLASS_TILE) * sizeof(floats4));
     w->queue_rows = carve(&arena, reads_in_place(w->problem) ? 0 : QUEUE * t->width * sizeof(float));
-    w->bytes = carve(&arena, BYTE_SCREEN * QUEUE * t->width);
+    w->bytes = carve(&arena, BYTE_SCREEN * (QUEUE + LARGEST_GROUP) * byte_width(t));
     w->means = carve(&arena, QUEUE * t->classes * sizeof(float));
     w->spreads = carve(&arena, QUEUE * t->classes * sizeof(float));
     w->standings = carve(&arena, QUEUE * t->classes);
     w->contenders = carve(&arena, t->classes * QUEUE);
     w->contender_counts = carve(&arena, t->classes);
-    w->best_logits = carve(&arena, QUEUE * draw_vectors(t) * sizeof(floats));
-    w->second_logits = carve(&arena, QUEUE * draw_vectors(t) * sizeof(floats));
-    w->best_classes = carve(&arena, QUEUE * draw_vectors(t) * sizeof(ints));
+    w->ceilings = carve(&arena, QUEUE * draw_vectors(t) * sizeof(floats));
+    w->leaders = carve(&arena, QUEUE * draw_vectors(t) * sizeof(struct leaders));
     return arena.used;
 }
+
+INLINE int group_size(const struct worker *w) { return has_tiles(w->teacher) && w->is_coarse ? LARGEST_GROUP : GROUP; }
 
 INLINE void list_for_drawing(struct worker *w, int entry, int class) {
     w->contenders[class * QUEUE + w->contender_counts[class]++] = entry;
