@@ -106,11 +106,11 @@ static PyObject *vote(PyObject *module, PyObject *arguments) {
     struct problem p;
     const char *name;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "si(O&iLLL)(LLLii)(O&O&O&O&O&O&O&)(Kifp)(O&O&O&O&O&O&)", &name, &threads,
+    if (!PyArg_ParseTuple(arguments, "si(O&iLLL)(LLLii)(O&O&O&O&O&O&O&O&)(Kifp)(O&O&O&O&O&O&)", &name, &threads,
                           address, &p.features, &p.feature_type, &p.sentence_stride, &p.token_stride, &p.hidden_stride,
                           &p.sentences, &p.tokens, &p.hidden, &p.classes, &p.draws,
-                          address, &p.mu, address, &p.sigma, address, &p.bias_mu, address, &p.bias_sigma,
-                          address, &p.student_labels, address, &p.lengths, address, &p.mask,
+                          address, &p.mu, address, &p.rho, address, &p.student_labels, address, &p.lengths,
+                          address, &p.offsets, address, &p.mask, address, &p.bias_mu, address, &p.bias_rho,
                           &p.seed, &p.sure_count, &p.screen_width, &p.sample_logits,
                           address, &p.labels, address, &p.token_frequency, address, &p.token_disagrees,
                           address, &p.frequency, address, &p.disagrees, address, &p.selected))

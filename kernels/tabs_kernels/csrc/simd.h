@@ -24,9 +24,6 @@ typedef int32_t ints4 __attribute__((vector_size(16)));
 #define KEEP_IN_REGISTER(value)
 #endif
 
-/* Leaves the registers to other values. */
-#define KEEP_IN_MEMORY(array) __asm__("" : "+m"(array))
-
 INLINE floats load(const void *from) {
     floats value;
     memcpy(&value, from, sizeof value);

@@ -1,7 +1,6 @@
 """The C kernel's back end. The kernel itself is in csrc/."""
 
 import torch
-from torch.nn.functional import softplus
 
 from tabs_kernels import native
 from tabs_kernels.vote.problem import Problem, Votes
@@ -16,10 +15,6 @@ def obstacle(problem: Problem) -> str | None:
 def run(problem: Problem, isa: str | None = None) -> Votes:
     features, votes = problem.features, problem.empty_votes()
     packed = features.dim() == 2
-    # Named, so that they outlive the call that reads their addresses.
-    lengths = problem.voting_lengths() if packed else None
-    sigma = softplus(problem.rho)
-    bias_sigma = None if problem.bias_rho is None else softplus(problem.bias_rho)
     native.module.vote(
         isa or native.instruction_set(),
         torch.get_num_threads(),
@@ -30,7 +25,7 @@ def run(problem: Problem, isa: str | None = None) -> Votes:
             *features.stride()[-2:],
         ),
         (problem.sentences, votes.labels.numel(), problem.hidden, problem.classes, problem.n_samples),
-        native.addresses(problem.mu, sigma, problem.bias_mu, bias_sigma, problem.student_labels, lengths, problem.mask),
+        native.addresses(*problem.tensors[1:]),
         (problem.seed, problem.sure_count, problem.screen_width, problem.sample_logits),
         native.addresses(*votes),
     )

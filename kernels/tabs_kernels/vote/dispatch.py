@@ -1,5 +1,7 @@
 """Hands a problem to its back end."""
 
+from functools import partial
+
 import torch
 
 from tabs_kernels.backends import Backends, check_name
@@ -36,11 +38,20 @@ def run(problem: Problem, name: str, validate: bool, given: Tensors | None = Non
     if launch is None:
         backend = BACKENDS.resolve(name, device, problem)
         module = BACKENDS.load(backend)
-        if backend != "triton" or module.is_capturing(device):  # which may be letting an unchecked kernel run
+        if backend == "cpu":
+            launch = partial(_run_checked, problem.settings, name)
+        elif backend == "triton" and not module.is_capturing(device):  # which may be letting an unchecked kernel run
+            launch = module.Launch(problem)
+        else:
             return module.run(problem)
-        launch = module.Launch(problem)
     known_calls.remember(launch, problem, given or problem.tensors, name)
     return launch(problem.tensors, problem.seed)
+
+
+def _run_checked(settings: Settings, name: str, tensors: Tensors, seed: int) -> Votes:
+    """On the CPU only the checks are skipped: the user may name another instruction set between two calls."""
+    problem = problem_of(tensors, settings, seed)
+    return BACKENDS.load(BACKENDS.resolve(name, problem.features.device, problem)).run(problem)
 
 
 def _check_boundaries(tensors: Tensors, validate: bool) -> None:

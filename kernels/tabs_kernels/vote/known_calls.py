@@ -1,4 +1,4 @@
-"""Remembers the launch for each form of call that has passed its checks, since those can outlast a GPU's work."""
+"""Remembers the launch for each form of call that has passed its checks, since those are a large part of a small call."""
 
 from collections.abc import Callable, Hashable
 from typing import Any

@@ -19,47 +19,45 @@ INLINE void add_unit(floats sums[][2], const float *const *h, const float *const
         UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += (h[r] + first)[after] * deviations[v];
 }
 
-/* `rows` tokens by `vectors` vectors of draws, in registers. Entries from `count` on are padding. */
-INLINE void float_tile(struct worker *w, int class, int vector, const uint8_t *entries, int count, const int rows,
-                       const int vectors) {
+/* Adds one block of units to the totals of `rows` tokens by `vectors` vectors of draws. Entries from `count` on are padding. */
+INLINE void float_tile(struct worker *w, const float *const *panels, int64_t start, const uint8_t *entries, int count,
+                       floats totals[][2], const int rows, const int vectors) {
+    const int64_t end = start + LONGEST_SUM < w->teacher->hidden ? start + LONGEST_SUM : w->teacher->hidden;
+    const float *h[DRAW_ROWS];
+    floats sums[DRAW_ROWS][2] = {0};
+    UNROLL for (int r = 0; r < rows; r++) h[r] = (const float *)w->queue[entries[r < count ? r : 0]].row;
+    int64_t unit = start;
+    for (; unit + 4 <= end; unit += 4) EACH(4) add_unit(sums, h, panels, unit, i, rows, vectors);
+    for (; unit < end; unit++) add_unit(sums, h, panels, unit, 0, rows, vectors);
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += sums[r][v];
+}
+
+/* Block by block, which keeps sums short and the bank's block in L1. */
+INLINE void draw_class(struct worker *w, int class, int vector, const int vectors) {
     const struct teacher *t = w->teacher;
-    const int64_t hidden = t->hidden;
-    const float *h[DRAW_ROWS], *panels[2];
-    floats totals[DRAW_ROWS][2];
-    UNROLL for (int v = 0; v < vectors; v++) panels[v] = bank_panel(t, class, vector + v);
-    UNROLL for (int r = 0; r < rows; r++) {
-        h[r] = (const float *)w->queue[entries[r < count ? r : 0]].row;
-        UNROLL for (int v = 0; v < vectors; v++) totals[r][v] = load(panels[v] + hidden * LANES);
-    }
-    for (int64_t start = 0; start < hidden; start += LONGEST_SUM) {
-        const int64_t end = start + LONGEST_SUM < hidden ? start + LONGEST_SUM : hidden;
-        floats sums[DRAW_ROWS][2] = {0};
-        int64_t unit = start;
-        for (; unit + 4 <= end; unit += 4) EACH(4) add_unit(sums, h, panels, unit, i, rows, vectors);
-        for (; unit < end; unit++) add_unit(sums, h, panels, unit, 0, rows, vectors);
-        UNROLL for (int r = 0; r < rows; r++)
-            UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += sums[r][v];
-        KEEP_IN_MEMORY(totals);
-    }
-    for (int r = 0; r < rows && r < count; r++)
-        for (int v = 0; v < vectors; v++)
-            offer(w, entries[r], vector + v, class, totals[r][v] + w->means[entries[r] * t->classes + class]);
+    const uint8_t *entries = w->contenders + class * QUEUE;
+    const int count = w->contender_counts[class];
+    const float *panels[2] = {bank_panel(t, class, vector), bank_panel(t, class, vector + vectors - 1)};
+    floats totals[QUEUE + DRAW_ROWS][2];
+    for (int at = 0; at < count + DRAW_ROWS; at++) EACH(vectors) totals[at][i] = load(panels[i] + t->hidden * LANES);
+    for (int64_t start = 0; start < t->hidden; start += LONGEST_SUM)
+        for (int at = 0; at < count; at += DRAW_ROWS) {
+            if (count - at <= 4) float_tile(w, panels, start, entries + at, count - at, totals + at, 4, vectors);
+            else float_tile(w, panels, start, entries + at, count - at, totals + at, DRAW_ROWS, vectors);
+        }
+    for (int at = 0; at < count; at++)
+        EACH(vectors) offer(w, entries[at], vector + i, class, totals[at][i] + w->means[entries[at] * t->classes + class]);
 }
 
 /* Draws for each class's list of entries, and empties the lists. */
 static void draw_weights(struct worker *w) {
     const int vectors = draw_vectors(w->teacher);
     for (int class = 0; class < w->teacher->classes; class++) {
-        const int total = w->contender_counts[class];
-        if (total) await_class(w->teacher, class);
-        for (int vector = 0; vector < vectors; vector += 2)
-            for (int first = 0; first < total; first += DRAW_ROWS) {
-                const uint8_t *entries = w->contenders + class * QUEUE + first;
-                const int count = total - first;
-                if (vector + 1 == vectors) float_tile(w, class, vector, entries, count, DRAW_ROWS, 1);
-                else if (count <= 4) float_tile(w, class, vector, entries, count, 4, 2);
-                else float_tile(w, class, vector, entries, count, DRAW_ROWS, 2);
-            }
+        if (!w->contender_counts[class]) continue;
+        await_class(w->teacher, class);
+        for (int vector = 0; vector + 1 < vectors; vector += 2) draw_class(w, class, vector, 2);
+        if (vectors % 2) draw_class(w, class, vectors - 1, 1);
         w->contender_counts[class] = 0;
     }
 }

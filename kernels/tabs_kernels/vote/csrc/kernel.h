@@ -13,7 +13,10 @@
 #include "queue.h"
 #include "screen.h"
 
+INLINE bool is_packed(const struct problem *p) { return p->lengths || p->offsets; }
+
 INLINE int64_t slots_in(const struct problem *p, int64_t sentence) {
+    if (p->offsets) return p->offsets[sentence + 1] - p->offsets[sentence];
     return p->lengths ? p->lengths[sentence] : p->tokens / p->sentences;
 }
 
@@ -36,7 +39,7 @@ static void read_sentences(struct worker *w, struct place at, int64_t end_senten
     const struct problem *p = w->problem;
     for (; at.sentence < end_sentence; at.sentence++) {
         start_sentence(p, at.sentence);
-        int64_t element = p->lengths ? at.slot * p->token_stride : at.sentence * p->sentence_stride;
+        int64_t element = is_packed(p) ? at.slot * p->token_stride : at.sentence * p->sentence_stride;
         for (int64_t end = at.slot + slots_in(p, at.sentence); at.slot < end; at.slot++, element += p->token_stride) {
             if (p->mask && !p->mask[at.slot]) {
                 write_masked_token(p, at.slot);
@@ -53,7 +56,7 @@ static void read_sentences(struct worker *w, struct place at, int64_t end_senten
 
 INLINE bool has_no_gaps(const struct problem *p) {
     if (p->mask || p->hidden_stride != 1 || p->token_stride != p->hidden) return false;
-    return p->lengths || p->sentence_stride * p->sentences == p->tokens * p->hidden;
+    return is_packed(p) || p->sentence_stride * p->sentences == p->tokens * p->hidden;
 }
 
 static bool work(const struct problem *p, struct teacher *t, struct schedule *schedule) {

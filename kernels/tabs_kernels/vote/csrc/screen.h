@@ -47,16 +47,21 @@ INLINE void sort_out(struct worker *w, const struct token *tokens, int count, fl
     w->screened_since_trials += count;
 }
 
-static void screen_on_vectors(struct worker *w) {
+/* A group's rows from `first` on: where they lie if `in_bfloat16`, and else as float32. */
+INLINE void find_rows(struct worker *w, int first, bool in_bfloat16, const char *rows[GROUP]) {
     const struct problem *p = w->problem;
-    const struct teacher *t = w->teacher;
-    const bool coarse = BF16_SCREEN && w->is_coarse;
-    const char *rows[GROUP] = {0};
+    rows[0] = NULL;
     for (int i = 0; i < GROUP; i++) {
-        if (i >= w->grouped) rows[i] = rows[0];
-        else if (coarse || reads_in_place(p)) rows[i] = w->group[i].row;
-        else rows[i] = float_row(p, w->group[i].row, w->group_rows + i * t->width);
+        if (first + i >= w->grouped) rows[i] = rows[0];
+        else if (in_bfloat16 || reads_in_place(p)) rows[i] = w->group[first + i].row;
+        else rows[i] = float_row(p, w->group[first + i].row, w->group_rows + i * w->teacher->width);
     }
+}
+
+static void screen_on_vectors(struct worker *w) {
+    const bool coarse = BF16_SCREEN && w->is_coarse;
+    const char *rows[GROUP];
+    find_rows(w, 0, coarse, rows);
     sort_out(w, w->group, w->grouped, coarse ? means_and_norms(w, BFLOAT16_PAIRS, rows) : means_and_norms(w, PLAIN, rows));
 }
 

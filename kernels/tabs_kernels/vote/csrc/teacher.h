@@ -36,6 +36,7 @@ static size_t lay_out_teacher(struct teacher *t, char *base) {
     size_t weights = round_up(t->classes, CLASS_TILE) * t->width;
     carve(&arena, sizeof *t);
     t->mu = carve(&arena, weights * sizeof(float));
+    t->rho = carve(&arena, weights * sizeof(float));
     t->sigma = carve(&arena, weights * sizeof(float));
     t->variance = carve(&arena, weights * sizeof(float));
     t->coarse_mu = carve(&arena, BF16_SCREEN * weights * sizeof(uint16_t));
@@ -57,6 +58,7 @@ static struct teacher *new_teacher(const struct kernel *kernel, const struct pro
     if (!block) return NULL;
     lay_out_teacher(&shape, block);
     memset(block, 0, (char *)shape.bank - block);
+    for (int64_t i = 0; i < shape.classes * shape.width; i++) shape.rho[i] = -INFINITY; /* as sigma is 0 */
     return memcpy(block, &shape, sizeof shape);
 }
 
@@ -118,6 +120,19 @@ static void bound_errors(const struct problem *p, struct teacher *t) {
     if (!is_tame) t->error_per_norm = 0, t->least_error = INFINITY;
 }
 
+/* log(1 + exp(x)), within a few roundings down to the smallest numbers. */
+INLINE floats softplus(floats x) {
+    const floats negative = (floats)((words)x | 0x80000000), zero = {0};
+    const ints is_deep = negative < -80; /* where the result is subnormal, which only a last product can make */
+    floats small = exp_of_negative(negative + CHOOSE(is_deep, zero + 32, zero));
+    small = CHOOSE(is_deep, small * 1.26641655e-14f, small);
+    /* log(1 + small) = 2 atanh(s), and 2 s = small - small * s. */
+    const floats s = small / (2 + small), s2 = CHOOSE(s < 0x1p-20f, zero, s) * s;
+    floats series = zero + 2.f / 15;
+    UNROLL for (int odd = 13; odd > 1; odd -= 2) series = series * s2 + 2.f / odd;
+    return larger(zero, x) + (small - CHOOSE(s < 0x1p-30f, zero, s) * (small - s2 * series));
+}
+
 static void forget_class(struct teacher *t, int class) {
     for (int vector = 0; vector < draw_vectors(t); vector++)
         atomic_store_explicit(&t->bank_states[class * draw_vectors(t) + vector], NOT_DRAWN, memory_order_relaxed);
@@ -132,14 +147,14 @@ static struct teacher *prepare(const struct kernel *kernel, const struct problem
     size_t row_bytes = p->hidden * sizeof(float);
     float largest = 0, largest_bias = 0;
     for (int class = 0; class < p->classes; class++) {
-        const float *sigma = p->sigma + class * p->hidden;
-        float bias_sigma = p->bias_sigma ? p->bias_sigma[class] : 0;
-        int64_t row = class * t->width;
+        const int64_t row = class * t->width;
+        const float bias_sigma = p->bias_rho ? softplus((floats){0} + p->bias_rho[class])[0] : 0;
         /* Values are compared, not addresses: an optimiser changes rho in place. */
-        if (t->seed != p->seed || t->bias_sigma[class] != bias_sigma || memcmp(t->sigma + row, sigma, row_bytes))
-            forget_class(t, class);
+        const bool is_new = memcmp(t->rho + row, p->rho + class * p->hidden, row_bytes);
+        if (is_new || t->seed != p->seed || t->bias_sigma[class] != bias_sigma) forget_class(t, class);
         memcpy(t->mu + row, p->mu + class * p->hidden, row_bytes);
-        memcpy(t->sigma + row, sigma, row_bytes);
+        memcpy(t->rho + row, p->rho + class * p->hidden, row_bytes);
+        for (int64_t i = row; i < row + t->width; i += LANES) store(t->sigma + i, softplus(load(t->rho + i)));
         t->bias_mu[class] = p->bias_mu ? p->bias_mu[class] : 0;
         t->bias_sigma[class] = bias_sigma;
         largest_bias = larger_variance(largest_bias, bias_sigma * bias_sigma);

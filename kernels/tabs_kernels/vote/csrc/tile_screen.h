@@ -1,29 +1,32 @@
 /* The screen on matrix tiles, for 16 tokens at a time. Features and mu are rounded to bf16, and the margin allows for it. */
 
-/* Rounds one row, and returns the parts of its squared norm. */
-INLINE floats narrow_row(const char *row, bool is_bfloat16, int64_t width, uint16_t *to, struct lookahead *ahead) {
-    floats squares[2] = {0};
+/* Rounds a group's rows side by side, since memory serves several streams faster than one. Returns their squared norms. */
+INLINE floats4 narrow_rows(const char *const rows[GROUP], const bool is_bfloat16, int64_t width, uint16_t *to, struct lookahead *ahead) {
+    const int64_t padded = round_up(width, 2 * LANES);
+    floats squares[GROUP] = {0};
     int64_t at = 0;
-    _Pragma("GCC unroll 2") for (; at + 2 * LANES <= width; at += 2 * LANES) {
-        floats first, second, pairs;
-        if (is_bfloat16) {
-            pairs = load(row + 2 * at);
-            first = (floats)((words)pairs << 16), second = (floats)((words)pairs & 0xFFFF0000);
-        } else {
-            first = load(row + 4 * at), second = load(row + 4 * (at + LANES));
-            pairs = narrow_to_bfloat16(first, second);
+    for (; at + 2 * LANES <= width; at += 2 * LANES)
+        EACH(GROUP) {
+            floats first, second, pairs;
+            if (is_bfloat16) {
+                pairs = load(rows[i] + 2 * at);
+                first = (floats)((words)pairs << 16), second = (floats)((words)pairs & 0xFFFF0000);
+            } else {
+                first = load(rows[i] + 4 * at), second = load(rows[i] + 4 * (at + LANES));
+                pairs = narrow_to_bfloat16(first, second);
+                fetch(ahead);
+            }
+            store(to + i * padded + at, pairs);
+            squares[i] += first * first;
+            squares[i] += second * second;
             fetch(ahead);
         }
-        store(to + at, pairs);
-        squares[0] += first * first, squares[1] += second * second;
-        fetch(ahead);
+    EACH(GROUP) if (at < width) {
+        floats last = load(rows[i] + 4 * at);
+        store(to + i * padded + at, narrow_to_bfloat16(last, (floats){0}));
+        squares[i] += last * last;
     }
-    if (at < width) {
-        floats last = load(row + 4 * at);
-        store(to + at, narrow_to_bfloat16(last, (floats){0}));
-        squares[0] += last * last;
-    }
-    return squares[0] + squares[1];
+    return four_sums(squares[0], squares[1], squares[2], squares[3]);
 }
 
 /* out[token][class], for one tile's classes. Two sums hide the latency of a product. */
@@ -57,11 +60,13 @@ static void screen_on_tiles(struct worker *w) {
     const int64_t turns = TILE_HEIGHT * padded / LANES / (1 + is_bfloat16);
     const uintptr_t read = (uintptr_t)w->group[0].row;
     struct lookahead ahead = reading_lookahead(&w->stream, read, TILE_HEIGHT * row_bytes, turns, 48);
-    floats squares[TILE_HEIGHT] = {0}, means[MAX_CLASSES / TILE_HEIGHT][TILE_HEIGHT];
-    for (int i = 0; i < w->grouped; i++) {
-        uint16_t *to = w->tile_rows + i * padded;
-        if (is_bfloat16) squares[i] = narrow_row(w->group[i].row, true, t->width, to, &ahead);
-        else squares[i] = narrow_row(float_row(p, w->group[i].row, w->group_rows), false, t->width, to, &ahead);
+    floats means[MAX_CLASSES / TILE_HEIGHT][TILE_HEIGHT];
+    floats4 norms[TILE_HEIGHT / GROUP];
+    for (int first = 0; first < w->grouped; first += GROUP) {
+        const char *rows[GROUP];
+        uint16_t *to = w->tile_rows + first * padded;
+        find_rows(w, first, is_bfloat16, rows);
+        norms[first / GROUP] = is_bfloat16 ? narrow_rows(rows, true, t->width, to, &ahead) : narrow_rows(rows, false, t->width, to, &ahead);
     }
     for (int class = 0; class < t->classes; class += TILE_HEIGHT) {
         ahead = spare_lookahead(&w->stream, FETCHES_A_TILE * padded / (2 * LANES), 64);
@@ -72,7 +77,6 @@ static void screen_on_tiles(struct worker *w) {
             const float *of_class = (const float *)(means[class / TILE_HEIGHT] + first) + class % TILE_HEIGHT;
             w->per_class[class] = (floats4){of_class[0], of_class[LANES], of_class[2 * LANES], of_class[3 * LANES]};
         }
-        floats4 norms = four_sums(squares[first], squares[first + 1], squares[first + 2], squares[first + 3]);
-        sort_out(w, w->group + first, w->grouped - first < GROUP ? w->grouped - first : GROUP, norms);
+        sort_out(w, w->group + first, w->grouped - first < GROUP ? w->grouped - first : GROUP, norms[first / GROUP]);
     }
 }

@@ -3,15 +3,15 @@
 enum { MAX_DRAWS = 256, MAX_CLASSES = 512 };
 enum feature_type { FLOAT32, FLOAT16, BFLOAT16 };
 
-/* One call. Optional inputs are NULL. Without lengths, sentences are rows of tokens / sentences slots. */
+/* One call. Optional inputs are NULL. Without lengths or offsets, sentences are rows of tokens / sentences slots. */
 struct problem {
     const char *features;
     int feature_type;
     int64_t sentence_stride, token_stride, hidden_stride; /* in elements */
     int64_t sentences, tokens, hidden;
     int classes, draws;
-    const float *mu, *sigma, *bias_mu, *bias_sigma;
-    const int64_t *student_labels, *lengths;
+    const float *mu, *rho, *bias_mu, *bias_rho;
+    const int64_t *student_labels, *lengths, *offsets;
     const uint8_t *mask;
     uint64_t seed;
     int sure_count;
@@ -46,7 +46,7 @@ struct teacher {
     uint64_t seed;
     size_t bytes;
 
-    float *mu, *sigma, *variance; /* [classes, width] */
+    float *mu, *rho, *sigma, *variance; /* [classes, width] */
     float *bias_mu, *bias_sigma;  /* [classes] */
     float largest_variance, largest_bias_variance;
     bool even_variance; /* all are near the largest, so the bound that it gives is tight */
