@@ -5,7 +5,7 @@ PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 EXTRAS := demo,dev,triton,accelerate,lightning,onnx,lora,tensorboard
 KERNEL_SOURCES := $(wildcard kernels/tabs_kernels/*/csrc/* kernels/tabs_kernels/csrc/*)
 
-.PHONY: demo test test-compile test-oldest test-installs test-sanitizers bench publish-bench gpu-check
+.PHONY: demo test test-compile test-oldest test-installs test-sanitizers bench publish-bench record-compiled gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/tabs demo
@@ -20,6 +20,9 @@ test-compile: $(VENV)/.dev
 	$(BIN)/pip install --quiet --no-deps --upgrade --target build/oldest-triton "$$($(PYTHON) -m tests.installs.lower_bounds | grep ^triton)"
 	TABS_COMPILE_ALL=1 $(BIN)/pytest -q tests/kernels/test_ahead_of_time.py
 	TABS_COMPILE_ALL=1 PYTHONPATH=$(CURDIR)/build/oldest-triton $(BIN)/pytest -q tests/kernels/test_ahead_of_time.py
+
+record-compiled: $(VENV)/.dev
+	$(BIN)/python -m tests.kernels.ahead_of_time --record sm_75 sm_80 sm_90
 
 # Every lower bound in pyproject.toml at once.
 test-oldest:
@@ -39,7 +42,7 @@ test-sanitizers: $(VENV)/.dev
 	test -e build/sanitized/lib/tabs_kernels/_native*.so
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
 		$(BIN)/pytest -q --capture=sys -o pythonpath="build/sanitized/lib ." -k "not triton and not emulated and not bf16_screen and not compile" \
-		tests/kernels/test_vote.py tests/kernels/test_vote_properties.py tests/kernels/test_vote_cpu.py tests/kernels/test_chain.py tests/kernels/test_encoder.py
+		tests/kernels/test_vote.py tests/kernels/test_vote_properties.py tests/kernels/test_vote_cpu.py tests/kernels/test_vote_rounding.py tests/models/test_heads.py tests/kernels/test_chain.py tests/kernels/test_encoder.py
 
 # CORPUS: a tagged English file, such as CoNLL-2003's test set, for the rows on real features.
 bench: $(VENV)/.bench

@@ -12,13 +12,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-import triton
 
 from bench.report import every_table
 from bench.steps import OUT_OF_TIME, PASSED, ROOT, Report, Step
 
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-TESTS = ["chain", "vote_triton", "vote_bank", "vote", "vote_arguments", "first_use", "unusual_tensors"]
+TESTS = ["chain", "vote_triton", "vote_bank", "vote", "vote_rounding", "vote_arguments", "first_use", "unusual_tensors"]
 RACES = ["in_a_row", "two_streams", "replayed_graphs", "never_wait_for_ever", "profiler", "current_stream"]
 PARTS = ["tests", "timings", "sweep", "training"]
 
@@ -86,6 +85,8 @@ def main() -> int:
         os.environ.update(TABS_BENCH_REHEARSAL="1", TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
     if arguments.features:
         os.environ["TABS_BENCH_FEATURES"] = str(arguments.features.resolve())
+    import triton  # only now, since it reads TRITON_INTERPRET as it loads
+
     card = "Rehearsal on the CPU: no figure measures anything" if arguments.rehearse else torch.cuda.get_device_name()
     machine = f"{card}, Triton {triton.__version__}, torch {torch.__version__}"
     arguments.out.mkdir(parents=True, exist_ok=True)

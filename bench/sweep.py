@@ -19,6 +19,8 @@ from tabs_kernels.vote.problem import Problem
 from tabs_kernels.vote.triton_config import TILES, Tile
 
 SHIPPED = TILES["bank"][0]
+if REHEARSAL:  # the interpreter pays for each block
+    SHIPPED = SHIPPED._replace(classes=16, hidden=64, warps=256, looks=1)
 CHANGES = [
     {},
     *({"stages": stages} for stages in (2, 4, 6)),

@@ -2,7 +2,7 @@ import sys
 
 import pytest
 
-from bench import paper_table, speedrun, stock
+from bench import paper_table, publish, speedrun, stock
 from tabs.data.corpus import Corpus, Sentence
 from tabs.reports.comparison import Run
 from tabs.training import loop
@@ -23,6 +23,7 @@ def table(data, tmp_path, monkeypatch, capsys):
     return printed_by
 
 
+@pytest.mark.slow
 def test_the_speedrun_has_every_rival_and_resumes(table, tmp_path, monkeypatch):
     flags = ["--model", samples.save_transformer(tmp_path / "bert"), "--epochs", 1, "--only", "PER", "--stock"]
     flags += ["--auto", 0.1, "--all-data", 0.1, "--all-data-batches", 8, 16, "--unlimited", "--all-epochs"]
@@ -47,6 +48,7 @@ def test_all_data_counts_with_its_best_batch_at_each_budget():
     assert [run.budget for run in speedrun.with_best_batches(runs)] == ["1 s batch 8", "2 s batch 16"]
 
 
+@pytest.mark.slow
 def test_the_papers_table_matches_top_k_to_the_teacher_aware_run(table, data, tmp_path, monkeypatch):
     model = samples.save_transformer(tmp_path / "bert")
     monkeypatch.setitem(paper_table.PRESETS, "tiny", (model, 3, TrainingSettings(16, 1e-2, "linear")))
@@ -64,3 +66,10 @@ def test_the_speedrun_names_a_missing_type(table, bilstm, capsys):
     with pytest.raises(SystemExit):
         table(speedrun, *bilstm, "--unlimited", "--only", "MISC")
     assert "no entity of the type 'MISC'" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("path", publish.PAGES, ids=lambda path: path.name)
+def test_the_published_tables_are_those_of_the_saved_results(path):
+    page = path.read_text(encoding="utf-8")
+    assert "<!--end-->" in page
+    assert page == publish.filled(page), "run python -m bench.publish"

@@ -1,8 +1,8 @@
+import fcntl
 import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
@@ -16,6 +16,7 @@ NOT_NEEDED = ["datasets", "seqeval", "hypothesis", "matplotlib", "scipy", "sklea
 NOT_NEEDED += ["tabulate", "rapidfuzz"]
 
 
+@pytest.mark.slow
 def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
     pytest.importorskip("triton")
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({NOT_NEEDED}))\n")
@@ -28,7 +29,7 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
     torch.save((torch.randn(10, 32), torch.tensor([3, 7]), torch.randn(9, 32), torch.zeros(9)), tmp_path / "tenth")
     flags = ["--rehearse", "--patience", "5", "--features", tmp_path / "tenth", "--out", tmp_path]
     done = subprocess.run(
-        [sys.executable, "-m", "bench.gpu_check", *flags], env=environment, capture_output=True, text=True
+        [sys.executable, "-m", "tests.forked_steps", *flags], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     report = (tmp_path / "report.md").read_text()
@@ -41,15 +42,16 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
         assert "| tabs cpu |" in every_table(rows[:cut_short])
 
 
+@pytest.mark.slow
 def test_a_step_that_hangs_is_stopped_with_its_children_and_keeps_its_figures(tmp_path):
-    late = tmp_path / "late"
-    child = f"import pathlib, time; time.sleep(4); pathlib.Path({str(late)!r}).touch()"
+    held = tmp_path / "held"
+    child = f"import fcntl, time; fcntl.flock(file := open({str(held)!r}, 'w'), fcntl.LOCK_EX); time.sleep(30)"
     hanging = f"import subprocess, sys; print('| a figure |'); subprocess.run([sys.executable, '-c', {child!r}])"
     report = Report(tmp_path / "report.md", "first")
     assert report.run(Step("Hangs", ["-c", hanging], 2)) == "out of time"
     assert Report(report.path, "second").run(Step("Faults", ["-c", "1 / 0"], 60)) == "FAILED"
-    time.sleep(3)
-    assert not late.exists()
+    with held.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises while the child lives
     assert all(part in report.path.read_text() for part in ("| a figure |", "Hangs: out of time", "ZeroDivisionError"))
 
 
@@ -63,6 +65,7 @@ def test_the_devices_times_get_tables_of_their_own():
     assert "| 1.00 | 2.00 | – | 5.00 | stacked, bf16, graph |" in text
 
 
+@pytest.mark.slow
 def test_the_count_of_work_and_the_comparison_of_selections(monkeypatch):
     launcher = pytest.importorskip("tabs_kernels.vote.triton_launch")
     if torch.cuda.is_available():

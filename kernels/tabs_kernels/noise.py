@@ -18,7 +18,20 @@ _WORD = 0xFFFFFFFF
 
 
 def noise(seed: int, n_samples: int, classes: int, hidden: int) -> Tensor:
-    """The float32 ε of `vote(..., seed=seed)`: `[n_samples, classes, hidden + 1]`, the last column for the bias."""
+    """The ε from which every back end of `tabs.vote` draws its weights.
+
+    Args:
+        seed, n_samples: as given to `tabs.vote`.
+        classes, hidden: the shape of μ.
+
+    Returns:
+        `[n_samples, classes, hidden + 1]` in float32. The last column is the bias's.
+
+    Example:
+        >>> import tabs
+        >>> tabs.noise(0, 32, 9, 768).shape
+        torch.Size([32, 9, 769])
+    """
     rows = torch.arange(whole_number("classes", classes, 1))
     columns = whole_number("hidden", hidden, 1) + 1
     draws = whole_number("n_samples", n_samples, 1)

@@ -54,7 +54,7 @@ def test_vote(benchmark: Any, plan: Plan, workload: Workload, contender: str) ->
     if not contender.startswith(("tabs", "read")) and rivals.largest_tensor_bytes(contender, x) > 4 * MOST_VALUES:
         pytest.skip(f"{contender} on {workload.name}, since it needs over 2 GiB")
     if "compiled" in contender and workload not in plan.compiled:
-        pytest.skip("rivals under torch.compile, which take long; --compile adds them")
+        pytest.skip("rivals under torch.compile, which take long; tabs bench --compile adds them")
     if contender == "bayesian-torch":
         pytest.importorskip("bayesian_torch.layers", reason="bayesian-torch is not installed", exc_type=ImportError)
     benchmark.group = workload.name

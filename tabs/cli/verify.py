@@ -5,8 +5,6 @@ import json
 import os
 import sys
 
-from tabs.reports import text
-
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
@@ -17,6 +15,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not torch.cuda.is_available() and "triton" not in sys.modules:
         os.environ["TRITON_INTERPRET"] = "1"
+    from tabulate import tabulate
     from tqdm import tqdm
 
     from tabs_kernels import verification
@@ -33,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     header = ["kernel", "back end", "run as", "result", "cases", "tokens", "near ties"]
     cells = [[r.kernel, r.backend, r.variant, r.status, r.cases, r.tokens, r.near_ties] for r in results]
-    print(text.table([header, *cells], left=4))
+    print(tabulate(cells, header))
     print(
         f"\nA token may differ from the reference only at a near tie: two top logits within {ROUNDING:.1e}·Σ|h|(|μ|+σ)."
     )

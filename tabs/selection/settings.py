@@ -11,7 +11,20 @@ LEARNING_SETTINGS = ("initial_rho", "teacher_lr", "prior_pi", "prior_wide", "pri
 
 @dataclass(frozen=True)
 class TeacherSettings:
-    """How the teacher votes, and how `select="paper"` trains it. docs/method.md says how each default was chosen."""
+    """How the teacher votes, and how `select="paper"` trains it.
+
+    Args:
+        n_samples, threshold, sampling, backend: as for `tabs.vote`.
+        initial_rho: where every ρ starts. A weight's standard deviation is softplus(ρ).
+        teacher_lr: Adam's learning rate for μ and ρ.
+        prior_pi: the weight of the wide normal in the prior, which mixes two.
+        prior_wide, prior_narrow: their standard deviations.
+
+    Example:
+        >>> import tabs
+        >>> tabs.Teacher(16, 3, tabs.TeacherSettings(n_samples=8)).settings.n_samples
+        8
+    """
 
     n_samples: int = 32
     threshold: float = 1.0

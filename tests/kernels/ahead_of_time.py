@@ -2,9 +2,14 @@
 
 Usage: ahead_of_time.py CARD... Prints one JSON line for each card and shipped configuration.
 Each tile gets one kind of input, in turn. With TABS_COMPILE_ALL=1 it gets every kind.
+
+A binary takes seconds, so compiled.json keeps what the compiler said, under a hash of all that decides it: the kernels'
+files, the call, the options, the card and Triton's version. Any other binary is compiled, as all are with
+TABS_COMPILE_ALL=1. After a change to the kernels, `make record-compiled` makes the tests quick again.
 """
 
 import dataclasses
+import hashlib
 import itertools
 import json
 import os
@@ -12,6 +17,7 @@ import re
 import subprocess
 import sys
 import tempfile
+from pathlib import Path
 
 import torch
 import triton
@@ -19,11 +25,14 @@ from triton.backends.compiler import GPUTarget
 from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
+import tabs_kernels
 from tabs_kernels.chain import triton_launch as chain_launch
 from tabs_kernels.chain.check import Case as ChainCase
 from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.cases import Case
 from tabs_kernels.vote.triton_config import TILES, Binary
+
+RECORD = Path(__file__).with_name("compiled.json")
 
 # A Binary's fields from `dtype` on.
 INPUTS = [
@@ -107,8 +116,25 @@ def binaries_for_varied_calls():
     return len({vote_source(problem, binary, target_of("sm_80"))[0].hash() for problem in problems})
 
 
+def key_of(card, source, options):
+    files = sorted(Path(tabs_kernels.__file__).parent.rglob("triton_*.py"))
+    settings = {name: value for name, value in vars(options).items() if name != "extern_libs"}  # those are paths
+    parts = [triton.__version__, card, source.hash(), settings, *(path.read_text(encoding="utf-8") for path in files)]
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:24]
+
+
+def facts_of(card, record):
+    for name, source, options in shipped(target_of(card)):
+        key = key_of(card, source, options)
+        facts = record.get(key) or describe(triton.compile(source, target=target_of(card), options=options.__dict__))
+        yield key, {"card": card, "name": name, **facts}
+
+
 if __name__ == "__main__":
-    for card in sys.argv[1:]:
-        for name, source, options in shipped(target_of(card)):
-            compiled = triton.compile(source, target=target_of(card), options=options.__dict__)
-            print(json.dumps({"card": card, "name": name, **describe(compiled)}), flush=True)
+    if sys.argv[1] == "--record":
+        found = [pair for card in sys.argv[2:] for pair in facts_of(card, {})]
+        RECORD.write_text("{\n" + ",\n".join(f'"{key}": {json.dumps(facts)}' for key, facts in found) + "\n}\n")
+    else:
+        record = {} if os.environ.get("TABS_COMPILE_ALL") else json.loads(RECORD.read_text())
+        for card in sys.argv[1:]:
+            print(*(json.dumps(facts) for _, facts in facts_of(card, record)), sep="\n")

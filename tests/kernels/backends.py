@@ -16,8 +16,9 @@ needs_cpu_kernel = pytest.mark.skipif(not HAS_CPU_KERNEL, reason="the C extensio
 needs_triton = pytest.mark.skipif(not HAS_TRITON, reason="Triton is not installed")
 needs_gpu = pytest.mark.skipif(not GPU, reason="there is no GPU")
 
+TRITON_MARKS = [needs_triton, pytest.mark.slow]  # without a GPU, the interpreter is
 TRITON_DEVICE = "cuda" if GPU else "cpu"
-FAST = ["torch", pytest.param("cpu", marks=needs_cpu_kernel), pytest.param("triton", marks=needs_triton)]
+FAST = ["torch", pytest.param("cpu", marks=needs_cpu_kernel), pytest.param("triton", marks=TRITON_MARKS)]
 ALL = ["reference", *FAST]
 
 
@@ -71,4 +72,4 @@ def host_runners():
 
 
 def triton_runners():
-    return [pytest.param(partial(run_triton, source=name), id=name, marks=needs_triton) for name in ("bank", "no bank")]
+    return [pytest.param(partial(run_triton, source=name), id=name, marks=TRITON_MARKS) for name in ("bank", "no bank")]

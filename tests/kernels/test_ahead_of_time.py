@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 pytest.importorskip("triton")
+pytestmark = pytest.mark.slow
 
 ROOT = Path(__file__).parents[2]
 SHARED_KIB = {"sm_75": 64, "sm_80": 163, "sm_90": 227}
@@ -27,12 +28,11 @@ def without_interpreter(*arguments, **variables):
 
 @pytest.fixture(scope="module")
 def compiled():
-    with ThreadPoolExecutor(min(os.cpu_count(), len(SHARED_KIB))) as pool:
-        outputs = pool.map(lambda card: without_interpreter("-m", "tests.kernels.ahead_of_time", card), SHARED_KIB)
-        return {
-            card: [json.loads(line) for line in lines.splitlines()]
-            for card, lines in zip(SHARED_KIB, outputs, strict=True)
-        }
+    shares = [list(SHARED_KIB)[first::2] for first in range(2)]
+    with ThreadPoolExecutor(len(shares)) as pool:
+        outputs = pool.map(lambda cards: without_interpreter("-m", "tests.kernels.ahead_of_time", *cards), shares)
+        kernels = [json.loads(line) for lines in outputs for line in lines.splitlines()]
+    return {card: [kernel for kernel in kernels if kernel["card"] == card] for card in SHARED_KIB}
 
 
 @pytest.mark.parametrize("card", SHARED_KIB)

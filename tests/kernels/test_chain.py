@@ -8,11 +8,11 @@ import torch
 
 import tabs
 from tabs_kernels.chain import api, check
-from tests.kernels.backends import GPU, HAS_CPU_KERNEL, TRITON_DEVICE, needs_triton
+from tests.kernels.backends import GPU, HAS_CPU_KERNEL, TRITON_DEVICE, TRITON_MARKS, needs_triton
 
 
 def ways():
-    listed = [pytest.param("torch", {}, id="torch"), pytest.param("triton", {}, id="triton", marks=needs_triton)]
+    listed = [pytest.param("torch", {}, id="torch"), pytest.param("triton", {}, id="triton", marks=TRITON_MARKS)]
     if HAS_CPU_KERNEL:
         from tabs_kernels.native import INSTRUCTION_SETS
 
@@ -36,6 +36,7 @@ def test_matches_the_reference(backend, options, case):
 
 
 @pytest.mark.parametrize(("backend", "options"), ways())
+@pytest.mark.slow
 def test_10000_tokens(backend, options):
     if backend == "triton" and not GPU:
         pytest.skip("the interpreter would take minutes")
@@ -67,6 +68,7 @@ def test_triton_is_one_launch_for_each_pass(monkeypatch):
 
 
 @needs_triton
+@pytest.mark.slow
 def test_repeated_triton_runs_agree():
     module = api.BACKENDS.load("triton")
     chain, path, _ = check.Case("", lengths=(30, 7) * 500 if GPU else (3, 2), tags=45).build()

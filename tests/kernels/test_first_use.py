@@ -14,6 +14,8 @@ triton_device = triton_launch.triton_device
 DEVICE = torch.empty(0, device=TRITON_DEVICE).device
 BINARY = triton_launch.plan_for(Case("").problem().to(DEVICE)).binary
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def verdict(monkeypatch):

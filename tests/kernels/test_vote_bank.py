@@ -14,6 +14,8 @@ TILE = triton_launch.TILES["bank"][0]._replace(classes=2, draws=16, hidden=16, l
 CASE = Case("", lengths=(20, 25, 20), hidden=32, classes=3, n_samples=16, noise=0.4)
 WEIGHTS = 3 * 16 * 33
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture
 def bank(monkeypatch):

@@ -50,8 +50,9 @@ def emulated(tmp_path_factory):
     return importlib.util.module_from_spec(importlib.util.spec_from_file_location("_native", library))
 
 
-@pytest.mark.parametrize("isa", ["avx512", "avx512_bf16"])
-@settings(max_examples=60)
+@pytest.mark.slow
+@pytest.mark.parametrize("isa", ["avx512", "avx512_bf16", "amx"])
+@settings(max_examples=40)
 @given(case=random_cases(longest=60, sentences=8, hidden=100, classes=20))
 def test_emulated_avx512_matches_the_reference(emulated, isa, case):
     problem = case.problem()
@@ -60,14 +61,29 @@ def test_emulated_avx512_matches_the_reference(emulated, isa, case):
         assert check.compare(problem, cpu.run(problem, isa)).faults == []
 
 
-def test_the_bf16_screen_leaves_near_ties_to_fp32(emulated, monkeypatch):
+@pytest.mark.slow
+@pytest.mark.parametrize("isa", ["avx512_bf16", "amx"])
+def test_the_bf16_screen_leaves_near_ties_to_fp32(emulated, monkeypatch, isa):
     monkeypatch.setattr(native, "module", emulated)
     problem = cases.Case("", lengths=(500,), hidden=64, noise=1e-6, dtype=torch.bfloat16, bias=False).problem()
     close_rows = problem.mu[0] + 1e-3 * problem.mu
     problem = problem._replace(mu=close_rows)
     rounded = check.reference.run(problem._replace(mu=close_rows.bfloat16().float()))
     assert check.compare(problem, rounded).faults != []
-    assert check.compare(problem, cpu.run(problem, "avx512_bf16")).faults == []
+    assert check.compare(problem, cpu.run(problem, isa)).faults == []
+
+
+@pytest.mark.slow
+def test_the_emulated_tiles_allow_for_rounding_the_features(emulated, monkeypatch):
+    """μ is exact in bf16, and the two best classes each read one feature."""
+    monkeypatch.setattr(native, "module", emulated)
+    problem = cases.Case("", lengths=(40,), hidden=32, classes=20, noise=1e-9, bias=False).problem()
+    mu, features = torch.zeros(20, 32), torch.zeros(40, 32)
+    mu[0, 0], mu[1, 1] = 1, 1 - 2**-8
+    features[:, 0], features[:, 1] = 1 + 0.99 * 2**-8, 1 + 1.01 * 2**-8
+    problem = problem._replace(features=features, mu=mu)
+    assert check.reference.run(problem._replace(features=features.bfloat16())).labels.unique().tolist() == [1]
+    assert cpu.run(problem, "amx").labels.unique().tolist() == [0]
 
 
 def test_the_thread_count_changes_nothing():
@@ -119,6 +135,7 @@ def test_the_gil_is_released(monkeypatch):
 
 
 @pytest.mark.skipif(not hasattr(os, "fork"), reason="there is no fork")
+@pytest.mark.slow
 def test_works_in_forked_dataloader_workers():
     problem = BUSY.problem()
     wanted = cpu.run(problem).frequency

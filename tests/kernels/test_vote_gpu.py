@@ -7,9 +7,9 @@ import torch
 
 from tabs_kernels.vote import check
 from tabs_kernels.vote.cases import Case
-from tests.kernels.backends import GPU, TRITON_DEVICE, needs_gpu, needs_triton, public_call, run_triton
+from tests.kernels.backends import GPU, TRITON_DEVICE, TRITON_MARKS, needs_gpu, public_call, run_triton
 
-pytestmark = needs_triton
+pytestmark = TRITON_MARKS
 
 LAUNCHES = 1000 if GPU else 2
 # BERT-base's shape, with more sentences than programs. Without a GPU the first test still runs, small.

@@ -7,6 +7,8 @@ from tabs_kernels.vote import check
 from tabs_kernels.vote.cases import Case
 from tests.kernels.backends import host_runners, triton_runners
 
+pytestmark = pytest.mark.slow
+
 
 def random_cases(longest, sentences, hidden, classes):
     return st.builds(

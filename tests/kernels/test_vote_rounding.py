@@ -9,9 +9,9 @@ from tabs_kernels.vote import check, reference
 from tabs_kernels.vote.cases import Case
 from tabs_kernels.vote.problem import UNIT_ROUNDING
 from tabs_kernels.vote.rounding import ROUNDING
-from tests.kernels.backends import host_runners, needs_triton, run_triton
+from tests.kernels.backends import GPU, TRITON_MARKS, host_runners, run_triton
 
-RUNNERS = [*host_runners(), pytest.param(run_triton, id="triton", marks=[needs_triton, pytest.mark.slow])]
+RUNNERS = [*host_runners(), pytest.param(run_triton, id="triton", marks=TRITON_MARKS)]
 
 
 def faults(run, problem):
@@ -34,8 +34,8 @@ def lost_terms(hidden, **options):
 @pytest.mark.parametrize("hidden", [128, 1024, 8192])
 @pytest.mark.parametrize("sample_logits", [False, True])
 def test_small_terms_after_large_ones_count(run, hidden, sample_logits):
-    if run is run_triton and hidden > 1024:
-        hidden = 4096  # the interpreter pays for each block
+    if run is run_triton and hidden > 1024 and not GPU:
+        pytest.skip("the interpreter pays for each block")
     problem = lost_terms(hidden, sample_logits=sample_logits)
     assert reference.run(problem).labels.tolist() == [1, 1]
     assert faults(run, problem) == []
@@ -44,9 +44,10 @@ def test_small_terms_after_large_ones_count(run, hidden, sample_logits):
 @pytest.mark.parametrize("run", host_runners())
 @pytest.mark.parametrize("sample_logits", [False, True])
 @pytest.mark.parametrize("hidden", [1024, 8192])
+@pytest.mark.slow
 def test_draws_count_where_equal_terms_round_one_way(run, hidden, sample_logits):
     """The noise is some hundred bounds wide, so a few draws come close, and the means' errors would decide them."""
-    problem = Case("", (1,) * 300, hidden, 3, n_samples=8, bias=False, sample_logits=sample_logits).problem()
+    problem = Case("", (300,), hidden, 3, n_samples=8, bias=False, sample_logits=sample_logits).problem()
     features = torch.linspace(1, 2, 300)[:, None].expand(-1, hidden).contiguous()
     mu = torch.tensor([[0.7], [0.70001], [0.69999]]).expand(-1, hidden).contiguous()
     rho = torch.full_like(mu, math.log(60 * ROUNDING * math.sqrt(hidden)))

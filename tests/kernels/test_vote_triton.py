@@ -11,6 +11,8 @@ from tests.kernels.backends import GPU, TRITON_DEVICE, public_call, run_triton
 triton_launch = pytest.importorskip("tabs_kernels.vote.triton_launch")
 SHIPPED = {f"{source}-{tile.draws}": (source, tile) for source, tiles in triton_launch.TILES.items() for tile in tiles}
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize("name", SHIPPED)
 def test_every_shipped_tile_matches_the_reference(name):

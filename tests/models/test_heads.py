@@ -272,3 +272,30 @@ def test_a_crf_never_reads_the_length_first_in_silence():
     batch = torch.randn(2, 4, 3), torch.zeros(2, 4).long()
     with pytest.warns(UserWarning, match="batch_first=True to confirm"):
         assert tabs.CRF(3)(*batch) == tabs.CRF(3, batch_first=True)(*batch)
+
+
+@pytest.mark.parametrize("reduction", ["sum", "mean", "token_mean"])
+@pytest.mark.parametrize("mask_type", [None, torch.bool, torch.int64])
+@pytest.mark.parametrize("labels", [None, ["O", "B-X", "I-X"]])
+def test_the_fused_loss_is_the_references(reduction, mask_type, labels, monkeypatch):
+    pytest.importorskip("tabs_kernels.native", exc_type=ImportError)
+    torch.manual_seed(0)
+    crf, emissions, tags = tabs.CRF(3, labels, batch_first=True), torch.randn(40, 9, 3), torch.randint(2, (40, 9))
+    for parameter in crf.parameters():
+        torch.nn.init.normal_(parameter)
+    tags[torch.rand(40, 9) < 0.2], tags[7] = -100, -100
+    mask = None if mask_type is None else (torch.rand(40, 9) < 0.8).to(mask_type)
+    leaves = [emissions.requires_grad_(), *crf.parameters()]
+
+    def results():
+        losses = 3 * crf.loss(emissions, tags, mask, reduction=reduction), crf(emissions, tags, mask, reduction)
+        with torch.no_grad():
+            without_gradients = crf.loss(emissions, tags, mask, reduction=reduction)
+        return losses, without_gradients, [torch.autograd.grad(loss, leaves) for loss in losses]
+
+    crf.backend = "reference"
+    wanted = results()
+    crf.backend = "cpu"
+    monkeypatch.setattr(tabs.CRF, "_losses", None)  # the general way
+    monkeypatch.setattr(torch, "empty_like", lambda like: torch.full_like(like, torch.nan))
+    torch.testing.assert_close(results(), wanted, atol=1e-4, rtol=1e-5)

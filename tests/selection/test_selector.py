@@ -140,6 +140,7 @@ def test_weights_gradients_modes_and_the_random_stream_are_untouched(select):
 
 
 @pytest.mark.parametrize("select", ["auto", "paper"])
+@pytest.mark.slow
 def test_works_under_compile_and_autocast(select):
     torch.compiler.reset()
     plain, loop = (Loop(select, 3, teacher=QUICK_TEACHER) for _ in range(2))
@@ -206,6 +207,7 @@ def test_a_copy_of_the_model_carries_no_batch():
     assert [hook.take() for hook in copy.deepcopy(model).out._forward_hooks.values()] == [[]]
 
 
+@pytest.mark.slow
 def test_importing_tabs_loads_no_framework():
     code = "import sys, tabs; tabs.Selector; print({'transformers', 'lightning', 'accelerate'} & set(sys.modules))"
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stdout.strip() == "set()"

@@ -106,7 +106,7 @@ def test_bad_input_is_named(call, message):
         call()
 
 
-@pytest.mark.parametrize("name", ["Teacher", "CRF", "check_vote"])
+@pytest.mark.parametrize("name", ["Teacher", "CRF", "check_vote", "vote", "Votes", "Softmax", "Autoregressive"])
 def test_docstring_examples_run(name):
     runner = doctest.DocTestRunner()
     for example in doctest.DocTestFinder().find(getattr(tabs, name)):
@@ -114,6 +114,7 @@ def test_docstring_examples_run(name):
     assert runner.tries > runner.failures == 0
 
 
+@pytest.mark.slow
 def test_the_example_of_a_rule_learns_from_fewer_sentences():
     names = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "own_rule.py"))
     assert len(names["chosen"]) < len(names["words"]) / 2

@@ -1,5 +1,7 @@
 """The C kernels' back end. The kernels themselves are in csrc/."""
 
+from typing import Any
+
 import torch
 from torch import Tensor
 
@@ -21,6 +23,22 @@ def viterbi(chain: Chain, gold: Tensor | None, costs: Tensor | None, isa: str | 
     paths = torch.empty_like(chain.mask, dtype=torch.int64)
     _call(isa, chain, gold, costs, None, None, None, paths)
     return paths
+
+
+def likelihood(
+    scores: tuple[Tensor, ...],
+    mask: Tensor | None,
+    tags: Tensor,
+    penalties: Tensor | None,
+    scale: float,
+    per_token: bool,
+    gradients: bool,
+) -> list[Any] | None:
+    """The scaled sum of the losses, then its gradient by each of the scores. None if a tag or the sum is bad."""
+    results = [scores[0].new_empty(()), *[torch.empty_like(value) if gradients else None for value in scores]]
+    addresses = native.addresses(*scores, mask, tags, penalties, *results)
+    call = native.instruction_set(), torch.get_num_threads(), tuple(scores[0].shape), scale, per_token, addresses
+    return results if native.module.likelihood(*call) else None
 
 
 def _call(isa: str | None, chain: Chain, *others: Tensor | None) -> None:

@@ -4,6 +4,7 @@
 #include <Python.h>
 
 #include "common.h"
+#include "../chain/csrc/likelihood.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -25,9 +26,9 @@ static void note_fork(void) { forked = true; }
 #if BUILDS_TILES && !defined(TABS_EMULATE_AVX512)
 /* A process must ask for them, since they enlarge each thread's saved state. */
 static bool gets_tiles(void) {
-    enum { BF16_TILE_AND_INT8 = 1 << 22 | 1 << 24 | 1 << 25, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    enum { BF16_AND_TILE = 1 << 22 | 1 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
     unsigned eax, ebx, ecx, edx;
-    if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || (edx & BF16_TILE_AND_INT8) != BF16_TILE_AND_INT8) return false;
+    if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || (edx & BF16_AND_TILE) != BF16_AND_TILE) return false;
     return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
 }
 #endif
@@ -124,6 +125,12 @@ static PyObject *vote(PyObject *module, PyObject *arguments) {
     return succeeded ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
+static PyObject *run_chain(const struct kernel *kernel, const struct chain *c, int threads) {
+    const int64_t width = c->tags < 24 ? 24 : c->tags; /* a token of few tags costs what its exponentials do */
+    const bool is_small = c->batch * c->length * (c->paths ? c->tags * c->tags : width * width) < PRODUCTS_PER_THREAD / 2;
+    return run_tasks(kernel->chain_work, c, c->batch < 2 || is_small ? 1 : threads);
+}
+
 static PyObject *chain(PyObject *module, PyObject *arguments) {
     (void)module;
     struct chain c;
@@ -137,8 +144,33 @@ static PyObject *chain(PyObject *module, PyObject *arguments) {
     const struct kernel *kernel = kernel_named(name);
     if (!kernel) return NULL;
     if (!c.value && !c.paths) return Py_NewRef(Py_None); /* an empty tensor has no address */
-    if (c.batch < 2 || c.batch * c.length * c.tags * c.tags < PRODUCTS_PER_THREAD / 2) threads = 1;
-    return run_tasks(kernel->chain_work, &c, threads);
+    return run_chain(kernel, &c, threads);
+}
+
+static PyObject *likelihood(PyObject *module, PyObject *arguments) {
+    (void)module;
+    struct likelihood l = {0};
+    struct chain *c = &l.chain;
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "si(LLi)dp(O&O&O&O&O&O&O&O&O&O&O&O&)", &name, &threads, &c->batch, &c->length, &c->tags,
+                          &l.scale, &l.per_token, address, &c->emissions, address, &c->transitions, address, &c->start,
+                          address, &c->end, address, &c->mask, address, &c->given, address, &l.penalties, address, &l.total,
+                          address, &c->per_position, address, &l.by_transitions, address, &l.by_start, address, &l.by_end))
+        return NULL;
+    const struct kernel *kernel = kernel_named(name);
+    if (!kernel) return NULL;
+    struct chain ready = *c;
+    char *scratch = aligned_alloc(64, lay_out_likelihood(&l, &ready, NULL));
+    if (!scratch) return PyErr_NoMemory();
+    lay_out_likelihood(&l, &ready, scratch);
+    const int64_t tokens = begin_likelihood(&l, &ready);
+    PyObject *none = tokens < 0 ? Py_NewRef(Py_None) : run_chain(kernel, &ready, threads);
+    const bool is_sound = none && tokens >= 0 && end_likelihood(&l, &ready, tokens);
+    free(scratch);
+    if (!none) return NULL;
+    Py_DECREF(none);
+    return PyBool_FromLong(is_sound);
 }
 
 static PyObject *attention(PyObject *module, PyObject *arguments) {
@@ -211,6 +243,7 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 static PyMethodDef methods[] = {
     {"vote", vote, METH_VARARGS, "Votes on tensors given by address."},
     {"chain", chain, METH_VARARGS, "Sums over, or decodes, chains given by address."},
+    {"likelihood", likelihood, METH_VARARGS, "A batch's summed loss and its gradients. False if a tag or the sum is bad."},
     {"attention", attention, METH_VARARGS, "Attention within windows of packed rows, or its backward pass."},
     {"gelu", gelu, METH_VARARGS, "GELU, or its backward pass."},
     {"residual", residual, METH_VARARGS, "Dropout, a residual sum and LayerNorm, or their backward pass."},

@@ -251,6 +251,16 @@ INLINE float lane_sum(floats x) {
     return (four[0] + four[1]) + (four[2] + four[3]);
 }
 
+INLINE float lane_max(floats x) {
+#if defined(USE_AVX512)
+    return _mm512_reduce_max_ps(x);
+#else
+    UNROLL for (int half = LANES / 2; half; half /= 2)
+        UNROLL for (int lane = 0; lane < half; lane++) x[lane] = x[lane + half] > x[lane] ? x[lane + half] : x[lane];
+    return x[0];
+#endif
+}
+
 /* exp(x) for x <= 0, and 0 below -87. */
 INLINE floats exp_of_negative(floats x) {
     floats shifted = x * (float)M_LOG2E + 0x1.8p23f, n = shifted - 0x1.8p23f;

@@ -16,7 +16,6 @@ static void start_tiles(void) {
 #define tile_store(tile, to) \
     __asm__ volatile("tilestored %%tmm" #tile ", (%0,%1,1)" : : "r"(to), "r"((int64_t)TILE_BYTES) : "memory")
 #define tile_add_pair_products(sums, a, b) __asm__ volatile("tdpbf16ps %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
-#define tile_add_byte_products(sums, a, b) __asm__ volatile("tdpbsud %%tmm" #b ", %%tmm" #a ", %%tmm" #sums : :)
 
 #else
 static _Thread_local uint32_t tiles[8][TILE_HEIGHT][TILE_BYTES / 4];
@@ -35,14 +34,5 @@ static inline void tile_add_pair_products(int sums, int a, int b) {
     for (int row = 0; row < TILE_HEIGHT; row++)
         for (int i = 0; i < TILE_HEIGHT; i++)
             store(tiles[sums][row], add_pair_products(load(tiles[sums][row]), (floats)((words){0} + tiles[a][row][i]), load(tiles[b][i])));
-}
-
-/* The same, where each word holds four bytes: signed in a, and unsigned in b. */
-static inline void tile_add_byte_products(int sums, int a, int b) {
-    for (int row = 0; row < TILE_HEIGHT; row++)
-        for (int i = 0; i < TILE_HEIGHT; i++) {
-            words products = add_four_byte_products((words){0}, (words)load(tiles[b][i]), (words){0} + tiles[a][row][i], false);
-            store(tiles[sums][row], (floats)((words)load(tiles[sums][row]) + products));
-        }
 }
 #endif

@@ -51,6 +51,16 @@ def vote(
         offsets: `[sentences + 1]`, from 0 to `tokens`, in place of `lengths`.
         screen: skip the draws where the best class leads so far that all would agree.
         validate: check `lengths` or `offsets` on an accelerator too, which waits for the device.
+
+    Returns:
+        `tabs.Votes`, on the features' device and without gradients.
+
+    Example:
+        >>> import torch, tabs
+        >>> features = torch.tensor([[9.0, 0.0], [0.0, 9.0], [9.0, 8.9]])
+        >>> votes = tabs.vote(features, torch.eye(2), torch.full((2, 2), -3.0), lengths=[2, 1])
+        >>> votes.labels.tolist(), votes.selected.tolist()
+        ([0, 1, 0], [False, True])
     """
     if not isinstance(threshold, _NUMBERS):
         raise TypeError(f"threshold must be a number, got {threshold!r}")

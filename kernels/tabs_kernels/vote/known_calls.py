@@ -1,4 +1,4 @@
-"""Remembers the launch for each form of call that has passed its checks, since those are a large part of a small call."""
+"""Remembers the launch for each form of call that has passed its checks, which take much of a small call."""
 
 from collections.abc import Callable, Hashable
 from typing import Any

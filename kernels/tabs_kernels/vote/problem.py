@@ -18,14 +18,31 @@ Settings = tuple[int, float, bool, bool]  # a Problem's n_samples, threshold, sa
 
 
 class Votes(NamedTuple):
-    """A masked token has label -100, frequency 1 and no disagreement."""
+    """What `tabs.vote` returns: a named tuple of tensors.
 
-    labels: Tensor  # per token, int64: the teacher's tag at w = μ
-    token_frequency: Tensor  # per token, float32: the share of draws that gave the commonest tag
-    token_disagrees: Tensor  # per token, bool: the student's tag differs, or a logit is not finite
-    frequency: Tensor  # per sentence, float32: the share of draws that gave the commonest tag sequence
-    disagrees: Tensor  # per sentence, bool: some token disagrees
-    selected: Tensor  # per sentence, bool: it disagrees, or its frequency is below the threshold
+    A masked token has label -100, frequency 1 and no disagreement.
+
+    Args:
+        labels: per token, int64. The teacher's tag at w = μ; ties go to the lowest class.
+        token_frequency: per token, float32. The share of draws that gave the commonest tag.
+        token_disagrees: per token, bool. The student's tag differs, or a logit is not finite; the label is then 0.
+        frequency: per sentence, float32. The share of draws that gave the commonest tag sequence.
+        disagrees: per sentence, bool. Some token disagrees.
+        selected: per sentence, bool. It disagrees, or its frequency is below the threshold.
+
+    Example:
+        >>> import torch, tabs
+        >>> votes = tabs.vote(9 * torch.eye(2)[None], torch.eye(2), torch.full((2, 2), -3.0), torch.tensor([[0, 0]]))
+        >>> votes.token_disagrees.tolist(), votes.frequency.tolist(), votes.selected.tolist()
+        ([[False, True]], [1.0], [True])
+    """
+
+    labels: Tensor
+    token_frequency: Tensor
+    token_disagrees: Tensor
+    frequency: Tensor
+    disagrees: Tensor
+    selected: Tensor
 
 
 class Shapes(NamedTuple):

@@ -61,7 +61,8 @@ def check_vote(
     """Vote with a back end and with the float64 reference, and say where they differ.
 
     Args:
-        All are `tabs.vote`'s, and bad ones raise as they do there. The reference runs on the host.
+        features, mu, rho: these and all the others are `tabs.vote`'s, and bad ones raise as they do there.
+        backend: the one to check. The reference runs on the host.
 
     Returns:
         A report, which prints well. `ok` is true if rounding explains every difference. `faults` has a line for each

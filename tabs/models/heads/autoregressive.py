@@ -18,10 +18,20 @@ _HIDDEN = 32
 
 
 class Autoregressive(Head):
-    """P(tag | emissions here, the two tags before). `beam=1` decodes greedily.
+    """P(tag | emissions here, the two tags before).
 
     In training, each previous tag is the model's own sample with probability `sampling_rate` (scheduled sampling), and
     otherwise the gold one (teacher forcing).
+
+    Args:
+        num_tags, labels, scheme: as for `tabs.CRF`.
+        beam: the width of the search; 1 decodes greedily.
+
+    Example:
+        >>> import torch, tabs
+        >>> head = tabs.Autoregressive(3, labels=["O", "B-PER", "I-PER"])
+        >>> head.decode(torch.tensor([[[0.0, 1.0, 2.0], [0.0, 1.0, 2.0]]])).tolist()
+        [[1, 2]]
     """
 
     losses = (*TOKEN_LOSSES, *SEQUENCE_LOSSES)

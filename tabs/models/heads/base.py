@@ -47,18 +47,29 @@ class Head(nn.Module, ABC):
         cost: Cost = "hamming",
         n_best: int = 8,
     ) -> Tensor:
-        """`kind` is one of `self.losses`, by default the likelihood. `reduction` is none, sum, mean or token_mean.
+        """The loss of the gold tags. Masked positions and tags of -100 are stepped over.
 
-        `cost` is "hamming", "zero-one", "edit", "span-f1", a `[gold, predicted]` matrix, or a function of a gold and a
-        predicted list of tag numbers. `n_best` is the length of the list, for the losses that need one.
+        Args:
+            emissions: `[batch, length, tags]`.
+            tags, mask: `[batch, length]`.
+            kind: one of the head's `losses`; by default its likelihood.
+            reduction: "none", "sum", "mean" (over sentences) or "token_mean".
+            cost: "hamming", "zero-one", "edit", "span-f1", a `[gold, predicted]` matrix, or a function of a gold and a
+                predicted list of tag numbers.
+            n_best: the length of the list, for the losses that search one.
+
+        Returns:
+            A scalar, or `[batch]` for "none".
         """
         kind = kind or self.losses[0]
         self.check_loss(kind)
         if reduction not in ("none", "sum", "mean", "token_mean"):
             raise InputError(f"reduction must be none, sum, mean or token_mean; got {reduction!r}")
+        costs, n_best = Costs(cost, self.num_tags, self.labels), whole_number("n_best", n_best, 1)
+        if kind == self.losses[0] and (fused := self._fused_loss(emissions, tags, mask, reduction, 1)) is not None:
+            return fused
         mask = self._checked_mask(emissions, mask, tags)
-        costs = Costs(cost, self.num_tags, self.labels)
-        losses = self._losses(emissions, tags.long().contiguous(), mask, kind, costs, whole_number("n_best", n_best, 1))
+        losses = self._losses(emissions, tags.long().contiguous(), mask, kind, costs, n_best)
         if reduction == "none":
             return losses
         if reduction == "sum":
@@ -77,6 +88,12 @@ class Head(nn.Module, ABC):
     def _losses(
         self, emissions: Tensor, tags: Tensor, mask: Tensor, kind: str, costs: Costs, n_best: int
     ) -> Tensor: ...
+
+    def _fused_loss(
+        self, emissions: Tensor, tags: Tensor, mask: Tensor | None, reduction: str, sign: float
+    ) -> Tensor | None:
+        """`sign` times the likelihood's loss, if the head has a quicker way to it for these unchecked arguments."""
+        return None
 
     @classmethod
     def check_loss(cls, kind: str) -> None:

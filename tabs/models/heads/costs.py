@@ -61,15 +61,9 @@ class Costs:
 
 
 def edit_distance(gold: list[int], predicted: list[int]) -> float:
-    differing = [at for at, pair in enumerate(zip(gold, predicted, strict=True)) if pair[0] != pair[1]] or [0]
-    # What both start and end with never needs an edit.
-    gold, predicted = (path[differing[0] : differing[-1] + 1] for path in (gold, predicted))
-    row = list(range(len(predicted) + 1))
-    for at, wanted in enumerate(gold, 1):
-        above, row = row, [at]
-        for column, given in enumerate(predicted):
-            row.append(min(above[column] + (wanted != given), above[column + 1] + 1, row[-1] + 1))
-    return row[-1]
+    from rapidfuzz.distance import Levenshtein  # here, since `make gpu-check` runs without it
+
+    return Levenshtein.distance(gold, predicted)
 
 
 def _check_matrix(matrix: Tensor, num_tags: int) -> None:

@@ -15,14 +15,25 @@ from tabs_kernels import chain as kernels
 from tabs_kernels.arguments import whole_number
 from tabs_kernels.backends import check_name
 from tabs_kernels.chain import Chain
+from tabs_kernels.chain.likelihood import summed_loss
 from tabs_kernels.chain.paths import n_best_paths, path_scores
 
 
 class CRF(Head):
-    """A globally normalised head. Its parameters have pytorch-crf's names, so that library's state dict loads.
+    """A linear-chain CRF, batch first. Its parameters have pytorch-crf's names, so that library's state dict loads.
 
-    `backend` is "auto", "reference", "torch", "cpu" or "triton", as for `tabs.vote`. The batch always comes first:
-    `batch_first=True` is accepted, also in pytorch-crf's second place, and False is refused.
+    Args:
+        num_tags: the number of tags.
+        labels: their names, in order. Only sequences that `scheme` allows are then possible.
+        scheme: such as "IOB2" or "BILOU".
+        backend: "auto", "reference", "torch", "cpu" or "triton", as for `tabs.vote`.
+        batch_first: True is accepted, also in pytorch-crf's second place. False is refused.
+
+    Example:
+        >>> import torch, tabs
+        >>> crf = tabs.CRF(3, labels=["O", "B-PER", "I-PER"])
+        >>> crf.decode(torch.tensor([[[0.0, 1.0, 2.0], [0.0, 1.0, 2.0]]])).tolist()  # I-PER cannot come first
+        [[1, 2]]
     """
 
     losses = ("nll", *SEQUENCE_LOSSES)
@@ -77,7 +88,8 @@ class CRF(Head):
                 "build it with batch_first=True to confirm",
                 stacklevel=4,
             )
-        return -self.loss(emissions, tags, mask, "nll", reduction)
+        fused = self._fused_loss(emissions, tags, mask, reduction, -1)
+        return -self.loss(emissions, tags, mask, "nll", reduction) if fused is None else fused
 
     @torch.no_grad()
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
@@ -87,12 +99,20 @@ class CRF(Head):
         return kernels.marginals(self._chain(emissions, self._checked_mask(emissions, mask)), self.backend)
 
     def log_partition(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        """`[batch]`"""
+        """The log of the sum over all paths, `[batch]`. It is differentiable."""
         return kernels.log_partition(self._chain(emissions, self._checked_mask(emissions, mask)), None, self.backend)
 
     def n_best(self, emissions: Tensor, n: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The paths `[batch, n, length]` and their scores, best first. Where there are too few: -100 and -inf."""
         return n_best_paths(self._chain(emissions, self._checked_mask(emissions, mask)), whole_number("n", n, 1))
+
+    def _fused_loss(
+        self, emissions: Tensor, tags: Tensor, mask: Tensor | None, reduction: str, sign: float
+    ) -> Tensor | None:
+        if self.backend not in ("auto", "cpu"):
+            return None
+        scores = (emissions, self.transitions, self.start_transitions, self.end_transitions)
+        return summed_loss(scores, tags, mask, self.penalties, reduction, sign)
 
     def _losses(self, emissions: Tensor, tags: Tensor, mask: Tensor, kind: str, costs: Costs, n_best: int) -> Tensor:
         chain = self._chain(emissions, mask)

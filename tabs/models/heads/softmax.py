@@ -10,7 +10,17 @@ from tabs.models.heads.losses import TOKEN_LOSSES, token_losses
 
 
 class Softmax(Head):
-    """It knows no neighbours, so it cannot keep to a scheme."""
+    """Each token on its own. It knows no neighbours, so it cannot keep to a scheme.
+
+    Args:
+        num_tags: the number of tags.
+        labels, scheme: as for `tabs.CRF`, but they constrain nothing.
+
+    Example:
+        >>> import torch, tabs
+        >>> tabs.Softmax(2).decode(torch.tensor([[[0.0, 1.0], [1.0, 0.0]]]), torch.tensor([[True, False]])).tolist()
+        [[1, -100]]
+    """
 
     losses = (*TOKEN_LOSSES,)
 

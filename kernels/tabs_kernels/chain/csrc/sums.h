@@ -35,6 +35,12 @@ static float sum_in_log_space(struct tables *t, const float *alpha, int to) {
     return normalise(t, t->ratio);
 }
 
+INLINE bool has_small_sum(const struct tables *t, const float *sum) {
+    ints small = {0};
+    EACH_VECTOR(at, t) small |= ~(load(sum + at) >= SAFE_SUM) & ((ints)lane_numbers() < t->tags - at);
+    return any_lane(small);
+}
+
 /* alphas[token] is kept with its best at 0. shares[token] is exp(alphas[token - 1]), and sums[token] that times odds. */
 static float forward_step(struct tables *t, int64_t token) {
     float *alpha = t->alphas + token * t->width, *share = t->shares + token * t->width, *sum = t->sums + token * t->width;
@@ -49,8 +55,9 @@ static float forward_step(struct tables *t, int64_t token) {
             floats safe = larger(load(sum + at), (floats){0} + SAFE_SUM);
             store(alpha + at, scaled_log(safe, 0) + load(t->column_top + at) + load(t->here + at));
         }
-        for (int to = 0; to < t->tags; to++)
-            if (!(sum[to] >= SAFE_SUM)) alpha[to] = sum_in_log_space(t, before, to) + t->here[to];
+        if (has_small_sum(t, sum))
+            for (int to = 0; to < t->tags; to++)
+                if (!(sum[to] >= SAFE_SUM)) alpha[to] = sum_in_log_space(t, before, to) + t->here[to];
     }
     float shift = shift_of(t, alpha);
     EACH_VECTOR(at, t) store(alpha + at, load(alpha + at) - shift);
@@ -70,7 +77,7 @@ static void backward_step(struct tables *t, int64_t token, float *per_transition
     }
     times_matrix(t, t->ratio, t->odds_by_target, t->before);
     EACH_VECTOR(at, t) store(t->before + at, load(t->before + at) * load(share + at));
-    for (int to = 0; to < tags; to++) {
+    for (int to = has_small_sum(t, sum) ? 0 : tags; to < tags; to++) {
         if (sum[to] >= SAFE_SUM || t->here[to] == 0) continue;
         sum_in_log_space(t, t->alphas + (token - 1) * width, to);
         for (int from = 0; from < tags; from++) {

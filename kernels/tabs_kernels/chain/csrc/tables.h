@@ -35,8 +35,7 @@ static size_t lay_out_tables(struct tables *t, char *base) {
 INLINE float shift_of(const struct tables *t, const float *row) {
     floats top = load(row);
     EACH_VECTOR(at, t) top = larger(top, load(row + at));
-    float best = top[0];
-    UNROLL for (int lane = 1; lane < LANES; lane++) best = top[lane] > best ? top[lane] : best;
+    float best = lane_max(top);
     return best == -INFINITY ? 0 : best;
 }
 

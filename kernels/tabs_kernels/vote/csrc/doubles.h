@@ -1,36 +1,50 @@
 /* Close calls and extreme values, again in float64. So the result does not depend on the width or the order of sums. */
 
-typedef double doubles __attribute__((vector_size(8 * LANES)));
+typedef double doubles __attribute__((vector_size(4 * LANES)));
+typedef float few_floats __attribute__((vector_size(2 * LANES)));
+
+/* The first or second half of a vector of floats. */
+INLINE doubles load_doubles(const float *from, int half) {
+#if defined(USE_AVX512)
+    return _mm512_cvtps_pd(_mm256_loadu_ps(from + half * LANES / 2));
+#elif defined(USE_AVX2)
+    return _mm256_cvtps_pd(_mm_loadu_ps(from + half * LANES / 2));
+#else
+    few_floats values;
+    memcpy(&values, from + half * LANES / 2, sizeof values);
+    return __builtin_convertvector(values, doubles);
+#endif
+}
 
 /* Of a[i] * b[i], or of their squares. */
 INLINE double exact_sum(const float *a, const float *b, int64_t width, const bool squared) {
-    doubles sums = {0};
-    for (int64_t at = 0; at < width; at += LANES) {
-        doubles product = __builtin_convertvector(load(a + at), doubles) * __builtin_convertvector(load(b + at), doubles);
-        sums += squared ? product * product : product;
-    }
+    doubles sums[2] = {0};
+    for (int64_t at = 0; at < width; at += LANES)
+        EACH(2) {
+            doubles product = load_doubles(a + at, i) * load_doubles(b + at, i);
+            sums[i] += squared ? product * product : product;
+        }
     double sum = 0;
-    for (int lane = 0; lane < LANES; lane++) sum += sums[lane];
+    for (int lane = 0; lane < LANES / 2; lane++) sum += sums[0][lane] + sums[1][lane];
     return sum;
 }
 
 INLINE bool fits_float32(double value) { return isfinite((float)value); }
 
 /* One class's logits, less their mean, under one vector of draws. */
-static void exact_deviations(struct worker *w, const struct token *token, int class, int vector, double spread, doubles *out) {
+static void exact_deviations(struct worker *w, const struct token *token, int class, int vector, double spread, double out[LANES]) {
     const struct teacher *t = w->teacher;
     if (t->sample_logits) {
         floats normals[4];
         four_normals(t->seed, LOGIT_STREAM, token->place.voter, class / 4, vector * LANES, normals);
-        *out = __builtin_convertvector(normals[class % 4], doubles) * spread;
+        for (int lane = 0; lane < LANES; lane++) out[lane] = normals[class % 4][lane] * spread;
         return;
     }
     await_class(w->teacher, class);
     const float *h = (const float *)token->row, *panel = bank_panel(t, class, vector);
-    doubles sums = __builtin_convertvector(load(panel + t->hidden * LANES), doubles);
-    for (int64_t unit = 0; unit < t->hidden; unit++)
-        sums += __builtin_convertvector(load(panel + unit * LANES), doubles) * (double)h[unit];
-    *out = sums;
+    doubles sums[2] = {load_doubles(panel + t->hidden * LANES, 0), load_doubles(panel + t->hidden * LANES, 1)};
+    for (int64_t unit = 0; unit < t->hidden; unit++) EACH(2) sums[i] += load_doubles(panel + unit * LANES, i) * (double)h[unit];
+    EACH(LANES) out[i] = sums[i / (LANES / 2)][i % (LANES / 2)];
 }
 
 /* The draws in which the second (or third) logit may be the highest. */
@@ -76,8 +90,8 @@ static bool settle_close_calls(struct worker *w, int entry, uint16_t *contenders
         ints *tags = &w->leaders[entry * draw_vectors(t) + vector].classes[0];
         double best[LANES] = {0};
         for (int i = 0; i < count; i++) {
-            doubles deviations;
-            exact_deviations(w, token, contenders[i], vector, spreads[i], &deviations);
+            double deviations[LANES];
+            exact_deviations(w, token, contenders[i], vector, spreads[i], deviations);
             for (int lane = 0; lane < LANES; lane++) {
                 if (!close[lane]) continue;
                 const double logit = means[i] + deviations[lane];

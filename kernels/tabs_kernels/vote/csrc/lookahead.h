@@ -1,7 +1,7 @@
 /* The screen waits for memory, and the draws for arithmetic. So every loop asks for some of the coming rows, and the
    two overlap. Addresses here are never read, so they may lie outside the features. */
 
-enum { NEAREST_AHEAD = 16 << 10, FARTHEST_AHEAD = 512 << 10 }; /* bytes; the second must fit in L2 beside the bank */
+enum { NEAREST_AHEAD = 32 << 10, FARTHEST_AHEAD = 512 << 10 }; /* bytes; the second must fit in L2 beside the bank */
 
 /* What one loop asks for: a step in each of its turns. */
 struct lookahead {

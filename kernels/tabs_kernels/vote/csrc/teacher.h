@@ -17,13 +17,10 @@ INLINE float *bank_panel(const struct teacher *t, int class, int vector) {
     return t->bank + ((int64_t)class * draw_vectors(t) + vector) * (t->width + 1) * LANES;
 }
 
-INLINE bool has_tiles(const struct teacher *t) { return TILES && t->kernel->has_tiles; }
-
-/* A tile reads 64 bytes of each row. */
-INLINE int64_t byte_width(const struct teacher *t) { return has_tiles(t) ? round_up(t->width, 64) : t->width; }
+INLINE bool has_tiles(const struct teacher *t) { return TILES && t->on_tiles; }
 
 INLINE uint32_t *byte_panel(const struct teacher *t, int class, int vector) {
-    return t->byte_bank + ((int64_t)class * draw_vectors(t) + vector) * (byte_width(t) / 4) * LANES;
+    return t->byte_bank + ((int64_t)class * draw_vectors(t) + vector) * (t->width / 4) * LANES;
 }
 
 /* The screen multiplies bf16 features as they are, where they lie in whole vectors. */
@@ -40,13 +37,13 @@ static size_t lay_out_teacher(struct teacher *t, char *base) {
     t->sigma = carve(&arena, weights * sizeof(float));
     t->variance = carve(&arena, weights * sizeof(float));
     t->coarse_mu = carve(&arena, BF16_SCREEN * weights * sizeof(uint16_t));
-    t->tile_mu = carve(&arena, has_tiles(t) * round_up(t->classes, LANES) * round_up(t->width, 2 * LANES) * sizeof(uint16_t));
+    t->tile_mu = carve(&arena, t->kernel->has_tiles * round_up(t->classes, LANES) * round_up(t->width, 2 * LANES) * sizeof(uint16_t));
     t->bias_mu = carve(&arena, t->classes * sizeof(float));
     t->bias_sigma = carve(&arena, t->classes * sizeof(float));
     t->bank_states = carve(&arena, t->classes * draw_vectors(t) * sizeof(atomic_int));
     size_t panels = t->sample_logits ? 0 : (size_t)t->classes * draw_vectors(t);
     t->bank = carve(&arena, panels * (t->width + 1) * sizeof(floats));
-    t->byte_bank = carve(&arena, BYTE_SCREEN * panels * byte_width(t) * LANES);
+    t->byte_bank = carve(&arena, BYTE_SCREEN * panels * t->width * LANES);
     return arena.used;
 }
 
@@ -152,9 +149,10 @@ static struct teacher *prepare(const struct kernel *kernel, const struct problem
         /* Values are compared, not addresses: an optimiser changes rho in place. */
         const bool is_new = memcmp(t->rho + row, p->rho + class * p->hidden, row_bytes);
         if (is_new || t->seed != p->seed || t->bias_sigma[class] != bias_sigma) forget_class(t, class);
-        memcpy(t->mu + row, p->mu + class * p->hidden, row_bytes);
-        memcpy(t->rho + row, p->rho + class * p->hidden, row_bytes);
-        for (int64_t i = row; i < row + t->width; i += LANES) store(t->sigma + i, softplus(load(t->rho + i)));
+        /* A write would take the lines from the other threads' caches. */
+        if (memcmp(t->mu + row, p->mu + class * p->hidden, row_bytes)) memcpy(t->mu + row, p->mu + class * p->hidden, row_bytes);
+        if (is_new) memcpy(t->rho + row, p->rho + class * p->hidden, row_bytes);
+        for (int64_t i = row; is_new && i < row + t->width; i += LANES) store(t->sigma + i, softplus(load(t->rho + i)));
         t->bias_mu[class] = p->bias_mu ? p->bias_mu[class] : 0;
         t->bias_sigma[class] = bias_sigma;
         largest_bias = larger_variance(largest_bias, bias_sigma * bias_sigma);
@@ -177,10 +175,13 @@ static struct teacher *prepare(const struct kernel *kernel, const struct problem
     t->seed = p->seed;
     t->largest_variance = largest;
     t->largest_bias_variance = largest_bias;
-    t->is_coarse = (has_tiles(t) || screens_in_bfloat16(p)) && isfinite(p->screen_width);
+    /* With few classes the screen waits for memory, and rounding the features costs what the tiles save. */
+    const bool screens = isfinite(p->screen_width);
+    t->on_tiles = screens && kernel->has_tiles && (screens_in_bfloat16(p) || p->classes > 12);
+    t->is_coarse = screens && (has_tiles(t) || screens_in_bfloat16(p));
     t->coarse_error = 0;
     if (t->is_coarse) round_mu_to_bfloat16(t);
-    if (t->is_coarse && has_tiles(t)) lay_out_mu_for_tiles(t);
+    if (has_tiles(t)) lay_out_mu_for_tiles(t);
     bound_errors(p, t);
     return t;
 }

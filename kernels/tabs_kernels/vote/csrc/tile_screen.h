@@ -1,5 +1,7 @@
 /* The screen on matrix tiles, for 16 tokens at a time. Features and mu are rounded to bf16, and the margin allows for it. */
 
+enum { FETCHES_A_TILE = 2 }; /* about the lines that memory delivers during one product */
+
 /* Rounds a group's rows side by side, since memory serves several streams faster than one. Returns their squared norms. */
 INLINE floats4 narrow_rows(const char *const rows[GROUP], const bool is_bfloat16, int64_t width, uint16_t *to, struct lookahead *ahead) {
     const int64_t padded = round_up(width, 2 * LANES);

@@ -21,8 +21,7 @@ static bool round_to_bytes(struct worker *w, int entry) {
     const floats limit = (floats){0} + 127;
     if (!(step > 0x1p-40f)) return false;
     floats error = {0}, length = {0}, total = {0};
-    int8_t *bytes = w->bytes + entry * byte_width(t);
-    memset(bytes + t->width, 0, byte_width(t) - t->width);
+    int8_t *bytes = w->bytes + entry * t->width;
     struct lookahead ahead = spare_lookahead(&w->stream, t->width / LANES, 32);
     for (int64_t unit = 0, width = t->width; unit < width; unit += LANES) {
         floats exact = load(h + unit) * per_step, rounded = round_to_whole(exact);
@@ -62,7 +61,7 @@ INLINE void byte_tile(struct worker *w, enum pass pass, int class, int vector, c
     words sums[VNNI_ROWS][2] = {0}, totals[VNNI_ROWS][2];
     struct lookahead ahead = spare_lookahead(&w->stream, fours / 2, 64);
     UNROLL for (int v = 0; v < vectors; v++) panels[v] = byte_panel(t, class, vector + v);
-    UNROLL for (int r = 0; r < rows; r++) h[r] = w->bytes + entries[r < count ? r : 0] * byte_width(t);
+    UNROLL for (int r = 0; r < rows; r++) h[r] = w->bytes + entries[r < count ? r : 0] * t->width;
     for (int64_t first = 0; first < fours; first += 2) {
         UNROLL for (int64_t four = first; four < first + 2; four++) {
             words deviations[2];
@@ -98,19 +97,12 @@ INLINE void try_class(struct worker *w, enum pass pass, int class, const int row
         }
 }
 
-#if TILES
-#include "tile_trials.h"
-#else
-INLINE void try_class_on_tiles(struct worker *w, enum pass pass, int class) {}
-#endif
-
 /* Tries each class on its list of entries, and empties the lists. */
 static void try_listed(struct worker *w, enum pass pass) {
     for (int class = 0; class < w->teacher->classes; class++) {
         if (!w->contender_counts[class]) continue;
         await_class(w->teacher, class);
-        if (has_tiles(w->teacher)) try_class_on_tiles(w, pass, class);
-        else if (runs_vnni()) try_class(w, pass, class, VNNI_ROWS, true);
+        if (runs_vnni()) try_class(w, pass, class, VNNI_ROWS, true);
         else try_class(w, pass, class, BYTE_ROWS, false);
         w->contender_counts[class] = 0;
     }

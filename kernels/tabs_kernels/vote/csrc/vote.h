@@ -52,6 +52,7 @@ struct teacher {
     bool even_variance; /* all are near the largest, so the bound that it gives is tight */
     float error_per_norm, least_error; /* float32 moves a logit by at most the first times |h|, plus the second */
     bool is_coarse;      /* the screen can multiply in bf16 */
+    bool on_tiles;       /* and does so on matrix tiles */
     uint16_t *coarse_mu; /* mu in bf16 */
     uint32_t *tile_mu;   /* the same for matrix tiles: [classes / 16, width / 2, 16], two hidden units to a word */
     float coarse_error;  /* what that adds to error_per_norm */

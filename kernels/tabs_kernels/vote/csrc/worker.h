@@ -2,7 +2,7 @@
 
 /* The queue's front holds tried tokens that await the float32 draws, and its back those that await their trials. Each
    part holds enough to repay a pass over its bank, and few enough to stay in L2. */
-enum { MOST_TRIED = 64, MOST_UNTRIED = 128, QUEUE = MOST_TRIED + MOST_UNTRIED };
+enum { MOST_TRIED = 96, MOST_UNTRIED = 128, QUEUE = MOST_TRIED + MOST_UNTRIED };
 
 enum { LARGEST_GROUP = 16 }; /* a matrix tile's rows */
 
@@ -71,7 +71,7 @@ static size_t lay_out_worker(struct worker *w, char *base) {
     w->tile_rows = carve(&arena, has_tiles(t) * LARGEST_GROUP * round_up(t->width, 2 * LANES) * sizeof(uint16_t));
     w->per_class = carve(&arena, round_up(t->classes, CLASS_TILE) * sizeof(floats4));
     w->queue_rows = carve(&arena, reads_in_place(w->problem) ? 0 : QUEUE * t->width * sizeof(float));
-    w->bytes = carve(&arena, BYTE_SCREEN * (QUEUE + LARGEST_GROUP) * byte_width(t));
+    w->bytes = carve(&arena, BYTE_SCREEN * QUEUE * t->width);
     w->means = carve(&arena, QUEUE * t->classes * sizeof(float));
     w->spreads = carve(&arena, QUEUE * t->classes * sizeof(float));
     w->standings = carve(&arena, QUEUE * t->classes);

@@ -1,0 +1,45 @@
+"""bench.gpu_check, with each step forked from this process, so that torch is loaded once and not in every step."""
+
+import multiprocessing
+import os
+import runpy
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import torch  # noqa: F401
+
+from bench import gpu_check, steps
+
+
+class Forked:
+    """As much of Popen as a step uses."""
+
+    def __init__(self, command, cwd, env, stdout, stderr, process_group):
+        def run():
+            os.setpgid(0, process_group)
+            os.chdir(cwd)
+            os.environ.update(env)
+            os.dup2(stdout.fileno(), 1)
+            os.dup2(stderr.fileno(), 2)
+            sys.stdout, sys.stderr = (os.fdopen(number, "w", closefd=False) for number in (1, 2))
+            sys.argv = command[command.index("-m") + 1 :]
+            for name in [name for name in sys.modules if name.startswith("bench")]:  # they read the environment
+                del sys.modules[name]
+            runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+
+        self._process = multiprocessing.get_context("fork").Process(target=run)
+        self._process.start()
+        self.pid = self._process.pid
+
+    def wait(self, seconds=None):
+        self._process.join(seconds)
+        if self._process.exitcode is None:
+            raise subprocess.TimeoutExpired("a step", seconds)
+        return self._process.exitcode
+
+
+if __name__ == "__main__":
+    steps.subprocess = SimpleNamespace(Popen=Forked, TimeoutExpired=subprocess.TimeoutExpired)
+    gpu_check.ThreadPoolExecutor = lambda workers, pool=gpu_check.ThreadPoolExecutor: pool(1)  # forks take turns
+    sys.exit(gpu_check.main())

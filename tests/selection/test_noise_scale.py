@@ -1,0 +1,33 @@
+"""How far the draws of `auto`'s teacher move a logit."""
+
+import pytest
+import torch
+
+import tabs
+from tabs.selection import judge
+from tabs.selection.policies.gated import ScanningJudge
+from tabs.selection.stopwatch import Stopwatch
+from tabs.selection.streams import Streams
+from tabs.selection.world import World
+
+
+@pytest.mark.parametrize(("method", "wanted"), [("__call__", 1.2), ("scanned", 1.0)])
+@pytest.mark.parametrize(("hidden", "scale"), [(8, 0.01), (64, 1.0), (256, 300.0)])
+def test_the_noise_has_one_size_whatever_the_features_and_padding(method, wanted, hidden, scale, monkeypatch):
+    torch.manual_seed(0)
+    head, calls = torch.nn.Linear(hidden, 40), []
+    labels = torch.zeros(10, 20, dtype=torch.int64).masked_fill(torch.rand(10, 20) < 0.5, -100)
+    features = (scale * torch.randn(10, 20, hidden)).where(labels[..., None] >= 0, 1e4)
+    monkeypatch.setattr(
+        judge, "vote", lambda *given, **named: calls.append((given, named)) or tabs.vote(*given, **named)
+    )
+    setup = judge.JudgeSetup(head, None, tabs.TeacherSettings(), 10, Streams(0), World())
+
+    getattr(ScanningJudge(setup, Stopwatch()), method)(judge.Evidence(features, head(features).detach(), labels), 0)
+
+    (((_, mu, rho, _), named),) = calls
+    assert torch.equal(mu, head.weight) and torch.equal(named["bias_mu"], head.bias)
+    sigma = torch.nn.functional.softplus(torch.column_stack([rho, named["bias_rho"]]))
+    rows = torch.nn.functional.pad(features[labels >= 0], (0, 1), value=1)
+    moved = (sigma * tabs.noise(named["seed"], 64, 40, hidden)) @ rows.T
+    assert moved.std().item() == pytest.approx(wanted, rel=0.05)
