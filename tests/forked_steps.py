@@ -5,6 +5,7 @@ import os
 import runpy
 import subprocess
 import sys
+from contextlib import nullcontext
 from types import SimpleNamespace
 
 import torch  # noqa: F401
@@ -41,5 +42,5 @@ class Forked:
 
 if __name__ == "__main__":
     steps.subprocess = SimpleNamespace(Popen=Forked, TimeoutExpired=subprocess.TimeoutExpired)
-    gpu_check.ThreadPoolExecutor = lambda workers, pool=gpu_check.ThreadPoolExecutor: pool(1)  # forks take turns
+    gpu_check.ThreadPoolExecutor = lambda workers: nullcontext(SimpleNamespace(map=map))  # threads and forks do not mix
     sys.exit(gpu_check.main())

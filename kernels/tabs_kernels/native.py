@@ -28,6 +28,8 @@ def obstacle(tensor: Tensor) -> str | None:
 
 def addresses(*tensors: Tensor | None) -> tuple[int, ...]:
     found = tuple([0 if tensor is None else tensor.data_ptr() for tensor in tensors])
+    if all(found):
+        return found
     for address, tensor in zip(found, tensors, strict=True):
         if not address and tensor is not None and is_freed(tensor):
             raise ValueError(f"a tensor of shape {list(tensor.shape)} has no memory; if it is sharded, gather it first")

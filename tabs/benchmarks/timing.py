@@ -15,16 +15,22 @@ from tabs.benchmarks.plan import Plan
 
 _CYCLES_A_SECOND = 3e9  # more than any GPU has
 _APART_ROUNDS = 15
-_FEWEST_ROUNDS, _MOST_ROUNDS = 5, 2000
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 2000
 
 
-def time_it(benchmark: Any, plan: Plan, function: Callable[[], object], **labels: object) -> None:
-    """Rounds of one call each, for the plan's time but at least five. Reports use the median."""
-    on_gpu = plan.device.type == "cuda"
+def time_it(benchmark: Any, plan: Plan, function: Callable[[], Any], **labels: object) -> Any:
+    """Rounds of one call each, for the plan's time but at least three. Returns the last call's result."""
+    on_gpu, first_seconds = plan.device.type == "cuda", []
 
-    def finished() -> None:
-        function()
+    def finished() -> Any:
+        result = function()
         wait_for(plan.device)
+        return result
+
+    def warm_up() -> None:
+        start = time.perf_counter()
+        finished()
+        first_seconds.append(time.perf_counter() - start)
 
     def cold() -> None:
         if on_gpu:
@@ -32,14 +38,15 @@ def time_it(benchmark: Any, plan: Plan, function: Callable[[], object], **labels
             torch.cuda.synchronize()
 
     with torch.no_grad():
-        finished()
-        start = time.perf_counter()
-        finished()
-        rounds = int(plan.seconds / (time.perf_counter() - start))
-        benchmark.pedantic(finished, setup=cold, rounds=max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, rounds)))
-        benchmark.extra_info.update(labels, peak_bytes=_peak_bytes(finished, plan.device))
+        warm_up()
+        benchmark.extra_info.update(labels, peak_bytes=_peak_bytes(warm_up, plan.device))
+        if min(first_seconds) < plan.seconds / 10:  # measuring the memory gave it back to the system
+            warm_up()
+        rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(plan.seconds / min(first_seconds))))
+        result = benchmark.pedantic(finished, setup=cold, rounds=rounds)
         if on_gpu:
             benchmark.extra_info.update(host_and_device(function))
+    return result
 
 
 def wait_for(device: torch.device) -> None:

@@ -61,12 +61,11 @@ def test_vote(benchmark: Any, plan: Plan, workload: Workload, contender: str) ->
     shape = {"tokens": len(x.features), "hidden": x.mu.shape[1], "classes": len(x.mu), "draws": x.draws}
     dtype = str(x.features.dtype).removeprefix("torch.")
     function = contenders(plan)[contender](x)
-    time_it(benchmark, plan, function, workload=workload.name, contender=contender, dtype=dtype, **shape)
+    votes = time_it(benchmark, plan, function, workload=workload.name, contender=contender, dtype=dtype, **shape)
     if contender == f"tabs {plan.kernel}" and workload.beside_forward_pass:
         benchmark.extra_info.update(_forward_pass(workload, x, plan))
     if contender != "read":
-        with torch.no_grad():
-            _check_same_votes(x, function(), 2**-6 if contender in rivals.REDUCED_PRECISION else 2**-14)
+        _check_same_votes(x, votes, 2**-6 if contender in rivals.REDUCED_PRECISION else 2**-14)
 
 
 def _check_same_votes(x: Inputs, votes: rivals.Results, rounding: float) -> None:
@@ -75,10 +74,16 @@ def _check_same_votes(x: Inputs, votes: rivals.Results, rounding: float) -> None
     means, sizes = h @ x.mu.T + x.bias_mu, (h.abs() @ x.mu.abs().T + x.bias_mu.abs()).amax(dim=1)
     if not (means.amax(dim=1) - means.gather(1, labels[:, None])[:, 0] <= rounding * sizes).all():
         pytest.fail("its labels are not the teacher's")
-    wanted = torch.stack([ours(x)()[1].mean() for _ in range(8)])
+    wanted = _mean_frequencies(x)
     allowed = 0.01 + 8 * wanted.std() + 3 / math.sqrt(len(h) * x.draws)
     if not abs(token_frequency.mean() - wanted.mean()) <= allowed:
         pytest.fail(f"its mean frequency is {token_frequency.mean():.3f}, and the vote's {wanted.mean():.3f}")
+
+
+@functools.lru_cache(maxsize=1)
+def _mean_frequencies(x: Inputs) -> torch.Tensor:
+    """Under several seeds, which shows how far chance moves them."""
+    return torch.stack([ours(x)()[1].mean() for _ in range(8)])
 
 
 def _forward_pass(workload: Workload, x: Inputs, plan: Plan) -> dict[str, object]:

@@ -58,7 +58,7 @@ class Workload:
     beside_forward_pass: bool = False
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Inputs:
     features: Tensor  # [tokens, hidden]
     offsets: Tensor  # [sentences + 1]

@@ -291,7 +291,8 @@ def test_the_fused_loss_is_the_references(reduction, mask_type, labels, monkeypa
         losses = 3 * crf.loss(emissions, tags, mask, reduction=reduction), crf(emissions, tags, mask, reduction)
         with torch.no_grad():
             without_gradients = crf.loss(emissions, tags, mask, reduction=reduction)
-        return losses, without_gradients, [torch.autograd.grad(loss, leaves) for loss in losses]
+        batched = torch.autograd.grad(losses[0], leaves, torch.tensor([1.0, 2.0]), True, is_grads_batched=True)
+        return losses, without_gradients, batched, [torch.autograd.grad(-loss, leaves) for loss in losses]
 
     crf.backend = "reference"
     wanted = results()

@@ -30,14 +30,15 @@ def likelihood(
     mask: Tensor | None,
     tags: Tensor,
     penalties: Tensor | None,
+    sign: float,
     scale: float,
     per_token: bool,
     gradients: bool,
 ) -> list[Any] | None:
-    """The scaled sum of the losses, then its gradient by each of the scores. None if a tag or the sum is bad."""
+    """`sign` times the scaled sum of the losses, then that sum's gradients. None if a tag or the sum is bad."""
     results = [scores[0].new_empty(()), *[torch.empty_like(value) if gradients else None for value in scores]]
     addresses = native.addresses(*scores, mask, tags, penalties, *results)
-    call = native.instruction_set(), torch.get_num_threads(), tuple(scores[0].shape), scale, per_token, addresses
+    call = native.instruction_set(), torch.get_num_threads(), tuple(scores[0].shape), sign, scale, per_token, addresses
     return results if native.module.likelihood(*call) else None
 
 

@@ -35,21 +35,26 @@ def summed_loss(
     if isinstance(mask, Tensor) and mask.dtype not in _MASK_TYPES:
         mask = mask.bool()
     batch, length, count = shape = emissions.shape
-    shapes = (shape, (count, count), (count,), (count,))
+    _, transitions, start, end = scores
     if not (
-        all(_is_ready(value, wanted, torch.float32) for value, wanted in zip(scores, shapes, strict=True))
+        _is_ready(emissions, shape, torch.float32)
+        and _is_ready(transitions, (count, count), torch.float32)
+        and _is_ready(start, (count,), torch.float32)
+        and _is_ready(end, (count,), torch.float32)
         and _is_ready(tags, (batch, length), torch.int64)
         and (mask is None or (isinstance(mask, Tensor) and _is_ready(mask, (batch, length), mask.dtype)))
         and (penalties is None or _is_ready(penalties, (count + 1, count + 1), torch.float32))
         and cpu.native.obstacle(emissions) is None
     ):
         return None
-    wants_gradients = torch.is_grad_enabled() and any(value.requires_grad for value in scores)
-    scale = sign / batch if reduction == "mean" else sign
-    results = cpu.likelihood(scores, mask, tags, penalties, scale, reduction == "token_mean", wants_gradients)
+    wants_gradients = torch.is_grad_enabled() and (
+        emissions.requires_grad or transitions.requires_grad or start.requires_grad or end.requires_grad
+    )
+    scale = 1 / batch if reduction == "mean" else 1
+    results = cpu.likelihood(scores, mask, tags, penalties, sign, scale, reduction == "token_mean", wants_gradients)
     if results is None:
         return None
-    return _WithGradients.apply(results, *scores) if wants_gradients else results[0]
+    return _WithGradients.apply((results, sign), *scores) if wants_gradients else results[0]
 
 
 def _is_ready(value: Tensor, shape: tuple[int, ...], dtype: torch.dtype) -> bool:
@@ -61,11 +66,28 @@ class _WithGradients(torch.autograd.Function):
     """Ties a value to the scores, when its gradients by them are already known."""
 
     @staticmethod
-    def forward(ctx: Any, results: list[Tensor], *scores: Tensor) -> Tensor:
-        ctx.save_for_backward(*results[1:])
-        return results[0]
+    def forward(ctx: Any, known: tuple[list[Tensor], float], *scores: Tensor) -> Tensor:
+        """`known` has the value and the loss's gradients, and the sign that turns the loss into the value."""
+        (value, *gradients), ctx.sign = known
+        ctx.save_for_backward(*gradients)
+        return value
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        return None, *[known * gradient for known in ctx.saved_tensors]
+        if torch.is_grad_enabled() or type(gradient) is not Tensor or _is_batched(gradient):
+            return _scaled(ctx, gradient)
+        factor = gradient.item() * ctx.sign
+        return None, *(ctx.saved_tensors if factor == 1 else torch._foreach_mul(ctx.saved_tensors, factor))
+
+
+@torch.autograd.function.once_differentiable
+def _scaled(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+    return None, *[known * (gradient * ctx.sign) for known in ctx.saved_tensors]
+
+
+def _is_batched(gradient: Tensor) -> bool:
+    """Under vmap, as in `is_grads_batched=True`, it stands for many numbers."""
+    try:
+        return not gradient.data_ptr()
+    except RuntimeError:
+        return True

@@ -153,8 +153,8 @@ static PyObject *likelihood(PyObject *module, PyObject *arguments) {
     struct chain *c = &l.chain;
     const char *name;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "si(LLi)dp(O&O&O&O&O&O&O&O&O&O&O&O&)", &name, &threads, &c->batch, &c->length, &c->tags,
-                          &l.scale, &l.per_token, address, &c->emissions, address, &c->transitions, address, &c->start,
+    if (!PyArg_ParseTuple(arguments, "si(LLi)ddp(O&O&O&O&O&O&O&O&O&O&O&O&)", &name, &threads, &c->batch, &c->length, &c->tags,
+                          &l.sign, &l.scale, &l.per_token, address, &c->emissions, address, &c->transitions, address, &c->start,
                           address, &c->end, address, &c->mask, address, &c->given, address, &l.penalties, address, &l.total,
                           address, &c->per_position, address, &l.by_transitions, address, &l.by_start, address, &l.by_end))
         return NULL;

@@ -70,15 +70,6 @@ INLINE floats square_root(floats x) {
 #endif
 }
 
-/* CHOOSE, for a mask that is used twice: compilers would then widen it to a vector. */
-INLINE floats pick(ints mask, floats yes, floats no) {
-#if defined(USE_AVX512)
-    return _mm512_mask_blend_ps(_mm512_movepi32_mask((__m512i)mask), no, yes);
-#else
-    return CHOOSE(mask, yes, no);
-#endif
-}
-
 INLINE bool any_lane(ints mask) {
 #if defined(USE_AVX512)
     return _mm512_movepi32_mask((__m512i)mask);
@@ -118,15 +109,6 @@ INLINE words join_low_halves(longs even, longs odd) {
     return (words)_mm512_mask_shuffle_epi32((__m512i)even, 0xAAAA, (__m512i)odd, _MM_PERM_CDAB);
 #else
     return (words)((even & 0xFFFFFFFF) | odd << 32);
-#endif
-}
-
-/* The address is not read, so it may be any. */
-INLINE void prefetch_to_write(uintptr_t address) {
-#if defined(USE_AVX512)
-    __asm__("prefetchw (%0)" : : "r"(address)); /* the builtin would need a target of its own */
-#else
-    __builtin_prefetch((const void *)address, 1);
 #endif
 }
 

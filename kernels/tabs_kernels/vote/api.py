@@ -71,7 +71,7 @@ def vote(
     check_name(backend)
     n_samples = whole_number("n_samples", n_samples, 1, MAX_SAMPLES)
 
-    tensors = (features, mu, rho, student_labels, lengths, offsets, mask, bias_mu, bias_rho)
+    tensors = (features, mu, rho, student_labels, inputs.as_tensor(lengths), offsets, mask, bias_mu, bias_rho)
     settings = (n_samples, float(threshold), sampling == "logits", bool(screen))
     if torch.compiler.is_compiling():
         problem = problem_of(inputs.checked(*tensors), settings, signed_seed(seed))

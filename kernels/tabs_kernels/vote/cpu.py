@@ -13,18 +13,13 @@ def obstacle(problem: Problem) -> str | None:
 
 
 def run(problem: Problem, isa: str | None = None) -> Votes:
-    features, votes = problem.features, problem.empty_votes()
-    packed = features.dim() == 2
+    features, votes, (classes, hidden) = problem.features, problem.empty_votes(), problem.mu.shape
+    strides = (0, *features.stride())[-3:]  # packed tokens have none for the sentence
     native.module.vote(
         isa or native.instruction_set(),
         torch.get_num_threads(),
-        (
-            features.data_ptr(),
-            _FEATURE_TYPES[features.dtype],
-            0 if packed else features.stride(0),
-            *features.stride()[-2:],
-        ),
-        (problem.sentences, votes.labels.numel(), problem.hidden, problem.classes, problem.n_samples),
+        (features.data_ptr(), _FEATURE_TYPES[features.dtype], *strides),
+        (votes.selected.numel(), votes.labels.numel(), hidden, classes, problem.n_samples),
         native.addresses(*problem.tensors[1:]),
         (problem.seed, problem.sure_count, problem.screen_width, problem.sample_logits),
         native.addresses(*votes),

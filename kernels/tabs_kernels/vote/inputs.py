@@ -79,9 +79,14 @@ def _checked_sentences(
         if offsets.shape[0] == 0:
             raise ValueError("offsets must have shape [sentences + 1], got [0]")
         return None, offsets, None
+    return _per_sentence("lengths", as_tensor(lengths), features), None, None
+
+
+def as_tensor(lengths: Tensor | Sequence[int] | None) -> Tensor | Sequence[int] | None:
+    """A list or a tuple of lengths as a tensor, and anything else as it is."""
     if isinstance(lengths, list | tuple):
-        lengths = torch.tensor(lengths, dtype=None if lengths else torch.int64, device="cpu")
-    return _per_sentence("lengths", lengths, features), None, None
+        return torch.tensor(lengths, dtype=None if lengths else torch.int64, device="cpu")
+    return lengths
 
 
 def _per_token(name: str, value: Tensor, features: Tensor) -> Tensor:

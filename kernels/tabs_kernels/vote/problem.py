@@ -1,5 +1,6 @@
 """What a back end takes and what it gives back."""
 
+import functools
 import math
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -119,7 +120,7 @@ class Problem(NamedTuple):
         """The lead, in standard deviations, that all draws are taken to respect: n·(classes − 1)·Φ(−z) = error."""
         if not self.screen:
             return math.inf
-        return -NormalDist().inv_cdf(SCREEN_ERROR / (self.n_samples * (self.classes - 1)))
+        return _width_for(self.n_samples * (self.classes - 1))
 
     def voting_lengths(self) -> Tensor:
         """How many tokens vote in each sentence."""
@@ -155,6 +156,11 @@ class Problem(NamedTuple):
 
     def to(self, device: torch.device | str) -> "Problem":
         return Problem._make(field.to(device) if isinstance(field, Tensor) else field for field in self)
+
+
+@functools.cache
+def _width_for(comparisons: int) -> float:
+    return -NormalDist().inv_cdf(SCREEN_ERROR / comparisons)
 
 
 def problem_of(tensors: tuple[Any, ...], settings: Settings, seed: int) -> Problem:

@@ -4,6 +4,7 @@
 struct likelihood {
     struct chain chain;     /* without `value` and `per_transition`. Its mask may be NULL, and its tags NO_LABEL */
     const float *penalties; /* [tags + 1, tags + 1], the sentence's edge last; or NULL */
+    double sign; /* of the total alone */
     double scale;
     int per_token; /* divide by the number of tokens too */
     float *total, *by_transitions, *by_start, *by_end; /* the last three, with per_position, may be NULL */
@@ -47,7 +48,7 @@ static bool end_likelihood(const struct likelihood *l, const struct chain *ready
     const float scale = l->scale / (l->per_token && tokens ? tokens : 1);
     double total = 0;
     for (int64_t sentence = 0; sentence < ready->batch; sentence++) total += ready->value[sentence];
-    *l->total = total * scale;
+    *l->total = l->sign * total * scale;
     if (!ready->per_position) return isfinite(total);
     float *sums = ready->per_transition;
     for (int64_t sentence = 1; sentence < ready->batch; sentence++)

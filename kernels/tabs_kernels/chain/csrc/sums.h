@@ -16,7 +16,7 @@ INLINE void times_matrix(const struct tables *t, const float *vector, const floa
 }
 
 /* Turns scores into probabilities in place, and returns the log of their sum. */
-static float normalise(const struct tables *t, float *row) {
+INLINE float normalise(const struct tables *t, float *row) {
     float shift = shift_of(t, row);
     floats total = {0};
     EACH_VECTOR(at, t) {
@@ -30,7 +30,7 @@ static float normalise(const struct tables *t, float *row) {
 }
 
 /* Leaves P(tag before | tag `to`) in t->ratio, and returns the log-sum into `to`. */
-static float sum_in_log_space(struct tables *t, const float *alpha, int to) {
+INLINE float sum_in_log_space(struct tables *t, const float *alpha, int to) {
     for (int from = 0; from < t->width; from++) t->ratio[from] = from < t->tags ? alpha[from] + t->scores[from * t->width + to] : -INFINITY;
     return normalise(t, t->ratio);
 }
@@ -42,7 +42,7 @@ INLINE bool has_small_sum(const struct tables *t, const float *sum) {
 }
 
 /* alphas[token] is kept with its best at 0. shares[token] is exp(alphas[token - 1]), and sums[token] that times odds. */
-static float forward_step(struct tables *t, int64_t token) {
+INLINE float forward_step(struct tables *t, int64_t token) {
     float *alpha = t->alphas + token * t->width, *share = t->shares + token * t->width, *sum = t->sums + token * t->width;
     pad_scores(t, t->here, t->chain->emissions + t->positions[token] * t->tags);
     if (token == 0) {
@@ -65,17 +65,16 @@ static float forward_step(struct tables *t, int64_t token) {
 }
 
 /* From the marginals of this token, in t->here, to those of the one before. P(from, to) = share * odds * ratio. */
-static void backward_step(struct tables *t, int64_t token, float *per_transition) {
+INLINE void backward_step(struct tables *t, int64_t token, float *per_transition) {
     const int tags = t->tags, width = t->width;
     const float *share = t->shares + token * width, *sum = t->sums + token * width;
+    float *ratios = t->ratios + token * width;
     EACH_VECTOR(at, t) {
         floats ratio = CHOOSE(load(sum + at) >= SAFE_SUM, load(t->here + at) / load(sum + at), (floats){0});
         ratio = CHOOSE(ratio < 1e-30f, (floats){0}, ratio); /* subnormal products are slow */
-        store(t->ratio + at, ratio);
-        for (int from = 0; from < tags; from++)
-            store(t->pair_sums + from * width + at, load(t->pair_sums + from * width + at) + share[from] * ratio);
+        store(ratios + at, ratio);
     }
-    times_matrix(t, t->ratio, t->odds_by_target, t->before);
+    times_matrix(t, ratios, t->odds_by_target, t->before);
     EACH_VECTOR(at, t) store(t->before + at, load(t->before + at) * load(share + at));
     for (int to = has_small_sum(t, sum) ? 0 : tags; to < tags; to++) {
         if (sum[to] >= SAFE_SUM || t->here[to] == 0) continue;
@@ -91,8 +90,28 @@ static void backward_step(struct tables *t, int64_t token, float *per_transition
     EACH_VECTOR(at, t) store(t->here + at, load(t->before + at) * inverse);
 }
 
+/* Adds each transition's probability over the sentence: its odds times the sum of share * ratio. */
+INLINE void add_pairs(const struct tables *t, int64_t tokens, float *per_transition) {
+    const int tags = t->tags, width = t->width;
+    for (int first = 0; first < tags; first += 4) /* a row's width is a multiple of 4 */
+        EACH_VECTOR(at, t) {
+            floats sums[4] = {0};
+            for (int64_t token = 1; token < tokens; token++)
+                UNROLL for (int i = 0; i < 4; i++) sums[i] += t->shares[token * width + first + i] * load(t->ratios + token * width + at);
+            /* Lanes beyond the row add 0 to what follows it: two more rows, and so perhaps not a whole vector. */
+            const ints is_tag = (ints)lane_numbers() < tags - at;
+            UNROLL for (int i = 0; i < 4; i++) {
+                if (first + i >= tags) break;
+                float *row = per_transition + (first + i) * tags + at;
+                const floats pairs = CHOOSE(is_tag, sums[i] * load(t->odds + (first + i) * width + at), (floats){0});
+                if (3 * tags >= width) store(row, load(row) + pairs);
+                else for (int to = 0; to < tags; to++) row[to] += pairs[to];
+            }
+        }
+}
+
 /* Returns the given path's score, and takes its counts off the gradients if there are any. */
-static double take_off_path(const struct tables *t, int64_t tokens, float *per_transition) {
+INLINE double take_off_path(const struct tables *t, int64_t tokens, float *per_transition) {
     const struct chain *c = t->chain;
     double score = 0;
     int before = t->tags;
@@ -107,7 +126,7 @@ static double take_off_path(const struct tables *t, int64_t tokens, float *per_t
     return score + c->end[before];
 }
 
-static void sum_sentence(struct tables *t, int64_t sentence) {
+INLINE void sum_with(struct tables *t, int64_t sentence) {
     const struct chain *c = t->chain;
     const int tags = t->tags, width = t->width;
     const size_t row_bytes = tags * sizeof(float);
@@ -125,14 +144,20 @@ static void sum_sentence(struct tables *t, int64_t sentence) {
 
     if (per_transition) {
         memcpy(per_transition + (tags + 1) * tags, t->here, row_bytes);
-        memset(t->pair_sums, 0, tags * width * sizeof(float));
         for (int64_t token = tokens - 1; token >= 0; token--) {
             memcpy(c->per_position + t->positions[token] * tags, t->here, row_bytes);
             if (token) backward_step(t, token, per_transition);
         }
         memcpy(per_transition + tags * tags, t->here, row_bytes);
-        for (int from = 0; from < tags; from++)
-            for (int to = 0; to < tags; to++) per_transition[from * tags + to] += t->pair_sums[from * width + to] * t->odds[from * width + to];
+        add_pairs(t, tokens, per_transition);
     }
     c->value[sentence] = value - (c->given ? take_off_path(t, tokens, per_transition) : 0);
+}
+
+/* A copy of the tables stays in registers, and where a row is one vector, the loops along it go. */
+static void sum_sentence(const struct tables *shared, int64_t sentence) {
+    struct tables t = *shared, narrow = *shared;
+    narrow.width = LANES;
+    if (t.width == LANES) sum_with(&narrow, sentence);
+    else sum_with(&t, sentence);
 }

@@ -9,7 +9,7 @@ struct tables {
     float *start, *end;
     int64_t *positions;  /* of the sentence's tokens */
     float *alphas, *shares, *sums; /* [tokens, width]; see forward_step */
-    float *pair_sums;    /* [from, to] */
+    float *ratios;       /* [tokens, width]; see backward_step */
     float *here, *before, *ratio; /* [width] */
 };
 
@@ -21,7 +21,7 @@ static size_t lay_out_tables(struct tables *t, char *base) {
     t->scores = carve(&arena, t->tags * row);
     t->odds = carve(&arena, sums * t->tags * row);
     t->odds_by_target = carve(&arena, sums * t->tags * row);
-    t->pair_sums = carve(&arena, sums * t->tags * row);
+    t->ratios = carve(&arena, sums * length * row);
     t->positions = carve(&arena, length * sizeof(int64_t));
     t->alphas = carve(&arena, length * row);
     t->shares = carve(&arena, sums * length * row);

@@ -2,6 +2,15 @@
 
 enum { UNITS_AT_ONCE = 64 };
 
+INLINE void to_radius(words *bits) { *bits = (words)radius_of(*bits); }
+
+/* The number of steps, rounded, in byte `place` of each word. Adding 2^23 leaves it in the low bits, and a shift
+   drops the exponent. */
+INLINE words as_byte(floats deviation, float per_step, const int place) {
+    const words bits = (words)(deviation * per_step + (0x1p23f + BYTE_ZERO));
+    return place ? bits << 8 * place : bits & 0x7F;
+}
+
 /* In passes, whose turns are short enough for the processor to overlap several. The bias is unit number `hidden`. */
 static void draw_panel(struct teacher *t, int class, int vector) {
     const float *sigma = t->sigma + class * t->width;
@@ -15,10 +24,10 @@ static void draw_panel(struct teacher *t, int class, int vector) {
         words bits[UNITS_AT_ONCE];
         for (int at = 0; at < units; at += 4 * MOST_GROUPS) {
             random_bits(seed, WEIGHT_STREAM, class, (start + at) / 4, MOST_GROUPS, vector * LANES, bits + at);
-            EACH(4 * MOST_GROUPS) prefetch_to_write((uintptr_t)panel + (start + at + i) * sizeof(floats));
-            EACH(BYTE_SCREEN * MOST_GROUPS) prefetch_to_write((uintptr_t)bytes + ((start + at) / 4 + i) * sizeof(words));
+            /* The last turn's radii, so that the divider works beside the multipliers. */
+            if (at) EACH(2 * MOST_GROUPS) to_radius(&bits[at - 4 * MOST_GROUPS + 2 * i]);
         }
-        for (int at = 0; at < units; at += 4) EACH(2) bits[at + 2 * i] = (words)radius_of(bits[at + 2 * i]);
+        EACH(2 * MOST_GROUPS) to_radius(&bits[round_up(units, 4 * MOST_GROUPS) - 4 * MOST_GROUPS + 2 * i]);
         for (int at = 0; at < units; at += 4) {
             const int64_t first = start + at;
             floats normals[4];
@@ -29,8 +38,7 @@ static void draw_panel(struct teacher *t, int class, int vector) {
                 if (first + i >= hidden) continue;
                 floats deviation = normals[i] * sigma[first + i];
                 store(panel + (first + i) * LANES, deviation);
-                /* Adding 1.5 * 2^23 leaves the rounded number in the low bits. */
-                packed |= ((words)(deviation * per_step + (0x1.8p23f + BYTE_ZERO)) << 8 * i) & 0x7Fu << 8 * i;
+                packed |= as_byte(deviation, per_step, i);
             }
             if (BYTE_SCREEN && first < hidden) store(bytes + first / 4 * LANES, (floats)packed);
         }

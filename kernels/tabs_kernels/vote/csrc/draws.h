@@ -1,10 +1,5 @@
 /* The float32 draws, for the tokens that the screens left and only for the classes that might win them. Lanes are draws. */
 
-#ifndef FR
-#define FR 12
-#endif
-enum { FLOAT_ROWS = LANES == 16 ? FR : DRAW_ROWS }; /* as many as the registers hold */
-
 INLINE void offer(struct worker *w, int entry, int vector, int class, floats logits) {
     struct leaders *top = &w->leaders[entry * draw_vectors(w->teacher) + vector];
     const floats best = top->logits[0], second = top->logits[1];
@@ -28,8 +23,8 @@ INLINE void add_unit(floats sums[][2], const float *const *h, const float *const
 INLINE void float_tile(struct worker *w, const float *const *panels, int64_t start, const uint8_t *entries, int count,
                        floats totals[][2], const int rows, const int vectors) {
     const int64_t end = start + LONGEST_SUM < w->teacher->hidden ? start + LONGEST_SUM : w->teacher->hidden;
-    const float *h[FLOAT_ROWS];
-    floats sums[FLOAT_ROWS][2] = {0};
+    const float *h[DRAW_ROWS];
+    floats sums[DRAW_ROWS][2] = {0};
     UNROLL for (int r = 0; r < rows; r++) h[r] = (const float *)w->queue[entries[r < count ? r : 0]].row;
     int64_t unit = start;
     for (; unit + 4 <= end; unit += 4) EACH(4) add_unit(sums, h, panels, unit, i, rows, vectors);
@@ -44,13 +39,14 @@ INLINE void draw_class(struct worker *w, int class, int vector, const int vector
     const uint8_t *entries = w->contenders + class * QUEUE;
     const int count = w->contender_counts[class];
     const float *panels[2] = {bank_panel(t, class, vector), bank_panel(t, class, vector + vectors - 1)};
-    floats totals[QUEUE + FLOAT_ROWS][2];
-    for (int at = 0; at < round_up(count, FLOAT_ROWS); at++) EACH(vectors) totals[at][i] = load(panels[i] + t->hidden * LANES);
+    floats totals[QUEUE + DRAW_ROWS][2];
+    for (int at = 0; at < round_up(count, DRAW_ROWS); at++) EACH(vectors) totals[at][i] = load(panels[i] + t->hidden * LANES);
     for (int64_t start = 0; start < t->hidden; start += LONGEST_SUM)
-        for (int at = 0; at < count; at += FLOAT_ROWS) {
-            if (count - at <= 4) float_tile(w, panels, start, entries + at, count - at, totals + at, 4, vectors);
-            else if (FLOAT_ROWS > 8 && count - at <= 8) float_tile(w, panels, start, entries + at, count - at, totals + at, 8, vectors);
-            else float_tile(w, panels, start, entries + at, count - at, totals + at, FLOAT_ROWS, vectors);
+        for (int at = 0; at < count; at += DRAW_ROWS) {
+            if (count - at <= 2) float_tile(w, panels, start, entries + at, count - at, totals + at, 2, vectors);
+            else if (count - at <= 4) float_tile(w, panels, start, entries + at, count - at, totals + at, 4, vectors);
+            else if (DRAW_ROWS > 6 && count - at <= 6) float_tile(w, panels, start, entries + at, count - at, totals + at, 6, vectors);
+            else float_tile(w, panels, start, entries + at, count - at, totals + at, DRAW_ROWS, vectors);
         }
     for (int at = 0; at < count; at++)
         EACH(vectors) offer(w, entries[at], vector + i, class, totals[at][i] + w->means[entries[at] * t->classes + class]);

@@ -35,6 +35,27 @@ INLINE floats radius_of(words bits) {
     return square_root(-2 * scaled_log(__builtin_convertvector((ints)(bits >> 8) + 1, floats), 24));
 }
 
+#if defined(USE_AVX512)
+/* Box-Muller's second half. A table in registers has the nearest 32nd of a turn, and very short series do the rest. */
+INLINE void turn(floats radius, words angle_bits, floats pair[2]) {
+    static const float sines[40] = {
+        0, 0.195090322f, 0.382683432f, 0.555570233f, 0.707106781f, 0.831469612f, 0.923879533f, 0.980785280f,
+        1, 0.980785280f, 0.923879533f, 0.831469612f, 0.707106781f, 0.555570233f, 0.382683432f, 0.195090322f,
+        0, -0.195090322f, -0.382683432f, -0.555570233f, -0.707106781f, -0.831469612f, -0.923879533f, -0.980785280f,
+        -1, -0.980785280f, -0.923879533f, -0.831469612f, -0.707106781f, -0.555570233f, -0.382683432f, -0.195090322f,
+        0, 0.195090322f, 0.382683432f, 0.555570233f, 0.707106781f, 0.831469612f, 0.923879533f, 0.980785280f,
+    };
+    const double unit = 2 * M_PI / (1 << 24), cubic = -1. / 6 + 7e-5; /* which makes up for the next term */
+    const __m512i nearest = (__m512i)((angle_bits + (1 << 26)) >> 27);
+    const floats table_sine = _mm512_permutex2var_ps(load(sines), nearest, load(sines + 16));
+    const floats table_cosine = _mm512_permutex2var_ps(load(sines + 8), nearest, load(sines + 24));
+    const floats x = __builtin_convertvector((ints)(angle_bits << 5) >> 13, floats), x2 = x * x;
+    const floats sine = radius * x * ((float)unit + x2 * (float)(cubic * unit * unit * unit));
+    const floats cosine = radius * (1 + x2 * ((float)(-unit * unit / 2) + x2 * (float)(unit * unit * unit * unit / 24)));
+    pair[0] = table_cosine * cosine - table_sine * sine;
+    pair[1] = table_sine * cosine + table_cosine * sine;
+}
+#else
 /* Box-Muller's second half. The nearest quarter turn comes from the integer, so short Taylor series do the rest. */
 INLINE void turn(floats radius, words angle_bits, floats pair[2]) {
     words quarter = angle_bits + (1 << 29); /* in the top two bits */
@@ -43,9 +64,10 @@ INLINE void turn(floats radius, words angle_bits, floats pair[2]) {
     floats cosine = 1 + x2 * (-1.f / 2 + x2 * (1.f / 24 + x2 * (-1.f / 720 + x2 * (1.f / 40320))));
 
     ints swap = (quarter & 1 << 30) != 0;
-    pair[0] = (floats)((words)(radius * pick(swap, sine, cosine)) ^ ((quarter + (1 << 30)) & 0x80000000));
-    pair[1] = (floats)((words)(radius * pick(swap, cosine, sine)) ^ (quarter & 0x80000000));
+    pair[0] = (floats)((words)(radius * CHOOSE(swap, sine, cosine)) ^ ((quarter + (1 << 30)) & 0x80000000));
+    pair[1] = (floats)((words)(radius * CHOOSE(swap, cosine, sine)) ^ (quarter & 0x80000000));
 }
+#endif
 
 /* Columns 4 * group to 4 * group + 3 of one row, for LANES draws from first_draw on. */
 INLINE void four_normals(uint64_t seed, int stream, int64_t row, uint32_t group, int first_draw, floats normals[4]) {

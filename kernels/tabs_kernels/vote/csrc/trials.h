@@ -92,6 +92,7 @@ INLINE void try_class(struct worker *w, enum pass pass, int class, const int row
             const uint8_t *entries = w->contenders + class * QUEUE + first;
             const int count = total - first;
             if (vector + 1 == vectors) byte_tile(w, pass, class, vector, entries, count, rows, 1, has_vnni);
+            else if (count <= 2) byte_tile(w, pass, class, vector, entries, count, 2, 2, has_vnni);
             else if (count <= 4) byte_tile(w, pass, class, vector, entries, count, 4, 2, has_vnni);
             else byte_tile(w, pass, class, vector, entries, count, rows, 2, has_vnni);
         }
