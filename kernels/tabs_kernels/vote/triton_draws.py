@@ -34,7 +34,7 @@ def tags_by_weights(tokens, teacher, bank, b_slot, m_queued, CONFIG: tl.constexp
     m_broken = tl.zeros([BT], tl.int1)
     for class_block in tl.range(0, tl.cdiv(teacher.classes, BC), disable_licm=True):
         b_logits = tl.zeros([BC * BN, BT], tl.float32)
-        b_lost = tl.zeros_like(b_logits)
+        b_excess = tl.zeros_like(b_logits)
         for unit_block in range(0, unit_blocks(teacher, CONFIG)):
             if bank is None:
                 b_weights = draw_rows(teacher, class_block, unit_block, tl.arange(0, BC * BN), CONFIG)
@@ -43,7 +43,7 @@ def tags_by_weights(tokens, teacher, bank, b_slot, m_queued, CONFIG: tl.constexp
             b_unit = unit_block * CONFIG.BK + tl.arange(0, CONFIG.BK)
             b_h = load_features(tokens, p_rows, m_queued, b_unit, teacher.hidden)  # [BT, BK]
             b_h = tl.where((b_unit == teacher.hidden)[None, :], 1, b_h)
-            b_logits, b_lost = add_product(b_logits, b_lost, b_weights, tl.trans(b_h), CONFIG)
+            b_logits, b_excess = add_product(b_logits, b_excess, b_weights, tl.trans(b_h), CONFIG)
 
         m_real = real_rows(teacher, class_block, CONFIG)[:, None]
         m_broken |= any_along(is_not_finite(b_logits) & m_real, 0)
@@ -95,18 +95,18 @@ def _moments(tokens, teacher, p_rows, m_queued, b_class, b_row_power, sigma_powe
     Features and σ are squared only after scaling by the given powers of two, since their own squares may not fit.
     """
     b_mean = tl.zeros([CONFIG.BT, MEAN_CLASSES], tl.float32)
-    b_variance, b_mean_lost, b_variance_lost = tl.zeros_like(b_mean), tl.zeros_like(b_mean), tl.zeros_like(b_mean)
+    b_variance, b_mean_excess, b_variance_excess = tl.zeros_like(b_mean), tl.zeros_like(b_mean), tl.zeros_like(b_mean)
     for start in range(0, teacher.hidden, CONFIG.BK):
         b_unit = start + tl.arange(0, CONFIG.BK)
         b_h = load_features(tokens, p_rows, m_queued, b_unit, teacher.hidden)  # [BT, BK]
         b_mu = load_parameters(teacher.p_mu, teacher, b_class, b_unit, 0, CONFIG)  # [classes, BK]
-        b_mean, b_mean_lost = add_product(b_mean, b_mean_lost, b_h, tl.trans(b_mu), CONFIG)
+        b_mean, b_mean_excess = add_product(b_mean, b_mean_excess, b_h, tl.trans(b_mu), CONFIG)
         b_h *= _two_to(b_row_power)[:, None]
         b_sigma = softplus(load_parameters(teacher.p_rho, teacher, b_class, b_unit, -INF, CONFIG)) * _two_to(
             sigma_power
         )
-        b_variance, b_variance_lost = add_product(
-            b_variance, b_variance_lost, b_h * b_h, tl.trans(b_sigma * b_sigma), CONFIG
+        b_variance, b_variance_excess = add_product(
+            b_variance, b_variance_excess, b_h * b_h, tl.trans(b_sigma * b_sigma), CONFIG
         )
     b_power = -(b_row_power + sigma_power)[:, None]  # perhaps more than one float32 holds
     b_spread = tl.sqrt(b_variance) * _two_to(b_power >> 1) * _two_to(b_power - (b_power >> 1))

@@ -70,11 +70,11 @@ def load_biases(p_table, teacher, b_class, ABSENT: tl.constexpr):
 
 
 @triton.jit
-def add_product(b_sum, b_lost, b_left, b_right, CONFIG: tl.constexpr):
-    """Kahan's sum of blocks: what one addition loses goes into the next, so the error does not grow with the width."""
-    b_part = tl.dot(b_left, b_right, b_lost, input_precision=CONFIG.PRECISION)
+def add_product(b_sum, b_excess, b_left, b_right, CONFIG: tl.constexpr):
+    """Kahan's sum of blocks: one addition's error comes off the next, so it does not grow with the width."""
+    b_part = tl.dot(b_left, b_right, input_precision=CONFIG.PRECISION) - b_excess
     b_total = b_sum + b_part
-    return b_total, b_part - (b_total - b_sum)
+    return b_total, (b_total - b_sum) - b_part
 
 
 @triton.jit

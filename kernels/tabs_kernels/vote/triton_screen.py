@@ -42,12 +42,12 @@ def screen(tokens, teacher, b_slot, m_voting, sigma, bias_sigma, width, CONFIG: 
     for first in tl.range(0, teacher.classes, MEAN_CLASSES, disable_licm=True):
         b_class = first + tl.arange(0, MEAN_CLASSES)
         b_mean, b_squares = tl.zeros([BS, MEAN_CLASSES], tl.float32), tl.zeros([BS, BK], tl.float32)
-        b_lost = tl.zeros_like(b_mean)
+        b_excess = tl.zeros_like(b_mean)
         for start in range(0, teacher.hidden, BK):
             b_unit = start + tl.arange(0, BK)
             b_h = load_features(tokens, p_rows, m_voting, b_unit, teacher.hidden)  # [BS, BK]
             b_mu = load_parameters(teacher.p_mu, teacher, b_class, b_unit, 0, CONFIG)  # [classes, BK]
-            b_mean, b_lost = add_product(b_mean, b_lost, b_h, tl.trans(b_mu), CONFIG)
+            b_mean, b_excess = add_product(b_mean, b_excess, b_h, tl.trans(b_mu), CONFIG)
             b_squares += b_h * b_h
         b_mean += load_biases(teacher.p_bias_mu, teacher, b_class, 0)[None, :]
         b_squared_norm = tl.sum(b_squares, 1)
