@@ -44,9 +44,8 @@ def emulated(tmp_path_factory):
     library = tmp_path_factory.mktemp("emulated") / "_native.so"
     flags = ["-O1", "-shared", "-fPIC", "-fvisibility=hidden", "-w", "-DTABS_EMULATE_AVX512"]
     flags += ["-undefined", "dynamic_lookup"] if sys.platform == "darwin" else []
-    subprocess.run(
-        ["cc", *flags, "-I", sysconfig.get_path("include"), *SOURCES.glob("*.c"), "-o", library, "-lm"], check=True
-    )
+    sources = [path for path in SOURCES.glob("*.c") if path.name != "isa_avx2.c"]
+    subprocess.run(["cc", *flags, "-I", sysconfig.get_path("include"), *sources, "-o", library, "-lm"], check=True)
     return importlib.util.module_from_spec(importlib.util.spec_from_file_location("_native", library))
 
 

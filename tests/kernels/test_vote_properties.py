@@ -50,8 +50,10 @@ def test_triton_matches_the_reference(run, case):
 
 
 @pytest.mark.parametrize("run", host_runners())
-@pytest.mark.parametrize("sample_logits", [False, True])
-def test_input_longer_than_every_chunk_and_queue(run, sample_logits):
-    case = Case("long", lengths=(3000, *range(40), 900), hidden=768, noise=0.1, sample_logits=sample_logits)
+@pytest.mark.parametrize(
+    "options", [{}, {"sample_logits": True}, {"dtype": torch.bfloat16, "hidden": 256, "classes": 17, "n_samples": 8}]
+)
+def test_input_longer_than_every_chunk_and_queue(run, options):
+    case = Case("long", (3000, *range(40), 900), noise=0.1, **{"hidden": 768} | options)
     problem = case.problem()
     assert check.compare(problem, run(problem)).faults == []
