@@ -37,7 +37,7 @@ def microseconds(features: torch.Tensor, labels: torch.Tensor, **sentences: obje
 
     if ON_GPU:
         call()  # the first use checks the kernel
-        known_calls._launches.clear()  # a launch that has run goes past the patch
+        known_calls.forget()  # a launch that has run goes past the patch
     with patch.object(type(vote_kernel), "run", lambda *_, **__: None):
         return 1e6 * statistics.median(timeit.repeat(call, number=_CALLS, repeat=_ROUNDS)) / _CALLS
 

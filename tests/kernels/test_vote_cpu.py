@@ -13,7 +13,8 @@ import torch
 from hypothesis import given, settings
 
 import tabs
-from tabs_kernels.vote import cases, check
+from tabs_kernels.vote import cases, check, inputs
+from tests.kernels.backends import public_call
 from tests.kernels.test_vote_properties import random_cases
 
 cpu = pytest.importorskip("tabs_kernels.vote.cpu")
@@ -146,3 +147,15 @@ def test_works_in_forked_dataloader_workers():
         timeout=60,
     )
     assert [torch.equal(frequency, wanted) for frequency in loader] == [True, True]
+
+
+@pytest.mark.parametrize("layout", ["offsets", "mask"])
+def test_a_call_of_a_known_form_skips_the_checks_and_reads_its_own_values(layout, monkeypatch):
+    def converted(problem):
+        return problem._replace(mu=problem.mu.T.contiguous().T, student_labels=problem.student_labels.int())
+
+    first, second = (cases.Case("", layout=layout, seed=seed).problem() for seed in (1, 2))
+    public_call(converted(first), backend="cpu")
+    monkeypatch.setattr(inputs, "checked", None)
+    for given_problem in (second, converted(second)):
+        assert check.compare(second, public_call(given_problem, backend="cpu")).faults == []

@@ -1,6 +1,7 @@
 """Hands a problem to its back end."""
 
 from functools import partial
+from typing import Any
 
 import torch
 
@@ -39,17 +40,19 @@ def run(problem: Problem, name: str, validate: bool, given: Tensors | None = Non
         backend = BACKENDS.resolve(name, device, problem)
         module = BACKENDS.load(backend)
         if backend == "cpu":
-            launch = partial(_run_checked, problem.settings, name)
-        elif backend == "triton" and not module.is_capturing(device):  # which may be letting an unchecked kernel run
-            launch = module.Launch(problem)
-        else:
+            launch = partial(_launch_on_the_cpu, module.Launch(problem), module.native, problem.settings, name)
+            known_calls.remember(launch, problem, given or problem.tensors, name)
+        if backend != "triton" or module.is_capturing(device):  # which may be letting an unchecked kernel run
             return module.run(problem)
+        launch = module.Launch(problem)
     known_calls.remember(launch, problem, given or problem.tensors, name)
     return launch(problem.tensors, problem.seed)
 
 
-def _run_checked(settings: Settings, name: str, tensors: Tensors, seed: int) -> Votes:
-    """On the CPU only the checks are skipped: the user may name another instruction set between two calls."""
+def _launch_on_the_cpu(launch: Any, native: Any, settings: Settings, name: str, tensors: Tensors, seed: int) -> Votes:
+    """The user may name another instruction set between two calls, and perhaps one that cannot run."""
+    if (isa := native.instruction_set()) in native.INSTRUCTION_SETS:
+        return launch(tensors, seed, isa)
     problem = problem_of(tensors, settings, seed)
     return BACKENDS.load(BACKENDS.resolve(name, problem.features.device, problem)).run(problem)
 

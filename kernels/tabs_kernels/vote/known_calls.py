@@ -19,10 +19,14 @@ def find(tensors: Tensors, settings: Settings, backend: str) -> Launch | None:
     return _launches.get((_form(tensors), settings, backend)) if _launches else None
 
 
+def forget() -> None:
+    _launches.clear()
+
+
 def remember(launch: Launch, problem: Problem, given: Tensors, backend: str) -> None:
     """`launch` serves the problem's form, which the checks made of the `given` tensors."""
     if len(_launches) >= _MOST_LAUNCHES:
-        _launches.clear()
+        forget()
     ready, unconverted = _form(problem.tensors), _form(given)
     if _UNKNOWN in ready:
         return

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from tabs_kernels.arguments import signed_seed
-from tabs_kernels.vote import check, dispatch, inputs
+from tabs_kernels.vote import check, dispatch, inputs, known_calls
 from tabs_kernels.vote.api import vote
 from tabs_kernels.vote.problem import Problem, Votes, problem_of
 
@@ -78,6 +78,7 @@ def check_vote(
     """
     options: dict[str, Any] = {"offsets": offsets, "screen": screen, "validate": validate}
     options |= {"n_samples": n_samples, "threshold": threshold, "seed": seed, "sampling": sampling, "backend": backend}
+    known_calls.forget()  # so that the back end is chosen and entered anew
     votes = vote(features, mu, rho, student_labels, lengths, mask, bias_mu, bias_rho, **options)
     tensors = inputs.checked(features, mu, rho, student_labels, lengths, offsets, mask, bias_mu, bias_rho)
     problem = problem_of(tensors, (int(n_samples), float(threshold), sampling == "logits", screen), signed_seed(seed))
