@@ -79,12 +79,13 @@ class _Plugin:
         else:
             self._failed[item.name] = call.excinfo.exconly().splitlines()[0]
 
-    def pytest_benchmark_generate_commit_info(self) -> dict[str, str]:
-        """The version that was timed, since the folder that the user is in says nothing of it."""
+    def pytest_benchmark_update_commit_info(self, commit_info: dict[str, Any]) -> None:
+        """The version that was timed, since the repository that the user is in says nothing of it."""
+        commit_info.clear()
         try:
-            return {"id": importlib.metadata.version("tabs-select")}
+            commit_info["id"] = importlib.metadata.version("tabs-select")
         except importlib.metadata.PackageNotFoundError:
-            return {"id": "source tree"}
+            commit_info["id"] = "source tree"
 
     def pytest_benchmark_update_machine_info(self, machine_info: dict[str, Any]) -> None:
         for private in ("node", "release"):  # these files get shared

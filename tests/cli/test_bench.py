@@ -38,6 +38,7 @@ def test_it_times_the_users_shape_and_saves_what_pytest_benchmark_compares(tabs_
     assert "skipped: bayesian-torch is not installed" in done.err
     out = tmp_path / "runs" / "bench"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["conftest.py", "runs"]
+    assert (list(saved_in(out)["commit_info"]), "node" in saved_in(out)["machine_info"]) == (["id"], False)
     assert (out / "report.html").read_text(encoding="utf-8").count("<img") == 3
     command = [sys.executable, "-m", "pytest_benchmark", "compare", out / "benchmark.json"]
     compared = subprocess.run(command, cwd=out, capture_output=True, text=True, check=True)
