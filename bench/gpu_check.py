@@ -12,13 +12,12 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
-import triton
 
-from bench.report import Results
+from bench.report import every_table
 from bench.steps import OUT_OF_TIME, PASSED, ROOT, Report, Step
 
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-TESTS = ["chain", "vote_triton", "vote_bank", "vote", "vote_arguments", "first_use", "unusual_tensors"]
+TESTS = ["chain", "vote_triton", "vote_bank", "vote", "vote_rounding", "vote_arguments", "first_use", "unusual_tensors"]
 RACES = ["in_a_row", "two_streams", "replayed_graphs", "never_wait_for_ever", "profiler", "current_stream"]
 PARTS = ["tests", "timings", "sweep", "training"]
 
@@ -49,15 +48,14 @@ def tests(report: Report, rehearse: bool) -> list[str]:
         return list(pool.map(report.run, [replace(step, variables={"OMP_NUM_THREADS": "1"}) for step in steps]))
 
 
-def timings(report: Report, machine: str) -> list[str]:
+def timings(report: Report) -> list[str]:
     """The headline workloads must end. The others take the time that is left, and the report says if it ran out."""
     rows = report.path.with_name("timings.jsonl")
     rows.touch()
-    earlier, variables = len(rows.read_text().splitlines()), {"TABS_BENCH_ROWS": str(rows)}
-    command = [*PYTEST, "bench/bench_vote.py", "bench/bench_chain.py", "--benchmark-quiet", "-k"]
-    headline = report.run(Step("Headline benchmarks", [*command, "headline"], 100, variables=variables))
-    others = report.run(Step("Other benchmarks", [*command, "not headline", "--exitfirst"], 40, variables=variables))
-    report.add(Results(machine, [json.loads(line) for line in rows.read_text().splitlines()[earlier:]]).markdown())
+    earlier, command = len(rows.read_text().splitlines()), ["-m", "bench.gpu_timings"]
+    headline = report.run(Step("Headline benchmarks", [*command, "headline", str(rows)], 100))
+    others = report.run(Step("Other benchmarks", [*command, "others", str(rows)], 40))
+    report.add(every_table([json.loads(line) for line in rows.read_text().splitlines()[earlier:]]))
     host = report.run(Step("The host's part of a call", ["-m", "bench.host_time"], 20, prints_markdown=True))
     return [headline, host] + [others] * (others != OUT_OF_TIME)
 
@@ -87,6 +85,8 @@ def main() -> int:
         os.environ.update(TABS_BENCH_REHEARSAL="1", TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
     if arguments.features:
         os.environ["TABS_BENCH_FEATURES"] = str(arguments.features.resolve())
+    import triton  # only now, since it reads TRITON_INTERPRET as it loads
+
     card = "Rehearsal on the CPU: no figure measures anything" if arguments.rehearse else torch.cuda.get_device_name()
     machine = f"{card}, Triton {triton.__version__}, torch {torch.__version__}"
     arguments.out.mkdir(parents=True, exist_ok=True)
@@ -97,7 +97,7 @@ def main() -> int:
     if "tests" in arguments.only:
         outcomes += tests(report, arguments.rehearse)
     if "timings" in arguments.only:
-        outcomes += timings(report, machine)
+        outcomes += timings(report)
     if "sweep" in arguments.only:
         outcomes.append(report.run(Step("Sweep of tiles", ["-m", "bench.sweep"], 70, prints_markdown=True)))
     if "training" in arguments.only:

@@ -9,14 +9,18 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from bench.report import figure, markdown_table
-from bench.timing import host_and_device
-from bench.workloads import ON_GPU, REHEARSAL, Workload, headline, inputs
+from bench.report import markdown_table
+from bench.workloads import DEVICE, ON_GPU, REHEARSAL, headline
+from tabs.benchmarks.results import figure
+from tabs.benchmarks.timing import host_and_device
+from tabs.benchmarks.workloads import Workload, inputs
 from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.problem import Problem
 from tabs_kernels.vote.triton_config import TILES, Tile
 
 SHIPPED = TILES["bank"][0]
+if REHEARSAL:  # the interpreter pays for each block
+    SHIPPED = SHIPPED._replace(classes=16, hidden=64, warps=256, looks=1)
 CHANGES = [
     {},
     *({"stages": stages} for stages in (2, 4, 6)),
@@ -38,7 +42,7 @@ def plan(tile: Tile, problem: Problem) -> triton_launch.Plan:
 
 
 def check(number: int) -> str:
-    small = inputs(Workload("", tokens=16)).problem(0)
+    small = inputs(Workload("", tokens=16), DEVICE).problem(0)
     binary = plan(SHIPPED._replace(**CHANGES[number]), small).binary
     return "; ".join(triton_launch.self_check(small.features.device, binary))
 
@@ -62,7 +66,7 @@ def device_ms(tile: Tile, problem: Problem) -> str:
 
 def sweep() -> str:
     """Returns the shipped tile's fault."""
-    problems = [inputs(workload).problem(0) for workload in WORKLOADS]
+    problems = [inputs(workload, DEVICE).problem(0) for workload in WORKLOADS]
     with ThreadPoolExecutor(os.cpu_count()) as pool:
         faults = list(pool.map(fault, range(len(CHANGES))))
     print(markdown_table([f"Change to {SHIPPED}", *(f"{workload.name}, device ms" for workload in WORKLOADS)], []))

@@ -1,20 +1,22 @@
+import fcntl
 import json
 import os
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 import torch
 
-from bench.report import Results
+from bench.report import every_table
 from bench.steps import Report, Step
 
 ROOT = Path(__file__).parents[1]
 NOT_NEEDED = ["datasets", "seqeval", "hypothesis", "matplotlib", "scipy", "sklearn", "openpyxl", "bayesian_torch"]
+NOT_NEEDED += ["tabulate", "rapidfuzz"]
 
 
+@pytest.mark.slow
 def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
     pytest.importorskip("triton")
     (tmp_path / "sitecustomize.py").write_text(f"import sys\nsys.modules.update(dict.fromkeys({NOT_NEEDED}))\n")
@@ -27,7 +29,7 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
     torch.save((torch.randn(10, 32), torch.tensor([3, 7]), torch.randn(9, 32), torch.zeros(9)), tmp_path / "tenth")
     flags = ["--rehearse", "--patience", "5", "--features", tmp_path / "tenth", "--out", tmp_path]
     done = subprocess.run(
-        [sys.executable, "-m", "bench.gpu_check", *flags], env=environment, capture_output=True, text=True
+        [sys.executable, "-m", "tests.forked_steps", *flags], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     report = (tmp_path / "report.md").read_text()
@@ -36,31 +38,34 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
     assert [part for part in wanted if part not in report] == []
     rows = [json.loads(line) for line in (tmp_path / "timings.jsonl").read_text().splitlines()]
     assert "stacked, compiled, bf16, graph" in {row.get("contender") for row in rows}
-    for cut_short in range(len(rows)):
-        assert "# Kernel timings" in Results("", rows[:cut_short]).markdown()
+    for cut_short in range(1, len(rows)):
+        assert "| tabs cpu |" in every_table(rows[:cut_short])
 
 
+@pytest.mark.slow
 def test_a_step_that_hangs_is_stopped_with_its_children_and_keeps_its_figures(tmp_path):
-    late = tmp_path / "late"
-    child = f"import pathlib, time; time.sleep(4); pathlib.Path({str(late)!r}).touch()"
+    held = tmp_path / "held"
+    child = f"import fcntl, time; fcntl.flock(file := open({str(held)!r}, 'w'), fcntl.LOCK_EX); time.sleep(30)"
     hanging = f"import subprocess, sys; print('| a figure |'); subprocess.run([sys.executable, '-c', {child!r}])"
     report = Report(tmp_path / "report.md", "first")
     assert report.run(Step("Hangs", ["-c", hanging], 2)) == "out of time"
     assert Report(report.path, "second").run(Step("Faults", ["-c", "1 / 0"], 60)) == "FAILED"
-    time.sleep(3)
-    assert not late.exists()
+    with held.open() as file:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)  # raises while the child lives
     assert all(part in report.path.read_text() for part in ("| a figure |", "Hangs: out of time", "ZeroDivisionError"))
 
 
 def test_the_devices_times_get_tables_of_their_own():
     times = {"tabs triton": (4, 1), "stacked": (8, 6), "stacked, bf16, graph": (6, 5), "read": (1, 0.5)}
-    common = {"workload": "w", "tokens": 9, "peak_bytes": None, "host_ms": 1}
+    common = {"workload": "w", "tokens": 9, "hidden": 8, "classes": 2, "draws": 1, "dtype": "float32"}
+    common |= {"peak_bytes": None, "host_ms": 1}
     rows = [{"contender": name, "ms": ms, "device_ms": device, **common} for name, (ms, device) in times.items()]
-    text = Results("", rows).markdown()
-    assert "| 2.00 | 1.50 | stacked, bf16, graph | – | 4.00 |" in text
-    assert "| 6.00 | 5.00 | stacked, bf16, graph | – | 2.00 |" in text
+    text = every_table(rows)
+    assert "| 4.00 | 4.00 | – | 1.50 | stacked, bf16, graph |" in text
+    assert "| 1.00 | 2.00 | – | 5.00 | stacked, bf16, graph |" in text
 
 
+@pytest.mark.slow
 def test_the_count_of_work_and_the_comparison_of_selections(monkeypatch):
     launcher = pytest.importorskip("tabs_kernels.vote.triton_launch")
     if torch.cuda.is_available():

@@ -17,6 +17,7 @@ LOWEST_FIRST = [
     "integrations",
     "inference",
     "training",
+    "benchmarks",
     "cli",
 ]
 

@@ -4,32 +4,51 @@
 #include <Python.h>
 
 #include "common.h"
+#include "../chain/csrc/likelihood.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
+#endif
+#if defined(__linux__)
+#include <sys/syscall.h>
 #endif
 
 enum { LARGEST_KEPT_TEACHER = 256 << 20 };
 enum { PRODUCTS_PER_THREAD = 1 << 17 }; /* below this, waking a thread costs more than it saves */
 
-static const struct kernel *kernels[4]; /* those that this processor runs, best first */
+static const struct kernel *kernels[5]; /* those that this processor runs, best first */
 static int kernel_count;
 static _Atomic(struct teacher *) kept_teacher; /* a call takes it out, so concurrent calls never share one */
 static bool forked;                            /* OpenMP's threads do not survive a fork */
 
 static void note_fork(void) { forked = true; }
 
+#if BUILDS_TILES && !defined(TABS_EMULATE_AVX512)
+/* A process must ask for them, since they enlarge each thread's saved state. */
+static bool gets_tiles(void) {
+    enum { BF16_AND_TILE = 1 << 22 | 1 << 24, REQUEST_PERMISSION = 0x1023, TILE_DATA = 18 };
+    unsigned eax, ebx, ecx, edx;
+    if (!__get_cpuid_count(7, 0, &eax, &ebx, &ecx, &edx) || (edx & BF16_AND_TILE) != BF16_AND_TILE) return false;
+    return syscall(SYS_arch_prctl, REQUEST_PERMISSION, TILE_DATA) == 0;
+}
+#endif
+
 static void find_kernels(void) {
     kernel_count = 0;
 #if defined(TABS_EMULATE_AVX512)
+    kernels[kernel_count++] = &kernel_amx;
     kernels[kernel_count++] = &kernel_avx512_bf16;
     kernels[kernel_count++] = &kernel_avx512;
 #elif defined(__x86_64__)
     unsigned eax = 0, ebx, ecx = 0, edx;
     if (__builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") && __builtin_cpu_supports("avx512bw") &&
         __builtin_cpu_supports("avx512vl")) {
-        if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & bit_AVX512BF16)
+        if (__get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) && eax & bit_AVX512BF16) {
+#if BUILDS_TILES
+            if (gets_tiles()) kernels[kernel_count++] = &kernel_amx;
+#endif
             kernels[kernel_count++] = &kernel_avx512_bf16;
+        }
         kernels[kernel_count++] = &kernel_avx512;
     }
     if (__builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma") && __get_cpuid(1, &eax, &ebx, &ecx, &edx) &&
@@ -88,11 +107,11 @@ static PyObject *vote(PyObject *module, PyObject *arguments) {
     struct problem p;
     const char *name;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "si(O&iLLL)(LLLii)(O&O&O&O&O&O&O&)(Kifp)(O&O&O&O&O&O&)", &name, &threads,
+    if (!PyArg_ParseTuple(arguments, "si(O&iLLL)(LLLii)(O&O&O&O&O&O&O&O&)(Kifp)(O&O&O&O&O&O&)", &name, &threads,
                           address, &p.features, &p.feature_type, &p.sentence_stride, &p.token_stride, &p.hidden_stride,
                           &p.sentences, &p.tokens, &p.hidden, &p.classes, &p.draws,
-                          address, &p.mu, address, &p.sigma, address, &p.bias_mu, address, &p.bias_sigma,
-                          address, &p.student_labels, address, &p.lengths, address, &p.mask,
+                          address, &p.mu, address, &p.rho, address, &p.student_labels, address, &p.lengths,
+                          address, &p.offsets, address, &p.mask, address, &p.bias_mu, address, &p.bias_rho,
                           &p.seed, &p.sure_count, &p.screen_width, &p.sample_logits,
                           address, &p.labels, address, &p.token_frequency, address, &p.token_disagrees,
                           address, &p.frequency, address, &p.disagrees, address, &p.selected))
@@ -104,6 +123,12 @@ static PyObject *vote(PyObject *module, PyObject *arguments) {
     succeeded = run_vote(kernel, &p, threads);
     Py_END_ALLOW_THREADS
     return succeeded ? Py_NewRef(Py_None) : PyErr_NoMemory();
+}
+
+static PyObject *run_chain(const struct kernel *kernel, const struct chain *c, int threads) {
+    const int64_t width = c->tags < 24 ? 24 : c->tags; /* a token of few tags costs what its exponentials do */
+    const bool is_small = c->batch * c->length * (c->paths ? c->tags * c->tags : width * width) < PRODUCTS_PER_THREAD / 2;
+    return run_tasks(kernel->chain_work, c, c->batch < 2 || is_small ? 1 : threads);
 }
 
 static PyObject *chain(PyObject *module, PyObject *arguments) {
@@ -119,8 +144,33 @@ static PyObject *chain(PyObject *module, PyObject *arguments) {
     const struct kernel *kernel = kernel_named(name);
     if (!kernel) return NULL;
     if (!c.value && !c.paths) return Py_NewRef(Py_None); /* an empty tensor has no address */
-    if (c.batch < 2 || c.batch * c.length * c.tags * c.tags < PRODUCTS_PER_THREAD / 2) threads = 1;
-    return run_tasks(kernel->chain_work, &c, threads);
+    return run_chain(kernel, &c, threads);
+}
+
+static PyObject *likelihood(PyObject *module, PyObject *arguments) {
+    (void)module;
+    struct likelihood l = {0};
+    struct chain *c = &l.chain;
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "si(LLi)ddp(O&O&O&O&O&O&O&O&O&O&O&O&)", &name, &threads, &c->batch, &c->length, &c->tags,
+                          &l.sign, &l.scale, &l.per_token, address, &c->emissions, address, &c->transitions, address, &c->start,
+                          address, &c->end, address, &c->mask, address, &c->given, address, &l.penalties, address, &l.total,
+                          address, &c->per_position, address, &l.by_transitions, address, &l.by_start, address, &l.by_end))
+        return NULL;
+    const struct kernel *kernel = kernel_named(name);
+    if (!kernel) return NULL;
+    struct chain ready = *c;
+    char *scratch = aligned_alloc(64, lay_out_likelihood(&l, &ready, NULL));
+    if (!scratch) return PyErr_NoMemory();
+    lay_out_likelihood(&l, &ready, scratch);
+    const int64_t tokens = begin_likelihood(&l, &ready);
+    PyObject *none = tokens < 0 ? Py_NewRef(Py_None) : run_chain(kernel, &ready, threads);
+    const bool is_sound = none && tokens >= 0 && end_likelihood(&l, &ready, tokens);
+    free(scratch);
+    if (!none) return NULL;
+    Py_DECREF(none);
+    return PyBool_FromLong(is_sound);
 }
 
 static PyObject *attention(PyObject *module, PyObject *arguments) {
@@ -193,6 +243,7 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 static PyMethodDef methods[] = {
     {"vote", vote, METH_VARARGS, "Votes on tensors given by address."},
     {"chain", chain, METH_VARARGS, "Sums over, or decodes, chains given by address."},
+    {"likelihood", likelihood, METH_VARARGS, "A batch's summed loss and its gradients. False if a tag or the sum is bad."},
     {"attention", attention, METH_VARARGS, "Attention within windows of packed rows, or its backward pass."},
     {"gelu", gelu, METH_VARARGS, "GELU, or its backward pass."},
     {"residual", residual, METH_VARARGS, "Dropout, a residual sum and LayerNorm, or their backward pass."},

@@ -7,6 +7,7 @@
 typedef float floats __attribute__((vector_size(4 * LANES)));
 typedef int32_t ints __attribute__((vector_size(4 * LANES)));
 typedef uint32_t words __attribute__((vector_size(4 * LANES)));
+typedef uint64_t longs __attribute__((vector_size(4 * LANES)));
 typedef uint16_t shorts __attribute__((vector_size(4 * LANES)));
 typedef uint16_t halves __attribute__((vector_size(2 * LANES)));
 typedef float floats4 __attribute__((vector_size(16)));
@@ -69,23 +70,45 @@ INLINE floats square_root(floats x) {
 #endif
 }
 
-/* The 64-bit products of x and factor, as their high and low words. */
-INLINE void multiply_wide(words x, uint32_t factor, words *high, words *low) {
+INLINE bool any_lane(ints mask) {
 #if defined(USE_AVX512)
-    __m512i even = _mm512_mul_epu32((__m512i)x, _mm512_set1_epi32(factor));
-    __m512i odd = _mm512_mul_epu32(_mm512_srli_epi64((__m512i)x, 32), _mm512_set1_epi32(factor));
-    *high = (words)_mm512_mask_blend_epi32(0xAAAA, _mm512_srli_epi64(even, 32), odd);
-    *low = (words)_mm512_mask_blend_epi32(0xAAAA, even, _mm512_slli_epi64(odd, 32));
+    return _mm512_movepi32_mask((__m512i)mask);
 #elif defined(USE_AVX2)
-    __m256i even = _mm256_mul_epu32((__m256i)x, _mm256_set1_epi32(factor));
-    __m256i odd = _mm256_mul_epu32(_mm256_srli_epi64((__m256i)x, 32), _mm256_set1_epi32(factor));
-    *high = (words)_mm256_blend_epi32(_mm256_srli_epi64(even, 32), odd, 0xAA);
-    *low = (words)_mm256_blend_epi32(even, _mm256_slli_epi64(odd, 32), 0xAA);
+    return _mm256_movemask_ps((__m256)mask);
 #else
-    words top = {0};
-    for (int lane = 0; lane < LANES; lane++) top[lane] = ((uint64_t)x[lane] * factor) >> 32;
-    *high = top;
-    *low = x * factor;
+    int any = 0;
+    for (int lane = 0; lane < LANES; lane++) any |= mask[lane];
+    return any;
+#endif
+}
+
+INLINE longs multiply_low_halves(longs x, uint32_t factor) {
+#if defined(USE_AVX512)
+    return (longs)_mm512_mul_epu32((__m512i)x, _mm512_set1_epi32(factor));
+#elif defined(USE_AVX2)
+    return (longs)_mm256_mul_epu32((__m256i)x, _mm256_set1_epi32(factor));
+#elif defined(__SSE2__) && LANES == 4
+    return (longs)_mm_mul_epu32((__m128i)x, _mm_set1_epi32(factor));
+#else
+    for (int lane = 0; lane < LANES / 2; lane++) x[lane] = (uint64_t)(uint32_t)x[lane] * factor;
+    return x;
+#endif
+}
+
+/* Into the low halves. What is left in the high ones is not defined. */
+INLINE longs high_halves(longs x) {
+#if defined(USE_AVX512)
+    return (longs)_mm512_shuffle_epi32((__m512i)x, _MM_PERM_CDAB); /* a shift would share a port with the products */
+#else
+    return x >> 32;
+#endif
+}
+
+INLINE words join_low_halves(longs even, longs odd) {
+#if defined(USE_AVX512)
+    return (words)_mm512_mask_shuffle_epi32((__m512i)even, 0xAAAA, (__m512i)odd, _MM_PERM_CDAB);
+#else
+    return (words)((even & 0xFFFFFFFF) | odd << 32);
 #endif
 }
 
@@ -131,6 +154,16 @@ INLINE floats widen_float16(halves x) {
     words subnormal = (words)(__builtin_convertvector((ints)magnitude, floats) * 0x1p-24f);
     words value = CHOOSE(magnitude < 0x0400, subnormal, normal) | ((words)(magnitude >= 0x7C00) & 0x7F800000);
     return (floats)(value | (bits & 0x8000) << 16);
+#endif
+}
+
+/* The lanes of a, then of b, each rounded to the nearest bf16 number. */
+INLINE floats narrow_to_bfloat16(floats a, floats b) {
+#if defined(USE_BF16)
+    return (floats)_mm512_cvtne2ps_pbh(b, a);
+#else
+    halves both[2] = {__builtin_convertvector(((words)a + 0x8000) >> 16, halves), __builtin_convertvector(((words)b + 0x8000) >> 16, halves)};
+    return load(both);
 #endif
 }
 
@@ -198,6 +231,16 @@ INLINE words add_four_byte_products(words sum, words a, words b, bool has_vnni) 
 INLINE float lane_sum(floats x) {
     floats4 four = fold_to_four(x);
     return (four[0] + four[1]) + (four[2] + four[3]);
+}
+
+INLINE float lane_max(floats x) {
+#if defined(USE_AVX512)
+    return _mm512_reduce_max_ps(x);
+#else
+    UNROLL for (int half = LANES / 2; half; half /= 2)
+        UNROLL for (int lane = 0; lane < half; lane++) x[lane] = x[lane + half] > x[lane] ? x[lane + half] : x[lane];
+    return x[0];
+#endif
 }
 
 /* exp(x) for x <= 0, and 0 below -87. */

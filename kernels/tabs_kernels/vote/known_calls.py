@@ -1,4 +1,4 @@
-"""Remembers the launch for each form of call that has passed its checks, since those can outlast a GPU's work."""
+"""Remembers the launch for each form of call that has passed its checks, which take much of a small call."""
 
 from collections.abc import Callable, Hashable
 from typing import Any
@@ -19,10 +19,14 @@ def find(tensors: Tensors, settings: Settings, backend: str) -> Launch | None:
     return _launches.get((_form(tensors), settings, backend)) if _launches else None
 
 
+def forget() -> None:
+    _launches.clear()
+
+
 def remember(launch: Launch, problem: Problem, given: Tensors, backend: str) -> None:
     """`launch` serves the problem's form, which the checks made of the `given` tensors."""
     if len(_launches) >= _MOST_LAUNCHES:
-        _launches.clear()
+        forget()
     ready, unconverted = _form(problem.tensors), _form(given)
     if _UNKNOWN in ready:
         return

@@ -1,5 +1,6 @@
 """What a back end takes and what it gives back."""
 
+import functools
 import math
 from statistics import NormalDist
 from typing import Any, NamedTuple
@@ -11,19 +12,38 @@ NO_LABEL = -100
 MAX_CLASSES = 512
 MAX_SAMPLES = 256
 SCREEN_ERROR = 2.5e-7  # the most that the screen adds to a token's chance of a wrong vote
+UNIT_ROUNDING = 2.0**-24  # the most that one float32 operation is off, as a share of its result
+LARGEST_EPSILON = 5.8  # Box-Muller on 24 bits gives no more
 
 Settings = tuple[int, float, bool, bool]  # a Problem's n_samples, threshold, sample_logits and screen
 
 
 class Votes(NamedTuple):
-    """A masked token has label -100, frequency 1 and no disagreement."""
+    """What `tabs.vote` returns: a named tuple of tensors.
 
-    labels: Tensor  # per token, int64: the teacher's tag at w = μ
-    token_frequency: Tensor  # per token, float32: the share of draws that gave the commonest tag
-    token_disagrees: Tensor  # per token, bool: the student's tag differs, or a logit is not finite
-    frequency: Tensor  # per sentence, float32: the share of draws that gave the commonest tag sequence
-    disagrees: Tensor  # per sentence, bool: some token disagrees
-    selected: Tensor  # per sentence, bool: it disagrees, or its frequency is below the threshold
+    A masked token has label -100, frequency 1 and no disagreement.
+
+    Args:
+        labels: per token, int64. The teacher's tag at w = μ; ties go to the lowest class.
+        token_frequency: per token, float32. The share of draws that gave the commonest tag.
+        token_disagrees: per token, bool. The student's tag differs, or a logit is not finite; the label is then 0.
+        frequency: per sentence, float32. The share of draws that gave the commonest tag sequence.
+        disagrees: per sentence, bool. Some token disagrees.
+        selected: per sentence, bool. It disagrees, or its frequency is below the threshold.
+
+    Example:
+        >>> import torch, tabs
+        >>> votes = tabs.vote(9 * torch.eye(2)[None], torch.eye(2), torch.full((2, 2), -3.0), torch.tensor([[0, 0]]))
+        >>> votes.token_disagrees.tolist(), votes.frequency.tolist(), votes.selected.tolist()
+        ([[False, True]], [1.0], [True])
+    """
+
+    labels: Tensor
+    token_frequency: Tensor
+    token_disagrees: Tensor
+    frequency: Tensor
+    disagrees: Tensor
+    selected: Tensor
 
 
 class Shapes(NamedTuple):
@@ -100,7 +120,7 @@ class Problem(NamedTuple):
         """The lead, in standard deviations, that all draws are taken to respect: n·(classes − 1)·Φ(−z) = error."""
         if not self.screen:
             return math.inf
-        return -NormalDist().inv_cdf(SCREEN_ERROR / (self.n_samples * (self.classes - 1)))
+        return _width_for(self.n_samples * (self.classes - 1))
 
     def voting_lengths(self) -> Tensor:
         """How many tokens vote in each sentence."""
@@ -136,6 +156,11 @@ class Problem(NamedTuple):
 
     def to(self, device: torch.device | str) -> "Problem":
         return Problem._make(field.to(device) if isinstance(field, Tensor) else field for field in self)
+
+
+@functools.cache
+def _width_for(comparisons: int) -> float:
+    return -NormalDist().inv_cdf(SCREEN_ERROR / comparisons)
 
 
 def problem_of(tensors: tuple[Any, ...], settings: Settings, seed: int) -> Problem:

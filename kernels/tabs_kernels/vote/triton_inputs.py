@@ -70,6 +70,14 @@ def load_biases(p_table, teacher, b_class, ABSENT: tl.constexpr):
 
 
 @triton.jit
+def add_product(b_sum, b_excess, b_left, b_right, CONFIG: tl.constexpr):
+    """Kahan's sum of blocks: one addition's error comes off the next, so it does not grow with the width."""
+    b_part = tl.dot(b_left, b_right, input_precision=CONFIG.PRECISION) - b_excess
+    b_total = b_sum + b_part
+    return b_total, (b_total - b_sum) - b_part
+
+
+@triton.jit
 def softplus(b_x):
     b_small = tl.exp(-tl.abs(b_x))
     b_rounded = (1 + b_small) - 1

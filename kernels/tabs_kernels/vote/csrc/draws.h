@@ -1,115 +1,67 @@
-/* The draws, for the tokens that the screen left and only for the classes that might win them. Lanes are draws. */
+/* The float32 draws, for the tokens that the screens left and only for the classes that might win them. Lanes are draws. */
 
-enum { BYTE_ROWS = DRAW_ROWS - 1 }; /* a product of bytes needs a register of its own */
-
-INLINE ints real_draws(const struct teacher *t, int vector) { return (ints)lane_numbers() < t->draws - vector * LANES; }
-
-/* Classes must come in rising order, so that ties go to the lowest. */
 INLINE void offer(struct worker *w, int entry, int vector, int class, floats logits) {
-    int at = entry * draw_vectors(w->teacher) + vector;
-    ints wins = logits > w->best_logits[at];
-    w->best_logits[at] = CHOOSE(wins, logits, w->best_logits[at]);
-    w->best_classes[at] = CHOOSE(wins, (ints){0} + class, w->best_classes[at]);
-    w->poison[entry] += (floats)((ints)logits & real_draws(w->teacher, vector)) * 0;
+    struct leaders *top = &w->leaders[entry * draw_vectors(w->teacher) + vector];
+    const floats best = top->logits[0], second = top->logits[1];
+    const ints offered = (ints){0} + class;
+    top->classes[1] = CHOOSE(logits > best, top->classes[0], CHOOSE(logits > second, offered, top->classes[1]));
+    top->classes[0] = CHOOSE(logits > best, offered, top->classes[0]);
+    top->logits[2] = larger(top->logits[2], smaller(logits, second));
+    top->logits[1] = larger(second, smaller(logits, best));
+    top->logits[0] = larger(logits, best);
 }
 
-/* `rows` tokens by `vectors` vectors of draws, in registers. Entries from `count` on are padding. */
-INLINE void float_tile(struct worker *w, int class, int vector, const uint8_t *entries, int count, const int rows,
-                       const int vectors) {
-    const struct teacher *t = w->teacher;
-    const int64_t hidden = t->hidden;
-    const float *h[DRAW_ROWS], *panels[2];
-    floats sums[DRAW_ROWS][2];
-    UNROLL for (int v = 0; v < vectors; v++) panels[v] = bank_panel(t, class, vector + v);
-    UNROLL for (int r = 0; r < rows; r++) {
-        h[r] = (const float *)w->queue[entries[r < count ? r : 0]].row;
-        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] = load(panels[v] + hidden * LANES);
-    }
-    _Pragma("GCC unroll 2") for (int64_t unit = 0; unit < hidden; unit++) {
-        floats deviations[2];
-        UNROLL for (int v = 0; v < vectors; v++) deviations[v] = load(panels[v] + unit * LANES);
-        UNROLL for (int r = 0; r < rows; r++)
-            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += h[r][unit] * deviations[v];
-    }
+INLINE void add_unit(floats sums[][2], const float *const *h, const float *const *panels, int64_t first, const int after,
+                     const int rows, const int vectors) {
+    floats deviations[2];
+    UNROLL for (int v = 0; v < vectors; v++) deviations[v] = load(panels[v] + first * LANES + after * LANES);
     UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++)
-            if (r < count) offer(w, entries[r], vector + v, class, sums[r][v] + w->means[entries[r] * t->classes + class]);
+        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += (h[r] + first)[after] * deviations[v];
 }
 
-enum pass {
-    FLOATS,
-    LABELS_IN_BYTES, /* leaves in best_logits what a class must stay below */
-    TRIALS_IN_BYTES, /* lets in each class that does not */
-};
+/* Adds one block of units to the totals of `rows` tokens by `vectors` vectors of draws. Entries from `count` on are padding. */
+INLINE void float_tile(struct worker *w, const float *const *panels, int64_t start, const uint8_t *entries, int count,
+                       floats totals[][2], const int rows, const int vectors) {
+    const int64_t end = start + LONGEST_SUM < w->teacher->hidden ? start + LONGEST_SUM : w->teacher->hidden;
+    const float *h[DRAW_ROWS];
+    floats sums[DRAW_ROWS][2] = {0};
+    UNROLL for (int r = 0; r < rows; r++) h[r] = (const float *)w->queue[entries[r < count ? r : 0]].row;
+    int64_t unit = start;
+    for (; unit + 4 <= end; unit += 4) EACH(4) add_unit(sums, h, panels, unit, i, rows, vectors);
+    for (; unit < end; unit++) add_unit(sums, h, panels, unit, 0, rows, vectors);
+    UNROLL for (int r = 0; r < rows; r++)
+        UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += sums[r][v];
+}
 
-/* As float_tile, with four times the products in an instruction. */
-INLINE void byte_tile(struct worker *w, enum pass pass, int class, int vector, const uint8_t *entries, int count,
-                      const int vectors) {
+/* Block by block, which keeps sums short and the bank's block in L1. */
+INLINE void draw_class(struct worker *w, int class, int vector, const int vectors) {
     const struct teacher *t = w->teacher;
-    const int64_t fours = (t->hidden + 3) / 4;
-    const int8_t *h[BYTE_ROWS];
-    const uint32_t *panels[2];
-    shorts sums[BYTE_ROWS][2] = {0};
-    UNROLL for (int v = 0; v < vectors; v++) panels[v] = byte_panel(t, class, vector + v);
-    UNROLL for (int r = 0; r < BYTE_ROWS; r++) h[r] = w->bytes + entries[r < count ? r : 0] * t->width;
-    _Pragma("GCC unroll 4") for (int64_t four = 0; four < fours; four++) {
-        words deviations[2];
-        UNROLL for (int v = 0; v < vectors; v++) deviations[v] = (words)load(panels[v] + four * LANES);
-        UNROLL for (int r = 0; r < BYTE_ROWS; r++) {
-            uint32_t features;
-            memcpy(&features, h[r] + 4 * four, 4);
-            UNROLL for (int v = 0; v < vectors; v++)
-                sums[r][v] = add_byte_products(sums[r][v], deviations[v], (words){0} + features);
+    const uint8_t *entries = w->contenders + class * QUEUE;
+    const int count = w->contender_counts[class];
+    const float *panels[2] = {bank_panel(t, class, vector), bank_panel(t, class, vector + vectors - 1)};
+    floats totals[QUEUE + DRAW_ROWS][2];
+    for (int at = 0; at < round_up(count, DRAW_ROWS); at++) EACH(vectors) totals[at][i] = load(panels[i] + t->hidden * LANES);
+    for (int64_t start = 0; start < t->hidden; start += LONGEST_SUM)
+        for (int at = 0; at < count; at += DRAW_ROWS) {
+            if (count - at <= 2) float_tile(w, panels, start, entries + at, count - at, totals + at, 2, vectors);
+            else if (count - at <= 4) float_tile(w, panels, start, entries + at, count - at, totals + at, 4, vectors);
+            else if (DRAW_ROWS > 6 && count - at <= 6) float_tile(w, panels, start, entries + at, count - at, totals + at, 6, vectors);
+            else float_tile(w, panels, start, entries + at, count - at, totals + at, DRAW_ROWS, vectors);
         }
-    }
-    words totals[BYTE_ROWS][2];
-    UNROLL for (int r = 0; r < BYTE_ROWS; r++)
-        UNROLL for (int v = 0; v < vectors; v++) {
-            KEEP_IN_REGISTER(sums[r][v]);
-            totals[r][v] = (words)sums[r][v] + ((words)sums[r][v] >> 16);
-        }
-    for (int r = 0; r < BYTE_ROWS && r < count; r++)
-        for (int v = 0; v < vectors; v++) {
-            const int entry = entries[r], at = entry * t->classes + class;
-            const struct byte_row *row = &w->byte_rows[entry];
-            floats product = __builtin_convertvector((ints)((totals[r][v] - row->zero) << 16) >> 16, floats);
-            floats logits = product * row->scale + load(bank_panel(t, class, vector + v) + t->hidden * LANES) + w->means[at];
-            floats *ceiling = &w->best_logits[entry * draw_vectors(t) + vector + v];
-            if (pass == LABELS_IN_BYTES) *ceiling = logits - row->margin;
-            else if (lane_sum(__builtin_convertvector(~(logits < *ceiling) & real_draws(t, vector + v), floats))) w->standings[at] = IN;
-        }
-}
-
-static void draw_class(struct worker *w, enum pass pass, int class) {
-    const int vectors = draw_vectors(w->teacher), total = w->contender_counts[class];
-    const bool in_bytes = BYTE_SCREEN && pass != FLOATS;
-    for (int vector = 0; vector < vectors; vector += 2)
-        for (int first = 0; first < total; first += in_bytes ? BYTE_ROWS : DRAW_ROWS) {
-            const uint8_t *entries = w->contenders + class * QUEUE + first;
-            int count = total - first;
-            if (in_bytes && vector + 1 == vectors) byte_tile(w, pass, class, vector, entries, count, 1);
-            else if (in_bytes) byte_tile(w, pass, class, vector, entries, count, 2);
-            else if (vector + 1 == vectors) float_tile(w, class, vector, entries, count, DRAW_ROWS, 1);
-            else if (count <= 4) float_tile(w, class, vector, entries, count, 4, 2);
-            else float_tile(w, class, vector, entries, count, DRAW_ROWS, 2);
-        }
-}
-
-INLINE void list_for_drawing(struct worker *w, int entry, int class) {
-    w->contenders[class * QUEUE + w->contender_counts[class]++] = entry;
+    for (int at = 0; at < count; at++)
+        EACH(vectors) offer(w, entries[at], vector + i, class, totals[at][i] + w->means[entries[at] * t->classes + class]);
 }
 
 /* Draws for each class's list of entries, and empties the lists. */
-static void draw_weights(struct worker *w, enum pass pass) {
-    /* Threads that need the same classes share the work of drawing them. */
-    for (int class = 0; class < w->teacher->classes; class++)
-        if (w->contender_counts[class]) draw_class_once(w->teacher, class);
-    for (int class = 0; class < w->teacher->classes; class++)
-        if (w->contender_counts[class]) {
-            await_class(w->teacher, class);
-            draw_class(w, pass, class);
-            w->contender_counts[class] = 0;
-        }
+static void draw_weights(struct worker *w) {
+    const int vectors = draw_vectors(w->teacher);
+    for (int class = 0; class < w->teacher->classes; class++) {
+        if (!w->contender_counts[class]) continue;
+        await_class(w->teacher, class);
+        for (int vector = 0; vector + 1 < vectors; vector += 2) draw_class(w, class, vector, 2);
+        if (vectors % 2) draw_class(w, class, vectors - 1, 1);
+        w->contender_counts[class] = 0;
+    }
 }
 
 static void draw_logits(struct worker *w, int entry, const uint16_t *contenders, int count) {

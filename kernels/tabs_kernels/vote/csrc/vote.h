@@ -3,15 +3,15 @@
 enum { MAX_DRAWS = 256, MAX_CLASSES = 512 };
 enum feature_type { FLOAT32, FLOAT16, BFLOAT16 };
 
-/* One call. Optional inputs are NULL. Without lengths, sentences are rows of tokens / sentences slots. */
+/* One call. Optional inputs are NULL. Without lengths or offsets, sentences are rows of tokens / sentences slots. */
 struct problem {
     const char *features;
     int feature_type;
     int64_t sentence_stride, token_stride, hidden_stride; /* in elements */
     int64_t sentences, tokens, hidden;
     int classes, draws;
-    const float *mu, *sigma, *bias_mu, *bias_sigma;
-    const int64_t *student_labels, *lengths;
+    const float *mu, *rho, *bias_mu, *bias_rho;
+    const int64_t *student_labels, *lengths, *offsets;
     const uint8_t *mask;
     uint64_t seed;
     int sure_count;
@@ -35,6 +35,7 @@ struct schedule {
     pthread_mutex_t lock;
     struct place next;
     int threads;
+    atomic_int started;
 };
 
 /* The teacher, laid out for one instruction set. It outlives the call, so that a scan draws its weights once. */
@@ -45,15 +46,19 @@ struct teacher {
     uint64_t seed;
     size_t bytes;
 
-    float *mu, *sigma, *variance; /* [classes, width] */
+    float *mu, *rho, *sigma, *variance; /* [classes, width] */
     float *bias_mu, *bias_sigma;  /* [classes] */
     float largest_variance, largest_bias_variance;
     bool even_variance; /* all are near the largest, so the bound that it gives is tight */
-    uint16_t *coarse_mu; /* mu in bf16, for the screen */
-    float coarse_error;  /* the largest norm of a row of mu - coarse_mu */
+    float error_per_norm, least_error; /* float32 moves a logit by at most the first times |h|, plus the second */
+    bool is_coarse;      /* the screen can multiply in bf16 */
+    bool on_tiles;       /* and does so on matrix tiles */
+    uint16_t *coarse_mu; /* mu in bf16 */
+    uint32_t *tile_mu;   /* the same for matrix tiles: [classes / 16, width / 2, 16], two hidden units to a word */
+    float coarse_error;  /* what that adds to error_per_norm */
 
     float *bank;             /* sigma * epsilon: [classes, draws / lanes, width + 1, lanes], drawn on demand */
     uint32_t *byte_bank;     /* the same in bytes, four hidden units to a lane: [classes, draws / lanes, width / 4, lanes] */
     float byte_step;         /* what 1 stands for there */
-    atomic_int *bank_states; /* [classes] */
+    atomic_int *bank_states; /* [classes, draws / lanes] */
 };

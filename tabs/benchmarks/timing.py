@@ -7,38 +7,51 @@ import statistics
 import time
 from collections.abc import Callable
 from pathlib import Path
+from typing import Any
 
 import torch
 
-from bench.workloads import DEVICE, ON_GPU, REHEARSAL
+from tabs.benchmarks.plan import Plan
 
-_SECONDS_EACH = 0.0 if REHEARSAL else 0.1 if ON_GPU else 0.6
 _CYCLES_A_SECOND = 3e9  # more than any GPU has
 _APART_ROUNDS = 15
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 2000
 
 
-def time_it(benchmark, function: Callable[[], object], **labels: object) -> None:
-    """Rounds of one call each, for a fixed time but at least five. Reports use the median."""
+def time_it(benchmark: Any, plan: Plan, function: Callable[[], Any], **labels: object) -> Any:
+    """Rounds of one call each, for the plan's time but at least three. Returns the last call's result."""
+    on_gpu, first_seconds = plan.device.type == "cuda", []
 
-    def finished() -> None:
-        function()
-        if ON_GPU:
-            torch.cuda.synchronize()
+    def finished() -> Any:
+        result = function()
+        wait_for(plan.device)
+        return result
+
+    def warm_up() -> None:
+        start = time.perf_counter()
+        finished()
+        first_seconds.append(time.perf_counter() - start)
 
     def cold() -> None:
-        if ON_GPU:
+        if on_gpu:
             _flush_cache()
             torch.cuda.synchronize()
 
     with torch.no_grad():
-        finished()
-        start = time.perf_counter()
-        finished()
-        rounds = max(5, min(500 if ON_GPU else 2000, int(_SECONDS_EACH / (time.perf_counter() - start))))
-        benchmark.pedantic(finished, setup=cold, rounds=rounds)
-        benchmark.extra_info.update(labels, peak_bytes=peak_bytes(finished))
-        if ON_GPU:
+        warm_up()
+        benchmark.extra_info.update(labels, peak_bytes=_peak_bytes(warm_up, plan.device))
+        if min(first_seconds) < plan.seconds / 10:  # measuring the memory gave it back to the system
+            warm_up()
+        rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(plan.seconds / min(first_seconds))))
+        result = benchmark.pedantic(finished, setup=cold, rounds=rounds)
+        if on_gpu:
             benchmark.extra_info.update(host_and_device(function))
+    return result
+
+
+def wait_for(device: torch.device) -> None:
+    if device.type != "cpu":
+        torch.accelerator.synchronize()
 
 
 def host_and_device(function: Callable[[], object]) -> dict[str, float]:
@@ -68,12 +81,12 @@ def _flush_cache() -> None:
 
 @functools.cache
 def _larger_than_the_cache() -> torch.Tensor:
-    return torch.ones(torch.cuda.get_device_properties(DEVICE).L2_cache_size, device=DEVICE)  # four times its bytes
+    return torch.ones(torch.cuda.get_device_properties().L2_cache_size, device="cuda")  # four times its bytes
 
 
-def peak_bytes(function: Callable[[], object]) -> int | None:
+def _peak_bytes(function: Callable[[], object], device: torch.device) -> int | None:
     """The most memory that one call adds, its results included. On a CPU it is resident memory, so C's counts too."""
-    if ON_GPU:
+    if device.type == "cuda":
         torch.cuda.reset_peak_memory_stats()
         before = torch.cuda.memory_allocated()
         function()
@@ -81,7 +94,7 @@ def peak_bytes(function: Callable[[], object]) -> int | None:
     try:
         ctypes.CDLL("libc.so.6").malloc_trim(0)  # or freed pages would be reused unseen
         Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-    except OSError:
+    except (OSError, AttributeError):  # not Linux with glibc
         return None
     before = _status_bytes("VmRSS")
     function()
@@ -89,4 +102,4 @@ def peak_bytes(function: Callable[[], object]) -> int | None:
 
 
 def _status_bytes(field: str) -> int:
-    return 1024 * int(re.search(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[1])
+    return 1024 * int(re.findall(rf"{field}:\s+(\d+)", Path("/proc/self/status").read_text())[0])
