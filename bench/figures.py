@@ -1,6 +1,6 @@
 """Measures the figures of docs/benchmarks.md, saves them in bench/results/training, and writes them into the page.
 
-python -m bench.figures [NAME ...] --corpus FOLDER       # with CoNLL-2003's train.txt, dev.txt and test.txt
+python -m bench.figures [NAME ...] --corpus FOLDER       # with CoNLL-2003's train.txt and dev.txt
 
 Without a name, it only writes the page and the README's picture from what is saved.
 """
@@ -29,10 +29,8 @@ COMMANDS = {
     "pipeline": "documents pipeline",
     "audit": "label_tools audit",
     "rank": "label_tools rank",
-    "predict": "label_tools predict",
     "reading": "reading scale",
     "limits": "reading limits",
-    "paper": "paper_table --preset tiny --test TEST --out OUT --seeds 1",
 }
 _PICTURED = {"selection": "CoNLL-2003", "sparse": "CoNLL-2003, one entity type"}
 
@@ -40,8 +38,7 @@ _PICTURED = {"selection": "CoNLL-2003", "sparse": "CoNLL-2003, one entity type"}
 def measure(name: str, corpus: Path) -> None:
     import cpuinfo
 
-    places = {"OUT": f"build/figures/{name}", "TEST": str(corpus / "test.txt")}
-    script, *flags = (places.get(word, word) for word in COMMANDS[name].split())
+    script, *flags = COMMANDS[name].replace("OUT", f"build/figures/{name}").split()  # a speedrun resumes from there
     data = ["--train", str(corpus / "train.txt"), "--dev", str(corpus / "dev.txt")]
     output = subprocess.check_output([sys.executable, "-m", f"bench.{script}", *flags, *data], text=True, cwd=ROOT)
     found = {

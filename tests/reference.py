@@ -48,7 +48,11 @@ def members(kind):
     for name, member in inspect.getmembers(kind, lambda one: isinstance(one, property) or inspect.isroutine(one)):
         is_override = name != "forward" and any(hasattr(base, name) for base in theirs)
         function = member.fget if isinstance(member, property) else member
-        if not (name.startswith("_") or is_override) and function.__module__.startswith("tabs") and inspect.getdoc(member):
+        if (
+            not (name.startswith("_") or is_override)
+            and function.__module__.startswith("tabs")
+            and inspect.getdoc(member)
+        ):
             yield f"### `{name}{'' if isinstance(member, property) else signature(member)}`\n\n{prose(member)}"
 
 

@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 import tabs
-from tabs.cli import build_parser
 from bench import figures
+from tabs.cli import build_parser
 from tests import reference, samples
 
 ROOT = Path(__file__).parents[1]
@@ -101,4 +101,7 @@ def test_links_lead_to_files_and_headings():
             assert path.exists(), (page.name, target)
             if anchor:
                 headings = re.findall("^#+ (.*)", PAGES[path].lower(), re.M)
-                assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings], (page.name, anchor)
+                assert anchor in [re.sub(r"[^\w -]", "", one).replace(" ", "-") for one in headings], (
+                    page.name,
+                    anchor,
+                )

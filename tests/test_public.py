@@ -25,8 +25,9 @@ def parameters(name, function):
 def python_surface():
     returned = {"load()": Predictor, "train()": Run, "Selector.history[]": EpochRecord}
     for name, value in ({name: getattr(tabs, name) for name in dir(tabs)} | returned).items():
-        yield from [f"tabs.{name}"] if value is Run else parameters(f"tabs.{name}", value)  # users make no Run
-        if inspect.isclass(value) and name not in ("SelectiveTrainer", "SelectionCallback"):  # theirs are overrides
+        is_made_for_users = value in (Run, tabs.Pipeline)
+        yield from [f"tabs.{name}"] if is_made_for_users else parameters(f"tabs.{name}", value)
+        if inspect.isclass(value) and name not in ("SelectiveTrainer", "SelectionCallback", "Pipeline"):  # overrides
             for member in sorted(set(dir(value)) - set(dir(nn.Module)) | {"state_dict", "load_state_dict"}):
                 found = getattr(value, member, None)
                 if member.startswith("_"):

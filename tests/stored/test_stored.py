@@ -19,6 +19,7 @@ from tests.stored.write import COMMANDS, stopping_past
 WITHOUT_A_STOP = {
     "v1": [(37, 0.062283), (31, 0.073441), (28, 0.062258)],
     "v2": [(15, 0.011830), (9, 0.002383), (7, 0.027647)],
+    "v3": [(10, 0.009558), (9, 0.013111), (9, 0.00212)],
 }
 
 
@@ -136,13 +137,16 @@ def test_a_selectors_state_loads(select):
         ("crf/model/head.safetensors", "predict crf corpus.txt"),
         ("crf/model/teacher.safetensors", "rank crf corpus.txt"),
         ("crf/model/margins.safetensors", "audit crf corpus.txt"),
+        ("crf/model/contents.json", "predict crf corpus.txt"),
         ("crf/metrics.json", f"{COMMANDS['crf']} --out crf --resume"),
         ("unfinished/checkpoints/*", f"{COMMANDS['unfinished']} --out unfinished --resume"),
         ("study/runs/auto-time*", f"{COMMANDS['study']} --out study"),
     ],
     ids=lambda value: value.split()[0],
 )
-def test_a_newer_version_is_refused(tabs_command, pattern, command):
+def test_a_newer_version_is_refused(tabs_command, pattern, command, stored):
+    if "contents" in pattern and stored < "v3":
+        pytest.skip("these models list no contents")
     (path,) = Path().glob(pattern)
     if path.suffix == ".json":
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
