@@ -60,6 +60,8 @@ def from_rows(rows: Sequence[Row], start: int, names: list[str], source: Source)
             raise source.error(line, f"{len(cells)} cells where other rows have {len(names)}; mend it")
         if [cell.strip() for cell in cells] == names:
             source.count("repeated header, skipped", line)
+        elif options.needs_tags and len(names) > 2 and any(cells[:1]) and not any(cells[1:]):
+            source.count("row with only its first cell, such as a total, skipped", line)
         elif any(cell.strip() for cell in cells):
             padded = zip(names, [*cells, *[""] * len(names)], strict=False)
             record = {name: _field(name, cell, options) for name, cell in padded if name}

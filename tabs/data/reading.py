@@ -31,7 +31,7 @@ def read_corpus(name: str, options: ReadOptions | None = None) -> Corpus:
 def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
     """Holds new sentences to the limits, finds their scheme, and rewrites their entity tags as IOB2."""
     if not corpus.sentences:
-        raise InputError(f"{corpus.name}: no sentences")
+        raise InputError("; ".join([f"{corpus.name}: no sentences", *corpus.findings.lines()]))
     check_lengths(corpus.sentences)
     counts = corpus.tag_counts()
     if options.tidies and options.scheme != schemes.PLAIN and (changes := schemes.respellings(counts, options.scheme)):

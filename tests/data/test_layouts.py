@@ -111,3 +111,18 @@ def test_docbin(read):
     (found,) = read(spacy.tokens.DocBin(docs=[doc], store_user_data=True).to_bytes())
     assert (found.tokens, found.tags) == (["Ada", "Eide", "left"], ["B-PER", "I-PER", "O"])
     assert (found.text, found.fields) == (doc.text, {"id": 7})
+
+
+@pytest.mark.parametrize(
+    ("name", "change"),
+    [
+        ("hipe.tsv", lambda line: "\t".join(f'"{cell}"' for cell in line.split("\t"))),
+        ("hipe.tsv", lambda line: " \t".join(reversed(line.split("\t")))),
+        ("webanno.tsv", lambda line: line.replace("\t", " \t") + "\n \n" * line.startswith("1-2")),
+        ("ls_export.csv", lambda line: line or "Total,,,,"),
+    ],
+)
+def test_a_sample_that_was_saved_otherwise(read, name, change):
+    lines = (INPUTS / name).read_text(encoding="utf-8").split("\n")
+    found, clean = read("\n".join(map(change, lines))), tabs.read(INPUTS / name)
+    assert [(one.tokens, one.tags) for one in found] == [(one.tokens, one.tags) for one in clean]

@@ -39,14 +39,16 @@ def read(source: Source) -> list[Sentence]:
 def _sentences(source: Source, width: int) -> Iterator[tuple[str, list[Row]]]:
     text: list[str] = []
     rows: list[Row] = []
-    for number, line in enumerate([*source.lines, ""], 1):
-        if rows and (not line.strip() or line.startswith("#")):
+    for number, line in enumerate([*source.lines, "#"], 1):
+        if (
+            rows and line.strip() and line.partition("-")[0] != rows[-1][1][0].partition("-")[0]
+        ):  # its sentence's number
             yield "\n".join(text), rows
             text, rows = [], []
         if line.startswith("#Text="):
             text.append(_unescaped(line.removeprefix("#Text=").rstrip("\t")))
         elif line.strip() and not line.startswith("#"):
-            cells = line.rstrip("\t ").split("\t")
+            cells = [cell.strip(" ") or cell for cell in line.rstrip("\t ").split("\t")]
             if len(cells) < 3 or not (_ADDRESS.fullmatch(cells[0]) and _OFFSETS.fullmatch(cells[1])):
                 raise source.error(number, "not like 1-1<tab>0-4<tab>word, as WebAnno's lines are")
             if len(cells) != width:
