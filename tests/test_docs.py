@@ -4,7 +4,6 @@ import doctest
 import inspect
 import re
 import shlex
-import shutil
 from pathlib import Path
 
 import pytest
@@ -12,6 +11,7 @@ import pytest
 import tabs
 from bench import figures
 from tabs.cli import build_parser
+from tabs.models.tagger import Tagger
 from tests import reference, samples
 
 ROOT = Path(__file__).parents[1]
@@ -41,7 +41,7 @@ def test_python_examples_run(block, tmp_path, monkeypatch):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", dir(tabs))
 def test_each_public_name_has_an_example_that_gives_what_it_says(name, tmp_path, monkeypatch):
-    shutil.copytree(ROOT / "tests/stored/v1/bert", tmp_path / "runs/ner")
+    Tagger.load(str(ROOT / "tests/stored/v1/bert")).save(tmp_path / "runs/ner/model")
     monkeypatch.chdir(tmp_path)
     value = getattr(tabs, name)
     found = doctest.DocTestFinder().find(value, globs=dict(vars(inspect.getmodule(value))))
