@@ -23,6 +23,7 @@ def blocks(language):
     return [body for named, body in fenced if named == language]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("block", blocks("python"), ids=lambda _: "")
 def test_python_examples_run(block, tmp_path, monkeypatch):
     """With small files and a small model in place of the named ones."""
@@ -74,6 +75,7 @@ def test_the_lines_that_a_diff_adds_are_those_of_an_example_that_is_run():
         assert any(calls(block) <= example for example in examples), block
 
 
+@pytest.mark.slow
 def test_commands_run(tabs_command, data, tmp_path, monkeypatch):
     """In the order of the manual, with small files and a small model in place of the named ones."""
     lines = [line.split("| ")[-1] for block in blocks("") for line in block.splitlines()]

@@ -4,6 +4,8 @@ import sys
 import tomllib
 from pathlib import Path
 
+import pytest
+
 ROOT = Path(__file__).parents[1]
 LOWEST_FIRST = [
     "errors",
@@ -31,6 +33,7 @@ def imported_parts(path):
             yield from (name[1] for name in names if name[0] == "tabs")
 
 
+@pytest.mark.slow
 def test_imports_point_one_way():
     assert [path for path in (ROOT / "kernels").rglob("*.py") if list(imported_parts(path))] == []
     for path in (ROOT / "tabs").rglob("*.py"):
@@ -49,6 +52,7 @@ def test_triton_is_left_to_torch():
     assert [line for line in project["dependencies"] if line.startswith("triton")] == []
 
 
+@pytest.mark.slow
 def test_every_imported_package_is_declared():
     project = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
     lines = [*project["dependencies"], *(line for extra in project["optional-dependencies"].values() for line in extra)]

@@ -56,8 +56,11 @@ def _judged(tagger: Tagger, folder: Path, examples: list[Example]) -> Iterator[t
     biases: dict[str, Any] = {"bias_mu": mu[:, -1], "bias_rho": rho[:, -1]}
     for batch, features, scores in tagger.scored_batches(examples):
         votes = vote(features, mu[:, :-1], rho[:, :-1], mask=batch.words, n_samples=MAX_SAMPLES, **biases)
-        # In float64, or most would be exactly 1; on the host, since Apple's GPUs have none.
-        confidences = scores.cpu().double().softmax(dim=2).amax(dim=2)
-        columns = tagger.head.decode(scores, batch.words), votes.token_frequency, confidences
+        columns = tagger.head.decode(scores, batch.words), votes.token_frequency, _confidences(scores)
         for index, *row in zip(batch.ids.tolist(), *(column.tolist() for column in columns), strict=True):
             yield index, [_Word(tagger.labels[tag], *sure) for tag, *sure in zip(*row, strict=True) if tag >= 0]
+
+
+def _confidences(scores: torch.Tensor) -> torch.Tensor:
+    """Each word's. In float64, or most would be exactly 1; on the host, since Apple's GPUs have none."""
+    return scores.cpu().double().softmax(dim=2).amax(dim=2)

@@ -47,5 +47,4 @@ class ModelSettings:
             raise InputError(f"freeze must be at least 0, got {self.freeze}")
         if self.lora is not None and self.lora < 1:
             raise InputError(f"lora must be a rank of at least 1, got {self.lora}")
-        check_range("lora", self.lora, 1, _WIDEST)
         check_range("beam", self.beam, 1, 10_000)

@@ -50,11 +50,11 @@ def start(settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Se
             _log.warning("%s was trained for other tags, so its last layer starts anew", settings.model)
         student.relabel(labels, _new_classifier(student, len(labels)))
         return Start(Tagger(student, settings.head, **options), True, False)
+    saved = head_for(student, settings.model) if settings.keeps_tags else None
     if new:
         _log.info("%s keeps its %d tags, and gains %s", settings.model, len(known), ", ".join(map(repr, new)))
         student.relabel([*known, *new], _grown_classifier(student, len(new)))
 
-    saved = head_for(student, settings.model) if settings.keeps_tags else None
     if saved is None or saved["head"] != settings.head:
         if saved is not None:
             _log.warning("%s has a %s head, which --head %s replaces", settings.model, saved["head"], settings.head)

@@ -6,6 +6,7 @@ from tabs.reports import comparison, sooner
 from tabs.training import loop
 
 
+@pytest.mark.slow
 def test_compare_includes_the_shorter_run_resumes_and_keeps_text_as_text(
     tabs_command, data, bilstm, tmp_path, monkeypatch
 ):

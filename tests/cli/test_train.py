@@ -16,6 +16,7 @@ def metrics(folder):
     return json.loads((folder / "metrics.json").read_text())
 
 
+@pytest.mark.slow
 def test_a_transformer_learns_on_fewer_sentences_and_opens_in_transformers(tabs_command, data, tmp_path):
     model, out = samples.save_transformer(tmp_path / "base", labels=["a", "b"]), tmp_path / "run"
     teacher = ["--select", "paper", "--teacher-lr", 0.003]
@@ -35,6 +36,7 @@ def test_a_transformer_learns_on_fewer_sentences_and_opens_in_transformers(tabs_
     assert list(opened.config.id2label.values()) == samples.LABELS
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", ["auto", "paper", "none"])
 def test_the_same_seed_gives_the_same_run(tabs_command, data, bilstm, tmp_path, select):
     weights = []
@@ -46,6 +48,7 @@ def test_the_same_seed_gives_the_same_run(tabs_command, data, bilstm, tmp_path, 
     assert metrics(tmp_path / "a")["dev"]["f1"] > 0.95
 
 
+@pytest.mark.slow
 def test_an_empty_selection_still_writes_the_run(tabs_command, data, bilstm, tmp_path):
     flags = ["--select", "paper", "--epochs", 30, "--schedule", "constant", "--initial-rho", -30, "--teacher-lr", 0.05]
     done = tabs_command("train", *data, *bilstm, "--out", tmp_path / "run", *flags)
@@ -54,11 +57,13 @@ def test_an_empty_selection_still_writes_the_run(tabs_command, data, bilstm, tmp
     assert "no sentence was selected" in done.out
 
 
+@pytest.mark.slow
 def test_a_finished_run_is_replaced_only_on_request(tabs_command, data, bilstm, tmp_path):
     command = ["train", *data, *bilstm, "--out", tmp_path / "run", "--epochs", 1]
     assert [tabs_command(*command, *more).status for more in ([], [], ["--overwrite"])] == [0, 2, 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
@@ -81,7 +86,7 @@ def test_a_finished_run_is_replaced_only_on_request(tabs_command, data, bilstm, 
         (["--lr", "nan"], "lr must be positive"),
         (["--n-samples", 300], "n_samples must be from 1 to 256"),
         (["--device", "abacus"], "cannot use the device 'abacus'"),
-        (["--out", "pos.txt", "--layers", 1], "pos.txt: File exists"),
+        (["--out", "pos.txt", "--layers", 1], "pos.txt is a file, where tabs needs a folder"),
     ],
 )
 def test_bad_input_gets_one_message_before_training(tabs_command, data, tmp_path, monkeypatch, flags, message):
@@ -91,10 +96,11 @@ def test_bad_input_gets_one_message_before_training(tabs_command, data, tmp_path
     done = tabs_command("train", *data, "--model", "bilstm", "--out", "run", *flags)
     assert (done.status, done.out) == (2, "")
     assert message in done.err
-    assert len(done.err.splitlines()) == 1
+    assert done.err.splitlines()[1:] == ["    'b'"] * ("ragged.txt" in flags), "and the line, where it names one"
     assert not (tmp_path / "run").exists()
 
 
+@pytest.mark.slow
 def test_the_demo_compares_policies_on_a_real_corpus(tabs_command):
     pytest.importorskip("turkish_treebanks", reason="install the demo extra")
     lines = tabs_command("demo", "--epochs", 4).out.splitlines()
@@ -105,6 +111,7 @@ def test_the_demo_compares_policies_on_a_real_corpus(tabs_command):
     assert float(selected_score) > 60
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -133,6 +140,7 @@ def test_a_model_folder_of_the_users_own_is_never_replaced(tabs_command, data, b
     assert (tmp_path / "model" / "net.py").exists()
 
 
+@pytest.mark.slow
 def test_training_goes_on_when_nobody_reads_its_progress(data, bilstm, tmp_path):
     command = [sys.executable, "-m", "tabs", "train", *data, *bilstm, "--out", tmp_path / "run", "--epochs", 1]
     with subprocess.Popen(list(map(str, command)), stderr=subprocess.PIPE, stdout=subprocess.DEVNULL) as process:

@@ -41,6 +41,7 @@ def transposed(run):
     return planted
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "backend",
     [

@@ -29,6 +29,7 @@ def documents(count, seed=0):
     return made
 
 
+@pytest.mark.slow
 @settings(max_examples=50)
 @given(st.lists(runs, min_size=1, max_size=20))
 def test_no_entity_is_cut_and_the_pieces_join_again(parts):
@@ -84,6 +85,7 @@ def test_a_run_that_cannot_learn_says_so(caplog):
     assert "--epochs" not in caplog.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tags", [["O", "B-PER"] * 15_000, ["B-PER"] + ["I-PER"] * 29_999], ids=["words", "one entity"])
 @pytest.mark.parametrize("cut", [True, False])
 def test_no_batch_is_padded_to_an_enormous_sentence(tags, cut):

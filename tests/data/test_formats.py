@@ -211,6 +211,7 @@ sentences = st.lists(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["conll", "jsonl", "csv"])
 @settings(max_examples=60)
 @given(sentences, st.sampled_from([name for name in schemes.SCHEMES if name != "IO"]))
@@ -235,6 +236,7 @@ JUNK = st.binary(max_size=3) | st.sampled_from(
 )
 
 
+@pytest.mark.slow
 @settings(max_examples=1500)
 @given(st.sampled_from(SEEDS), st.lists(st.tuples(st.floats(0, 1), st.integers(0, 12), JUNK), min_size=1, max_size=4))
 def test_damaged_files_give_sentences_or_a_clean_error(read, content, edits):

@@ -156,6 +156,7 @@ corpora = tag_sets.flatmap(
 )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("to", WRITERS)
 @settings(max_examples=100)
 @given(corpora)

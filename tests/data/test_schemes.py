@@ -16,6 +16,7 @@ def test_entities_are_seqevals(tags):
     assert [(kind, start, end - 1) for kind, start, end in schemes.spans(tags)] == get_entities(tags)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("scheme", [name for name in schemes.SCHEMES if name != "IO"])
 @given(iob_tags)
 def test_every_scheme_keeps_the_entities(scheme, tags):

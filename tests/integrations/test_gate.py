@@ -38,6 +38,7 @@ def test_a_scan_leaves_the_mode_the_gradients_and_the_random_stream_alone():
     assert all(parameter.grad is None for parameter in loop.model.parameters())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loader", [{}, {"num_workers": 1}], ids=["", "prefetched"])
 @pytest.mark.parametrize("steps", [5, 26, 30])
 def test_it_resumes_exactly(steps, loader):

@@ -28,6 +28,7 @@ def keeps_the_hard(loop):
     return all(selection >= HARD for selection in loop.selections)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("opaque", [False, True])
 @pytest.mark.parametrize("loader", [{}, {"drop_last": True}, {"num_workers": 1}], ids=str)
 def test_a_regular_loop_gets_no_warning_and_drops_the_easy(opaque, loader):
@@ -37,6 +38,7 @@ def test_a_regular_loop_gets_no_warning_and_drops_the_easy(opaque, loader):
     assert all(len(selection) < 140 for selection in loop.selections)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("quirk", "cause"),
     [
@@ -57,6 +59,7 @@ def test_a_count_that_is_off_gets_one_warning_with_its_cause_and_cure(quirk, cau
     assert keeps_the_hard(loop)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quirk", QUIRKS)
 def test_with_indices_nothing_is_warned_of_and_only_what_was_never_seen_is_added(quirk):
     loop = Irregular(quirk, indices=True).run()
@@ -71,6 +74,7 @@ def test_other_passes_and_packing_need_no_indices(quirk):
     assert (loop.warnings, loop.selections) == ([], regular())
 
 
+@pytest.mark.slow
 @settings(max_examples=30, phases=[Phase.explicit, Phase.generate])
 @example({"second pass"}, True, 50, 0)
 @given(st.sets(st.sampled_from(QUIRKS), max_size=3), st.booleans(), st.integers(0, 50), st.integers(0, 9))
@@ -84,6 +88,7 @@ def test_any_loop_selects_as_a_regular_one_or_drops_nothing_hard(quirks, indices
         assert not loop.warnings
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("quirk", ["continue", "drop", "sort", "swap"])
 def test_items_that_hide_their_labels_are_checked_by_count_and_against_the_last_epoch(quirk):
     loop = Irregular(quirk, opaque=True).run()
@@ -123,6 +128,7 @@ def test_one_lost_batch_costs_one_epoch_even_across_a_checkpoint():
     assert len(resumed.selections[1]) < 140
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("compiled", [False, True])
 def test_passes_that_cannot_be_told_apart_keep_the_batch_but_two_on_one_batch_do_not(compiled):
     def selected(second_batch):
@@ -159,6 +165,7 @@ def test_truncation_and_random_items_raise_no_alarm_and_the_check_draws_from_no_
         assert selector.history[-1].sentences < 140
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{"select": "paper"}, {"gate": True}], ids=str)
 def test_a_scan_follows_rows_that_are_sorted_or_packed_or_else_keeps_everything(options):
     def run(collate):
@@ -244,6 +251,7 @@ def test_a_loop_that_counts_steps_is_told_once_why_its_epochs_are_empty():
     assert len(caught) == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("drop_last", [False, True])
 @pytest.mark.parametrize(("steps", "skipped"), [(5, 5), (12, 12), (13, 13), (15, 2), (5, 99), (12, 0), (13, 0)])
 def test_accelerates_resume_trains_on_what_an_unstopped_run_does(steps, skipped, drop_last, tmp_path):

@@ -50,6 +50,7 @@ def fit(folder, select="auto", callbacks=(), loader=(), resume=None, **options):
     return trainer, module, [record.sentences for record in selection.selector.history]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("select", "accumulation"), [("auto", 1), ("auto", 3), ("paper", 1)])
 def test_epochs_shrink_with_validation_schedule_and_logs_intact(tmp_path, select, accumulation):
     trainer, module, sizes = fit(tmp_path, select, accumulate_grad_batches=accumulation)
@@ -68,6 +69,7 @@ def test_a_users_batch_sampler_keeps_its_batches(tmp_path):
     assert len(module.seen[5]) == sizes[5] < 101
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "saving", [{"monitor": "loss"}, {"save_on_train_epoch_end": True}, {"every_n_train_steps": 10}]
 )
@@ -84,6 +86,7 @@ def test_a_checkpoint_resumes_the_selection(tmp_path, saving):
     assert trainer.optimizers[0].param_groups[0]["lr"] == pytest.approx(0, abs=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [

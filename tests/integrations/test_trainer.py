@@ -53,6 +53,7 @@ def same_weights(first, second):
     torch.testing.assert_close(first.model.state_dict(), second.model.state_dict(), rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_none_gives_trainers_own_result(make):
     theirs = make(Trainer, arguments={"num_train_epochs": 2})
     theirs.train()
@@ -63,6 +64,7 @@ def test_none_gives_trainers_own_result(make):
     assert sizes(ours) == list(seen.values()) == [100, 100]
 
 
+@pytest.mark.slow
 def test_the_history_counts_the_rows_that_reached_the_model(make):
     trainer = make()
     seen = rows_trained_on(trainer)
@@ -71,6 +73,7 @@ def test_the_history_counts_the_rows_that_reached_the_model(make):
     assert len(set(seen.values())) > 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "arguments",
     [
@@ -95,6 +98,7 @@ def test_epochs_shrink_and_the_schedule_bar_and_logs_follow(make, arguments, cap
     assert {log["selection/sentences"] for log in trainer.state.log_history} == set(sizes(trainer))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [{}, BY_LENGTH | {"gradient_accumulation_steps": 2}], ids=["plain", "grouped"])
 def test_the_gate_halves_the_first_epoch_and_resumes_exactly(make, arguments, monkeypatch, tmp_path):
     monkeypatch.setattr("tabs.integrations.gate._PASSING_A_WINDOW", 8)
@@ -109,6 +113,7 @@ def test_the_gate_halves_the_first_epoch_and_resumes_exactly(make, arguments, mo
     same_weights(resumed, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [{"num_train_epochs": 2.5}, {"max_steps": 33}])
 def test_a_ceiling_inside_an_epoch(make, arguments):
     trainer = make(arguments=arguments, select="random")
@@ -116,6 +121,7 @@ def test_a_ceiling_inside_an_epoch(make, arguments):
     assert [record.steps for record in trainer.selector.history] == [7, 7, 4]
 
 
+@pytest.mark.slow
 def test_an_empty_selection_ends_with_a_checkpoint(make, tmp_path):
     teacher = tabs.TeacherSettings(teacher_lr=0.02, initial_rho=-20)
     clean = make().train_dataset.filter(lambda row: row["id"] % 10)
@@ -126,6 +132,7 @@ def test_an_empty_selection_ends_with_a_checkpoint(make, tmp_path):
     assert (tmp_path / "out" / f"checkpoint-{trainer.state.global_step}" / "selector.safetensors").is_file()
 
 
+@pytest.mark.slow
 def test_evaluation_early_stopping_and_the_best_model(make):
     scores, weights = iter([1, 3, 2, 2, 9, 9]), []
 
@@ -145,6 +152,7 @@ def test_evaluation_early_stopping_and_the_best_model(make):
     assert torch.equal(trainer.model.classifier.weight, weights[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", ["auto", "paper"])
 @pytest.mark.parametrize(("accumulation", "step"), [(1, 13), (1, 29), (2, 16)])
 def test_a_resumed_run_equals_one_never_stopped(make, select, accumulation, step):
@@ -169,6 +177,7 @@ def test_a_resumed_run_equals_one_never_stopped(make, select, accumulation, step
     same_weights(resumed, whole)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", samples.ARCHITECTURES)
 def test_the_teacher_reads_the_input_of_each_architectures_head(make, architecture, monkeypatch):
     from tabs.selection import judge
@@ -187,6 +196,7 @@ def test_the_teacher_reads_the_input_of_each_architectures_head(make, architectu
     assert max(gaps) < 1e-4
 
 
+@pytest.mark.slow
 def test_misuse_says_what_to_do(make, dataset):
     with pytest.raises(ValueError, match="can only be iterated"):
         make(train_dataset=dataset.to_iterable_dataset(), arguments={"max_steps": 5})
@@ -206,6 +216,7 @@ def frozen_selection(make, arguments=(), **options):
     return sizes(trainer), trainer.selector.state_dict()["policy"]["verdicts"].tolist()
 
 
+@pytest.mark.slow
 def test_sorted_flattened_and_unordered_batches_select_as_padded_ones(make, collate):
     def by_length(items):
         return collate(sorted(items, key=lambda item: len(item["labels"])))
@@ -219,6 +230,7 @@ def test_sorted_flattened_and_unordered_batches_select_as_padded_ones(make, coll
         assert [verdict == 2 for verdict in verdicts] == [verdict == 2 for verdict in usual[1]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", ["none", "random"])
 @pytest.mark.parametrize("flatten", [False, True])
 def test_the_history_and_the_speed_count_what_was_trained_on(make, collate, select, flatten):
@@ -231,6 +243,7 @@ def test_the_history_and_the_speed_count_what_was_trained_on(make, collate, sele
     assert metrics["train_samples_per_second"] * metrics["train_runtime"] == pytest.approx(8 * sum(wanted), rel=0.01)
 
 
+@pytest.mark.slow
 def test_a_checkpoint_before_what_drop_last_drops_resumes_with_the_next_epoch(make, tmp_path):
     arguments = {"dataloader_drop_last": True, "save_strategy": "steps", "save_steps": 12, "num_train_epochs": 3}
     whole, resumed = make(arguments=arguments), make(arguments=arguments, out="resumed")
@@ -240,6 +253,7 @@ def test_a_checkpoint_before_what_drop_last_drops_resumes_with_the_next_epoch(ma
     same_weights(resumed, whole)
 
 
+@pytest.mark.slow
 def test_sampling_arguments_that_do_nothing_are_warned_of(make):
     once = {"num_train_epochs": 1, "save_strategy": "epoch"}
     make(arguments=once).train()
@@ -250,6 +264,7 @@ def test_sampling_arguments_that_do_nothing_are_warned_of(make):
             make(arguments=once | {"train_sampling_strategy": "batch_rebalance"}).train()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", [None, "classifier"])
 def test_lora_trains_with_selection(make, head):
     peft = pytest.importorskip("peft")
@@ -266,6 +281,7 @@ def test_a_release_without_the_private_method_is_refused_at_the_start(make, monk
         make()
 
 
+@pytest.mark.slow
 def test_a_subclass_may_save_the_model_itself_but_not_load_the_data(make, tmp_path):
     saving = type("Saving", (tabs.SelectiveTrainer,), {"save_model": Trainer.save_model})
     make(saving, arguments={"num_train_epochs": 1, "save_strategy": "epoch"}).train()

@@ -27,6 +27,7 @@ def faults(backend, options, case):
         return check.compare(case, *functions, TRITON_DEVICE if backend == "triton" else "cpu").faults
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "options"), ways())
 @pytest.mark.parametrize(
     "case", [*check.STANDARD, check.Case("no sentence", ()), check.Case("no token", (0, 0))], ids=lambda case: case.name
@@ -81,6 +82,7 @@ def test_repeated_triton_runs_agree():
     assert all(all(map(torch.equal, run, runs[0])) for run in runs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("backend", "options"), ways())
 def test_many_tags(backend, options):
     case = check.Case("", lengths=(6, 3), tags=300)

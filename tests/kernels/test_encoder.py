@@ -26,6 +26,7 @@ def assert_same(ours, wanted, inputs):
         )
 
 
+@pytest.mark.slow
 @each_isa
 @settings(max_examples=25)
 @given(st.lists(st.integers(1, 70), min_size=1, max_size=10), st.integers(1, 3), st.sampled_from([16, 48, 64]), dtypes)
@@ -56,6 +57,7 @@ def test_attention_drops_the_same_weights_in_both_passes(isa, monkeypatch):
     assert_same(dropping(qkv), ((queries @ keys.T / 48**0.5).softmax(dim=1) * kept / 0.75) @ values, [qkv])
 
 
+@pytest.mark.slow
 @each_isa
 @settings(max_examples=25)
 @given(st.integers(1, 100), st.sampled_from([16, 48, 384]), dtypes, st.sampled_from([0, 0.25]))

@@ -43,6 +43,7 @@ def freed(tensor):
     return tensor
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ALL)
 @pytest.mark.parametrize("layout", ["mask", "lengths", "offsets"])
 @pytest.mark.parametrize("wrap", [Wrapped, lambda tensor: tensor.as_subclass(Labelled)], ids=["wrapped", "labelled"])
@@ -93,6 +94,7 @@ def odd_defaults():
     torch.set_default_dtype(torch.float32)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ALL)
 def test_the_default_type_and_device_change_no_vote(backend, request):
     problem = problem_on(backend)
@@ -104,6 +106,7 @@ def test_the_default_type_and_device_change_no_vote(backend, request):
     assert all(map(torch.equal, found, wanted))
 
 
+@pytest.mark.slow
 def test_the_default_type_and_device_fail_no_verification(odd_defaults):
     with odd_defaults:
         results = [check() for check in verification.checks() if check.args[1] == "torch"]

@@ -17,6 +17,7 @@ def features(*shape):
     return torch.randn(shape, generator=torch.Generator().manual_seed(1))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", host_runners() + triton_runners())
 @pytest.mark.parametrize("case", cases.STANDARD, ids=lambda case: case.name)
 def test_matches_the_reference(run, case):
@@ -81,6 +82,7 @@ def test_empty_input(backend, shape, lengths, sentences):
     assert (votes.frequency.tolist(), votes.selected.tolist()) == ([1] * sentences, [False] * sentences)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ALL)
 @pytest.mark.parametrize("sampling", ["weights", "logits"])
 @pytest.mark.parametrize("where", ["features", "mu", "rho", "bias_mu", "bias_rho"])
@@ -99,6 +101,7 @@ def test_a_logit_that_is_not_finite_disagrees(backend, sampling, where):
         assert votes.selected.tolist() == votes.disagrees.tolist() == [where != "features", True]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ALL)
 def test_the_threshold_is_strict_and_exact(backend):
     arguments = (features(200, 8), *teacher(), None)
@@ -108,6 +111,7 @@ def test_the_threshold_is_strict_and_exact(backend):
     assert torch.equal(votes.selected, counts < 7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", FAST)
 @pytest.mark.parametrize("sampling", ["weights", "logits"])
 def test_padding_changes_nothing(backend, sampling):
@@ -118,6 +122,7 @@ def test_padding_changes_nothing(backend, sampling):
     assert torch.equal(padded.frequency, packed.frequency)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", FAST)
 def test_a_teacher_changed_in_place_is_not_served_from_the_last_call(backend):
     (mu, rho), h = teacher(), features(40, 8)

@@ -72,12 +72,14 @@ def test_parameters_and_the_random_stream_are_left_alone():
     assert torch.equal(before, torch.get_rng_state())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("layout", ["lengths", "offsets", "mask"])
 def test_opcheck(layout):
     problem = Case("", layout=layout).problem().to(TRITON_DEVICE)
     assert set(torch.library.opcheck(vote_op, (*problem, "auto", False)).values()) == {"SUCCESS"}
 
 
+@pytest.mark.slow
 def test_compiles_as_one_graph_for_any_length_and_seed():
     def function(features, mu, rho, mask, seed):
         return tabs.vote(features * 2, mu, rho, None, mask=mask, seed=seed)
@@ -90,6 +92,7 @@ def test_compiles_as_one_graph_for_any_length_and_seed():
             assert all(map(torch.equal, compiled(*given), function(*given)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", FAST)
 def test_autocast_and_reduced_matmul_precision_change_nothing(backend):
     device = TRITON_DEVICE if backend != "cpu" else "cpu"

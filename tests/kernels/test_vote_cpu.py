@@ -23,6 +23,7 @@ SOURCES = Path(__file__).parents[2] / "kernels" / "tabs_kernels" / "csrc"
 BUSY = cases.Case("busy", lengths=(9, 30, 2, 17) * 30, hidden=128)
 
 
+@pytest.mark.slow
 def test_each_instruction_set_can_be_forced(monkeypatch):
     used, native_vote = [], native.module.vote
     monkeypatch.setattr(native.module, "vote", lambda isa, *rest: used.append(isa) or native_vote(isa, *rest))

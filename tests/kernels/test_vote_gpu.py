@@ -36,6 +36,7 @@ def mismatches(given, results):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sample_logits", [False, True])
 def test_launches_in_a_row(sample_logits):
     given = problems(dataclasses.replace(CASE, sample_logits=sample_logits))

@@ -30,6 +30,7 @@ def lost_terms(hidden, **options):
     return problem._replace(features=torch.ones(2, hidden), mu=mu, rho=torch.full_like(mu, -60))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", RUNNERS)
 @pytest.mark.parametrize("hidden", [128, 1024, 8192])
 @pytest.mark.parametrize("sample_logits", [False, True])
@@ -54,6 +55,7 @@ def test_draws_count_where_equal_terms_round_one_way(run, hidden, sample_logits)
     assert faults(run, problem._replace(features=features, mu=mu, rho=rho)) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("run", RUNNERS)
 @pytest.mark.parametrize("sample_logits", [False, True])
 def test_any_scale_of_features_and_weights(run, sample_logits):

@@ -34,6 +34,7 @@ def test_label_bias():
     assert trained(tabs.Autoregressive(5, beam=25), words, tags)(rob).tolist() != [[2, 3, 4]]
 
 
+@pytest.mark.slow
 def test_exposure_bias():
     """A sentence has one tag throughout, and each word hints at it. Teacher forcing learns to copy, mistakes too."""
     generator = torch.Generator().manual_seed(0)

@@ -65,6 +65,7 @@ def model(tmp_path):
     return copied
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_listed", [False, True])
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_damage_is_refused(model, damage, is_listed):

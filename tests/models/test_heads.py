@@ -59,6 +59,7 @@ def example(head, rows):
     return emissions, tags, mask, everything, golds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", ["reference", "auto"])
 @settings(max_examples=40)
 @given(masks, st.booleans(), st.integers(0, 99))
@@ -110,6 +111,7 @@ SEQUENCE_LOSSES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head_type", [tabs.CRF, tabs.Autoregressive])
 @pytest.mark.parametrize(("kind", "cost"), SEQUENCE_LOSSES)
 @settings(max_examples=10)

@@ -60,6 +60,7 @@ def test_scores_are_the_models_own_at_each_first_piece(architecture, tmp_path):
     torch.testing.assert_close(scores(tagger, [Sentence(words, [])])[0], wanted)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("architecture", "config"),
     [(name, {}) for name in ("bert", "camembert", "electra", "roberta", "xlm-roberta", "distilbert")]

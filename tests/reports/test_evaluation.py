@@ -11,6 +11,7 @@ PAIRS = samples.sentences(30)
 GUESSES = [(words, [tag.replace("I-PER", "O") for tag in tags]) for words, tags in PAIRS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("mode", ["conlleval", "strict"])
 def test_lists_corpora_and_files_score_as_the_command_does(tabs_command, tmp_path, mode):
     gold, guessed = samples.write_conll(tmp_path / "gold", PAIRS), samples.write_conll(tmp_path / "guessed", GUESSES)

@@ -8,6 +8,7 @@ from tabs.reports.scores import score
 tag = st.sampled_from(["O", "B-A", "I-A", "B-B", "I-B"])
 
 
+@pytest.mark.slow
 @given(st.lists(st.lists(st.tuples(tag, tag), min_size=1, max_size=8), min_size=1, max_size=5))
 def test_entity_scores_are_seqevals(pairs):
     gold, predicted = ([[pair[side] for pair in sentence] for sentence in pairs] for side in (0, 1))

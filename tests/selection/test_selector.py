@@ -55,6 +55,7 @@ def test_paper_selects_exactly_what_algorithm_1_does():
     assert (record.unsure, record.disagreeing) == ((votes.selected & ~votes.disagrees).sum(), votes.disagrees.sum())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "loader", [{}, {"num_workers": 2, "prefetch_factor": 4}, {"num_workers": 1, "persistent_workers": True}]
 )
@@ -81,6 +82,7 @@ def test_the_baselines_keep_their_share():
     assert set(torch.cat(infobatch.weights).tolist()) == {1, 2}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", POLICIES)
 def test_the_learning_rate_reaches_zero_however_the_epochs_shrink(select):
     loop = Loop(select, teacher=tabs.TeacherSettings(initial_rho=-2, teacher_lr=0.01)).run()
@@ -153,6 +155,7 @@ def test_works_under_compile_and_autocast(select):
     assert sizes(loop)[-1] < 101
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", POLICIES)
 @pytest.mark.parametrize("steps", [13, 17])
 def test_a_resumed_run_equals_one_never_stopped(select, steps):
@@ -220,6 +223,7 @@ def test_two_million_sentences_take_a_few_bytes_each():
     assert sum(tensor.nbytes for tensor in [state["chosen"], *state["policy"].values()]) == 3 * 2_000_000
 
 
+@pytest.mark.slow
 def test_without_a_limit_auto_ends_by_itself_with_the_rate_decayed(monkeypatch):
     monkeypatch.setattr(POLICIES["scanless"].plan, "FEWEST_VISITS", 0)
     loop = Loop("auto", epochs=None).run()

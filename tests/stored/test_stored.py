@@ -29,6 +29,7 @@ def stored(request, tmp_path, monkeypatch):
     return request.param.name
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bert", "crf", "autoregressive"])
 def test_a_run_gives_its_scores_again(tabs_command, name):
     saved = json.loads(Path(name, "metrics.json").read_text())["dev"]
@@ -39,12 +40,14 @@ def test_a_run_gives_its_scores_again(tabs_command, name):
     assert "already finished" in tabs_command(*COMMANDS[name].split(), "--out", name, "--resume").out
 
 
+@pytest.mark.slow
 def test_a_checkpoint_resumes(tabs_command):
     done = tabs_command(*COMMANDS["unfinished"].split(), "--out", "unfinished", "--resume")
     assert "resuming after step 12" in done.err
     assert [epoch["steps"] for epoch in json.loads(Path("unfinished/metrics.json").read_text())["epochs"]] == [8] * 3
 
 
+@pytest.mark.slow
 def test_a_checkpoint_with_crops_goes_on_as_it_would_have(tabs_command, stored):
     assert tabs_command(*COMMANDS["unfinished-auto"].split(), "--out", "unfinished-auto", "--resume").status == 0
     epochs = json.loads(Path("unfinished-auto/metrics.json").read_text())["epochs"]
@@ -55,6 +58,7 @@ def test_a_checkpoint_with_crops_goes_on_as_it_would_have(tabs_command, stored):
         ]
 
 
+@pytest.mark.slow
 def test_a_run_and_a_selector_go_on_from_inside_the_gate(tabs_command, stored):
     if stored == "v1":
         pytest.skip("version 1 has no gate")
@@ -69,6 +73,7 @@ def test_a_run_and_a_selector_go_on_from_inside_the_gate(tabs_command, stored):
     assert loop.run().seen[0] == state["passed"][3 * 8 :].tolist()
 
 
+@pytest.mark.slow
 def test_a_transformers_checkpoint_resumes(tabs_command):
     samples.save_transformer("base")
     done = tabs_command(*COMMANDS["unfinished-bert"].split(), "--out", "unfinished-bert", "--resume")
@@ -78,6 +83,7 @@ def test_a_transformers_checkpoint_resumes(tabs_command):
     assert metrics["dev"]["f1"] > 0.95
 
 
+@pytest.mark.slow
 def test_a_checkpoint_keeps_its_best_epoch(tabs_command, stored):
     if stored == "v1":
         pytest.skip("version 1 keeps none")
@@ -87,6 +93,7 @@ def test_a_checkpoint_keeps_its_best_epoch(tabs_command, stored):
     assert metrics["dev"]["f1"] == max(epoch["dev_f1"] for epoch in metrics["epochs"])
 
 
+@pytest.mark.slow
 def test_an_unfinished_study_keeps_the_defaults_of_its_day(tabs_command):
     runs = sorted(path for path in Path("study/runs").iterdir() if "-x-" not in path.name)
     wanted = json.loads(runs[1].read_text())
@@ -103,6 +110,7 @@ def test_an_unfinished_study_keeps_the_defaults_of_its_day(tabs_command):
         assert found["dev"]["loss"] == pytest.approx(wanted["dev"]["loss"], rel=1e-3)
 
 
+@pytest.mark.slow
 def test_a_run_keeps_the_defaults_of_its_day_through_a_second_stop():
     command = [*COMMANDS["unfinished-auto"].split(), "--out", "unfinished-auto", "--resume"]
     before = state_file.load(max(Path("unfinished-auto/checkpoints").iterdir()))["settings"]
@@ -113,12 +121,14 @@ def test_a_run_keeps_the_defaults_of_its_day_through_a_second_stop():
     assert before.items() <= json.loads(Path("unfinished-auto/metrics.json").read_text())["settings"].items()
 
 
+@pytest.mark.slow
 def test_a_study_is_not_run_again(tabs_command):
     before = {path: path.read_bytes() for path in Path("study/runs").iterdir()}
     assert tabs_command(*COMMANDS["study"].split(), "--out", "study").status == 0
     assert {path: path.read_bytes() for path in Path("study/runs").iterdir()} == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("select", ["auto", "paper", "infobatch"])
 def test_a_selectors_state_loads(select):
     loop, state = Loop(select), torch.load(f"selector-{select}.pt", weights_only=True)
@@ -130,6 +140,7 @@ def test_a_selectors_state_loads(select):
         loop.selector.load_state_dict(state | {"format_version": 99})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pattern", "command"),
     [

@@ -86,5 +86,5 @@ def test_ranking_asks_no_float64_of_the_device():
             return self.as_subclass(torch.Tensor)
 
     scores = torch.tensor([[[25.0, 0.0]], [[30.0, 0.0]]]).as_subclass(OnApplesGpu)
-    first, second = _confidences(scores, torch.ones(2, 1, dtype=torch.bool)).tolist()
+    (first,), (second,) = _confidences(scores).tolist()
     assert first < second < 1

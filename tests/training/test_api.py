@@ -28,6 +28,7 @@ def as_dataset():
     return datasets.Dataset.from_dict(columns, datasets.Features(features)).with_format("numpy")
 
 
+@pytest.mark.slow
 def test_every_kind_of_data_gives_the_same_run_and_nothing_is_written(small_run, tmp_path, monkeypatch):
     file = samples.write_conll(tmp_path / "corpus", PAIRS)
     monkeypatch.chdir(tmp_path)
@@ -40,6 +41,7 @@ def test_every_kind_of_data_gives_the_same_run_and_nothing_is_written(small_run,
     assert [path.name for path in tmp_path.iterdir()] == ["corpus"]
 
 
+@pytest.mark.slow
 def test_python_and_the_command_line_make_the_same_run(tabs_command, small_run, data, bilstm, tmp_path):
     flags = ["--epochs", 2, "--no-crop", "--head", "crf", "--tag-column", 1, "--checkpoint-every", "1m"]
     assert tabs_command("train", *data, *bilstm, *flags, "--out", tmp_path / "a").status == 0
@@ -59,6 +61,7 @@ def test_python_and_the_command_line_make_the_same_run(tabs_command, small_run, 
         run.save(tmp_path / "a")
 
 
+@pytest.mark.slow
 def test_predict_takes_a_corpus_and_a_generator_and_a_tilde_is_home(small_run, tmp_path, monkeypatch):
     monkeypatch.setenv("HOME", str(tmp_path))
     samples.write_conll(tmp_path / "corpus", PAIRS)
@@ -76,6 +79,7 @@ def test_every_flag_is_a_keyword_and_every_keyword_a_flag():
     assert {action.dest for action in parser._actions} == {*api.KEYWORDS, "train", "dev", "test", "out"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kept", [False, True])
 def test_on_epoch_gets_each_epochs_record(small_run, tmp_path, kept, caplog):
     seen = []
@@ -86,6 +90,7 @@ def test_on_epoch_gets_each_epochs_record(small_run, tmp_path, kept, caplog):
     assert "epoch 3: " in caplog.text
 
 
+@pytest.mark.slow
 def test_an_error_in_on_epoch_loses_no_epoch(small_run, tmp_path):
     with pytest.raises(ZeroDivisionError):
         small_run(on_epoch=lambda _: 1 / 0, out=tmp_path)
@@ -122,6 +127,7 @@ def test_a_bad_argument_is_named(small_run, keywords, error, message):
         small_run(**keywords)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "warning"),
     [
@@ -141,6 +147,7 @@ def test_a_flag_that_the_policy_ignores_gets_a_warning(tabs_command, data, bilst
     assert f"warning: {warning}" in done.err if warning else "warning" not in done.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["bert", "modernbert"])
 @pytest.mark.parametrize("select", ["auto", "paper"])
 def test_our_own_loop_sets_no_hook(small_run, encoder, monkeypatch, architecture, select):
@@ -167,6 +174,7 @@ def test_a_new_classifier_is_fitted_before_the_first_step(small_run, encoder):
     assert fitted > 0.9 > 0.6 > unfitted
 
 
+@pytest.mark.slow
 def test_tensorboard_gets_the_curves(small_run, tmp_path):
     events = pytest.importorskip("tensorboard.backend.event_processing.event_accumulator")
     for seed in (0, 1):
@@ -177,6 +185,7 @@ def test_tensorboard_gets_the_curves(small_run, tmp_path):
     assert [point.step for point in found.Scalars("train/loss")] == [50, 110]
 
 
+@pytest.mark.slow
 def test_the_page_shows_time_confusion_and_the_worst_errors(small_run, tmp_path):
     odd = (["<script>", "met", "Ada"], ["O", "O", "B-LOC"])
     run = small_run(dev=[*samples.sentences(40, 1), odd], out=tmp_path, epochs=4)

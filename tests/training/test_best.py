@@ -30,6 +30,7 @@ def peaking(small_run, monkeypatch):
     return lambda **keywords: small_run(**{"epochs": 6, "select": "paper", "schedule": "constant"} | keywords)
 
 
+@pytest.mark.slow
 def test_keep_best_writes_the_model_and_teacher_of_the_best_epoch(peaking, tmp_path):
     kept, short = peaking(keep_best=True, out=tmp_path / "kept"), peaking(epochs=2, out=tmp_path / "short")
     assert (len(kept.metrics["epochs"]), kept.metrics["best_epoch"]) == (6, 2)
@@ -38,6 +39,7 @@ def test_keep_best_writes_the_model_and_teacher_of_the_best_epoch(peaking, tmp_p
     assert all(map(torch.equal, load_teacher(tmp_path / "kept/model"), load_teacher(tmp_path / "short/model")))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("patience", "epochs"), [(1, 3), (3, 5), (4, 6), (9, 6)])
 def test_patience_counts_the_epochs_since_the_best(peaking, patience, epochs):
     metrics = peaking(patience=patience).metrics
@@ -45,6 +47,7 @@ def test_patience_counts_the_epochs_since_the_best(peaking, patience, epochs):
     assert metrics["dev"]["loss"] == metrics["epochs"][-1]["dev_loss"]
 
 
+@pytest.mark.slow
 def test_the_best_epoch_and_the_patience_outlive_a_stop(peaking, tmp_path):
     def stop(epoch):
         if epoch["epoch"] == 3:
@@ -57,6 +60,7 @@ def test_the_best_epoch_and_the_patience_outlive_a_stop(peaking, tmp_path):
     assert (len(resumed["epochs"]), resumed["dev"]) == (5, whole["dev"])
 
 
+@pytest.mark.slow
 def test_the_summary_says_why_training_ended(tabs_command, data, bilstm, tmp_path):
     done = tabs_command("train", *data, *bilstm, "--out", tmp_path, "--select", "none", "--keep-best", "--patience", 1)
     assert "the best on dev" in done.out

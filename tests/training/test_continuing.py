@@ -20,6 +20,7 @@ def scores(tagger):
     return tagger.scored(examples, range(len(examples))).scores
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("head", ["softmax", "crf", "autoregressive"])
 @pytest.mark.parametrize("student", ["bilstm", "bert"])
 def test_known_tags_keep_their_rows_and_transitions_and_a_new_type_is_learnt(
@@ -43,6 +44,7 @@ def test_known_tags_keep_their_rows_and_transitions_and_a_new_type_is_learnt(
     assert tabs.load(tmp_path / "second").predict("Ada left Oslo") == second.predict("Ada left Oslo")
 
 
+@pytest.mark.slow
 def test_the_first_step_on_a_small_corpus_is_gentle(small_run, encoder, tmp_path):
     first = small_run(WITHOUT_PLACES, model=encoder(), lr=0.01, select="none", out=tmp_path / "run")
     second = small_run(PAIRS[:16], model=tmp_path / "run", lr=0.1, select="none", epochs=1)
@@ -50,6 +52,7 @@ def test_the_first_step_on_a_small_corpus_is_gentle(small_run, encoder, tmp_path
     assert second.metrics["dev"]["per_type"]["PER"]["f1"] == first.metrics["dev"]["per_type"]["PER"]["f1"] == 1
 
 
+@pytest.mark.slow
 def test_a_bilstm_gains_the_new_words(small_run, tmp_path):
     small_run(out=tmp_path)
     new = [(["Zoë", "quit"], ["B-PER", "O"]), (["quit", "Zoë"], ["O", "B-PER"])] * 40
@@ -76,6 +79,7 @@ def test_someone_elses_head_lives_on_only_in_the_same_task(tmp_path, known, labe
     assert begun.classifier_is_trained == wanted.startswith(known)
 
 
+@pytest.mark.slow
 def test_replacing_a_saved_head_is_said(small_run, tmp_path, caplog):
     small_run(head="crf", out=tmp_path, epochs=1)
     for keywords in ({"head": "softmax"}, {"loss": "token-hinge"}):

@@ -1,3 +1,4 @@
+import pytest
 import torch
 
 from tabs.data.corpus import Sentence
@@ -43,6 +44,7 @@ def test_no_entity_is_cut():
     assert crops.examples[0].labels == [1, 2, 2, 0, 0, 0, 0, 0, 0, 1, 2, 2]
 
 
+@pytest.mark.slow
 def test_no_crop_changes_what_auto_trains_on_and_nothing_else(tabs_command, data, bilstm, tmp_path):
     def weights(*flags, model=bilstm):
         out = ["--out", tmp_path / "run", "--overwrite"]

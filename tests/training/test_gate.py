@@ -84,6 +84,7 @@ def test_a_settled_sentence_skips_the_next_scan_unless_its_turn_has_come(watch):
     assert 0 < len(settled & set(scanned[1])) < len(settled) / 5
 
 
+@pytest.mark.slow
 def test_without_the_gate_the_doubted_spans_of_the_last_scan_are_trained_on_and_nothing_is_scanned(watch, monkeypatch):
     monkeypatch.setattr(GatedPlan, "MOST_PASSING", 0)
     training, trained, scanned = watch(epochs=3)
@@ -99,6 +100,7 @@ def test_an_encoder_that_starts_from_nothing_gets_whole_sentences(watch):
     assert {span[1:] for batch in batches for span in batch} == {(0, 30)}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("most_passing", [0, 1], ids=["the gate goes", "the gate stays"])
 def test_a_run_resumes_exactly_from_each_kind_of_place(splits, most_passing, monkeypatch):
     monkeypatch.setattr(GatedPlan, "MOST_PASSING", most_passing)
@@ -124,6 +126,7 @@ def test_a_run_resumes_exactly_from_each_kind_of_place(splits, most_passing, mon
         assert result(resumed) == result(whole), stop
 
 
+@pytest.mark.slow
 def test_a_model_with_nothing_to_learn_ends_without_a_step(small_run, tmp_path):
     easy = [(["the", "old"], ["D", "A"])] * 64
     small_run(easy, easy, select="none", epochs=20, out=tmp_path / "first")
@@ -192,6 +195,7 @@ def verdicts(kind, count, among):
     return Doubts(kind * (torch.arange(among) < count).to(torch.int8))
 
 
+@pytest.mark.slow
 def test_only_a_run_without_a_limit_ends_on_evidence_and_a_resumed_one_remembers():
     easy = tabs.read(samples.sentences(200))
 

@@ -17,6 +17,7 @@ def changes(base, out):
     return {name: after[name] - before[name] for name in before if not name.startswith("classifier")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["bert", "distilbert", "modernbert"])
 def test_freeze_leaves_the_embeddings_and_the_lowest_layers(small_run, encoder, tmp_path, architecture):
     base = encoder(architecture)
@@ -26,6 +27,7 @@ def test_freeze_leaves_the_embeddings_and_the_lowest_layers(small_run, encoder, 
             assert change.any() != ("embeddings" in name or ".0." in name), name
 
 
+@pytest.mark.slow
 def test_freeze_holds_the_relative_positions_that_feed_every_layer(small_run, encoder, tmp_path):
     base = encoder("deberta-v2", relative_attention=True, norm_rel_ebd="layer_norm", pos_att_type=["p2c", "c2p"])
     small_run(model=base, freeze=1, lr=0.01, out=tmp_path / "run", epochs=1)
@@ -34,6 +36,7 @@ def test_freeze_holds_the_relative_positions_that_feed_every_layer(small_run, en
     assert {".layer.1." in name for name, change in found.items() if change.any()} == {True}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("architecture", ["bert", "modernbert"])
 def test_lora_leaves_an_ordinary_model_that_differs_by_a_low_rank(small_run, encoder, tmp_path, architecture):
     pytest.importorskip("peft")
@@ -51,6 +54,7 @@ def test_lora_leaves_an_ordinary_model_that_differs_by_a_low_rank(small_run, enc
     assert tabs.load(out).predict(text)["tags"] == ["O", "O", "O", "B-PER", "O", "B-LOC"]
 
 
+@pytest.mark.slow
 def test_lora_above_frozen_layers_resumes_exactly(small_run, encoder, tmp_path):
     pytest.importorskip("peft")
     keywords = {"model": encoder(), "lora": 2, "freeze": 1, "lr": 0.01}

@@ -61,6 +61,7 @@ def stopped(train, at_step, tmp_path):
     return tmp_path / "run"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "flags",
     [
@@ -86,6 +87,7 @@ def test_a_run_stopped_by_signals_resumes_exactly(train, at_step, tmp_path, flag
     assert signal.getsignal(signal.SIGINT) is handler
 
 
+@pytest.mark.slow
 def test_a_transformer_resumes_exactly(tabs_command, data, at_step, tmp_path):
     command = ["train", *data, "--model", samples.save_transformer(tmp_path / "base"), "--lr", 0.02, "--batch-size", 8]
     assert tabs_command(*command, "--out", tmp_path / "whole").status == 0
@@ -94,6 +96,7 @@ def test_a_transformer_resumes_exactly(tabs_command, data, at_step, tmp_path):
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="forks a process that has loaded torch")
 def test_killed_at_twenty_random_moments(data, bilstm, tmp_path):
     flags = [*data, *bilstm, "--select", "paper", "--batch-size", 4, "--epochs", 5]
@@ -105,6 +108,7 @@ def test_killed_at_twenty_random_moments(data, bilstm, tmp_path):
     assert outcome(tmp_path / "killed") == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_resuming_a_finished_run_changes_nothing(train, tmp_path):
     assert train("run", "--resume").status == 0
     before = (tmp_path / "run" / "metrics.json").read_bytes()
@@ -126,6 +130,7 @@ def test_changed_data_or_settings_are_named(train, stopped, tmp_path):
     assert checkpoints(stopped) == before
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("damage", [lambda old: old[:-9], lambda old: old[:-9] + bytes([old[-9] ^ 1]) + old[-8:]])
 def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, stopped, tmp_path, damage):
     _, newest = checkpoints(stopped)
@@ -137,6 +142,7 @@ def test_a_damaged_checkpoint_gives_way_to_the_one_before(train, stopped, tmp_pa
     assert outcome(stopped) == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_without_a_whole_checkpoint_nothing_starts_again_unasked(train, stopped):
     for path in checkpoints(stopped):
         path.write_bytes(b"")
@@ -144,6 +150,7 @@ def test_without_a_whole_checkpoint_nothing_starts_again_unasked(train, stopped)
     assert train("run", "--overwrite").status == 0
 
 
+@pytest.mark.slow
 def test_a_full_disk_leaves_the_checkpoints_usable(train, stopped, tmp_path):
     before, limits = (
         {path: path.read_bytes() for path in checkpoints(stopped)},
@@ -162,6 +169,7 @@ def test_a_full_disk_leaves_the_checkpoints_usable(train, stopped, tmp_path):
     assert outcome(stopped) == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_run_that_failed_only_in_writing_its_model_is_finished(train, tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(Tagger, "save", lambda *_: Path("/no/such/folder").write_text(""))
@@ -171,6 +179,7 @@ def test_a_run_that_failed_only_in_writing_its_model_is_finished(train, tmp_path
     assert outcome(tmp_path / "run") == outcome(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_finished_run_outlives_an_unfinished_replacement(train, at_step, tmp_path):
     train("run")
     first = outcome(tmp_path / "run")[:3]
