@@ -20,6 +20,8 @@ from tabs.models.batch import pack
 from tabs.models.tagger import Tagger
 from tests import samples
 
+pytestmark = pytest.mark.slow
+
 WRONG = [3, 50, 120, 260]
 
 
@@ -94,7 +96,6 @@ def test_inspect_does_not_load_torch(tmp_path):
     assert subprocess.run([sys.executable, "-c", code, tmp_path / "corpus"], capture_output=True).returncode == 0
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bert", "crf", "autoregressive"])
 def test_predict_gives_offsets_into_raw_text_of_any_length(tabs_command, runs, name, monkeypatch):
     texts = ["saw  Dana Eide near Lima", "", "met Cyril in Oslo and " * 200]
@@ -186,7 +187,6 @@ def test_the_saved_folder_opens_in_a_pipeline(runs):
     assert "pipeline_tag: token-classification" in (runs / "bert" / "model" / "README.md").read_text()
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize("name", ["bert", "bilstm"])
 def test_onnx_gives_the_same_tags(tabs_command, runs, name):
     onnxruntime = pytest.importorskip("onnxruntime")

@@ -14,6 +14,8 @@ from safetensors.torch import load_file
 
 from tests import samples
 
+pytestmark = pytest.mark.slow
+
 pytest.importorskip("accelerate")
 ROOT = Path(__file__).parents[2]
 TORCHRUN = [
@@ -44,7 +46,6 @@ def ranks(tmp_path_factory):
     return [json.loads((folder / f"{rank}.json").read_text()) for rank in (0, 1)]
 
 
-@pytest.mark.slow
 def test_ranks_agree_on_the_subset_the_teacher_and_the_weights(ranks):
     for name, first in ranks[0].items():
         assert {**first, "seen": None} == {**ranks[1][name], "seen": None}, name
@@ -68,7 +69,6 @@ def test_a_subset_too_small_for_a_batch_ends_the_run(ranks):
     assert len(ranks[0]["accelerate, drop_last"]["sizes"]) < 12
 
 
-@pytest.mark.slow
 def test_a_sharded_model_selects_and_learns_as_a_replicated_one(tmp_path):
     python(*TORCHRUN, Path(__file__).with_name("sharded.py"), tmp_path)
     results = json.loads((tmp_path / "0.json").read_text())
@@ -101,7 +101,6 @@ def flags(tmp_path):
     ]
 
 
-@pytest.mark.slow
 def test_tabs_train_under_torchrun(flags, tmp_path):
     done = python(*TORCHRUN, "-m", "tabs", "train", *flags)
     metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
@@ -111,13 +110,11 @@ def test_tabs_train_under_torchrun(flags, tmp_path):
     assert metrics["dev"]["f1"] > 0.9
 
 
-@pytest.mark.slow
 def test_two_runs_from_python_under_torchrun(flags, tmp_path):
     python(*TORCHRUN, Path(__file__).with_name("from_python.py"), flags[1], flags[5], tmp_path / "run")
     assert json.loads((tmp_path / "run" / "metrics.json").read_text())["epochs"][0]["steps"] == 3
 
 
-@pytest.mark.slow
 def test_a_checkpoint_of_two_processes_resumes_exactly(flags, tmp_path):
     python(*TORCHRUN, Path(__file__).with_name("stopped_and_resumed.py"), tmp_path, *flags)
     for name in ("model.safetensors", "margins.safetensors"):
@@ -125,7 +122,6 @@ def test_a_checkpoint_of_two_processes_resumes_exactly(flags, tmp_path):
         assert all(torch.equal(whole[key], resumed[key]) for key in whole)
 
 
-@pytest.mark.slow
 @pytest.mark.parametrize(
     ("example", "launcher"),
     [
@@ -146,7 +142,6 @@ def test_examples(example, launcher, flags):
     assert report["sentences"][0] == 160 > report["sentences"][-1]
 
 
-@pytest.mark.slow
 def test_the_example_that_counts_steps_resumes_to_the_same_weights(flags, tmp_path, monkeypatch):
     def weights(out, *more):
         monkeypatch.setattr(

@@ -14,6 +14,8 @@ from tabs.selection import judge
 from tabs.training import setup
 from tests import samples
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.mark.parametrize(
     "flags", [[], ["--select", "paper", "--head", "crf"], ["--select", "random", "--keep", "0.5"]], ids=" ".join
