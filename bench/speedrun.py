@@ -18,7 +18,7 @@ from tabs.data.splits import Splits
 from tabs.models import hardware
 from tabs.reports import comparison, pages, sooner
 from tabs.reports.comparison import ALL_DATA, Run
-from tabs.training.folder import METRICS_VERSION
+from tabs.training.ownership import METRICS_VERSION
 from tabs.training.settings import Recipe, check_unchanged, describe
 from tabs.training.study import Study
 

@@ -4,10 +4,10 @@ import logging
 import re
 from collections.abc import Iterable, Iterator
 
+from tabs.data.formats.columns import ESCAPED_MARK
 from tabs.data.writers.item import Item, Output
 from tabs.errors import InputError
 
-_LIKE_A_MARK = re.compile(r"\\*-DOCSTART-")
 _UNWRITABLE = re.compile("[\0\t\r\n\ud800-\udfff]|^\ufeff")
 _log = logging.getLogger(__name__)
 
@@ -27,5 +27,6 @@ def _block(item: Item) -> str:
         if _UNWRITABLE.search(word + tag) or word != (word.strip(" ") or " "):
             place = f"{item.sentence.file}:{item.sentence.line}"
             raise InputError(f"{place}: the word {word!r:.60} cannot be written in CoNLL columns; use --to jsonl")
-        lines.append(f"\\{word}\t{tag}\n" if _LIKE_A_MARK.match(word) else f"{word}\t{tag}\n")
+        escaped = f"\\{word}"
+        lines.append(f"{escaped if ESCAPED_MARK.match(escaped) else word}\t{tag}\n")
     return "".join(lines) + "\n"
