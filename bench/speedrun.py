@@ -100,7 +100,8 @@ def main() -> None:
     if not (given.unlimited or (given.auto and (given.all_data or given.all_epochs))):
         parser.error("nothing to compare: give --auto and --all-data, or --unlimited")
 
-    splits, recipe, out = flags.splits(given), flags.study_recipe(given, ["auto"]), Path(given.out)
+    recipe, out = flags.study_recipe(given, ["auto"]), Path(given.out)
+    splits = flags.splits(given, recipe)
     if given.only:
         if f"B-{given.only}" not in splits.labels():
             parser.error(f"--only: {splits.train.name} has no entity of the type {given.only!r}")

@@ -86,3 +86,11 @@ def check_version(content: object, newest_version: int, name: str) -> None:
         raise NewerVersion(
             f"{name}: format version {version} is newer than this release reads ({newest_version}); upgrade tabs"
         )
+
+
+def opening(path: Path) -> str:
+    """Enough of a file's start to tell who wrote it."""
+    if not path.is_file():
+        return ""
+    with path.open(encoding="utf-8", errors="replace") as file:
+        return file.read(1000)

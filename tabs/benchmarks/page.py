@@ -4,50 +4,23 @@ import base64
 import io
 from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 
 from tabs.benchmarks.results import Results
+from tabs.reports import html
 
-MARK = '<meta name="generator" content="tabs bench">'
-_PAGE = jinja2.Environment(autoescape=True, trim_blocks=True).from_string(
-    f"""<!doctype html>
-<html lang="en"><meta charset="utf-8">{MARK}"""
-    """<meta name="viewport" content="width=device-width, initial-scale=1"><title>tabs bench</title>
-<style>
-body { font: 15px/1.5 system-ui, sans-serif; color: #1c1c1c; background: #fff; max-width: 62rem; margin: 2rem auto;
-       padding: 0 1rem; overflow-wrap: anywhere }
-h2 { font-size: 1.15rem; margin-top: 2rem } img { max-width: 100% } div { overflow-x: auto }
-table { border-collapse: collapse; font-variant-numeric: tabular-nums; white-space: nowrap }
-th, td { padding: .25rem .7rem; border-bottom: 1px solid #ddd; text-align: right }
-tr > :first-child { text-align: left }
-</style>
-<h1>tabs bench</h1>
-<p>{{ machine }}. Times are medians. A read is one sum over the features, and × is a rival's time over ours.</p>
-{% for label, picture in plots.items() %}
-<img alt="{{ label }}" src="data:image/png;base64,{{ picture }}">
-{% endfor %}
-{% for table in tables %}
-<h2>{{ table.title }}</h2>
-<div><table><tr>{% for cell in table.header %}<th>{{ cell }}</th>{% endfor %}</tr>
-{% for row in table.rows %}<tr>{% for cell in row %}<td>{{ cell }}</td>{% endfor %}</tr>
-{% endfor %}
-</table></div>
-{% endfor %}
-{% for heading, lines in notes.items() if lines %}
-<h2>{{ heading }}</h2>
-<ul>{% for line in lines %}<li>{{ line }}</li>{% endfor %}</ul>
-{% endfor %}
-</html>
-"""
-)
+TITLE = "tabs bench"
+LEGEND = "Times are medians. A read is one sum over the features, and × is a rival's time over ours."
 
 
 def page(saved: dict[str, Any]) -> str:
     results = Results.of(saved)
     plots = {"How many times as fast the vote is as its rivals": ratio_plot(results)}
     plots |= {f"Each contender's time on {name}": _time_plot(results, name) for name in results.votes}
-    return _PAGE.render(
+    return html.page(
+        "bench",
+        TITLE,
+        legend=LEGEND,
         machine=saved["machine_info"]["tabs"],
         plots={label: _encoded(plot) for label, plot in plots.items()},
         tables=results.tables(),

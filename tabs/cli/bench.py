@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tabs import storage
 from tabs.cli import flags
 from tabs.errors import InputError
-from tabs.reports.text import printable
+from tabs.reports.text import printable, table
 
 if TYPE_CHECKING:
     from tabs.benchmarks.plan import Plan
@@ -36,9 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
-    from tabulate import tabulate
-
     from tabs.benchmarks import folder, runner
+    from tabs.benchmarks.page import LEGEND
     from tabs.benchmarks.results import Results
 
     out = storage.user_path(arguments.out)
@@ -48,10 +47,9 @@ def run(arguments: argparse.Namespace) -> int:
     saved = runner.run(plan)
 
     print(printable(saved["machine_info"]["tabs"]))
-    print("Times are medians. A read is one sum over the features, and × is a rival's time over ours.")
+    print(LEGEND)
     for title, header, rows in Results.of(saved).tables():
-        cells, sides = [map(printable, row) for row in rows], ["left"] + ["right"] * (len(header) - 1)
-        print(f"\n{title}\n{tabulate(cells, header, disable_numparse=True, colalign=sides)}")
+        print(f"\n{printable(title)}\n{table([header, *rows])}")
     for kind in ("skipped", "failed"):
         for line in saved[kind]:
             flags.note(f"{kind}: {printable(line)}")
@@ -61,13 +59,16 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _check(arguments: argparse.Namespace) -> None:
+    from tabs_kernels.vote.problem import MAX_CLASSES, MAX_SAMPLES
+
     if not (find_spec("pytest") and find_spec("pytest_benchmark")):
         raise InputError("tabs bench needs pytest and pytest-benchmark: pip install 'tabs-select[timing]'")
     if (arguments.model is None) != (arguments.file is None):
         raise InputError("--model and --file go together")
     if arguments.model is not None and (arguments.hidden or arguments.classes):
         raise InputError("--model has its own width and classes, so it takes no --hidden or --classes")
-    for name, low, high in (("classes", 2, 512), ("draws", 1, 256), ("rho", -80, 80), ("seconds", 0, 600)):
+    ranges = {"classes": (2, MAX_CLASSES), "draws": (1, MAX_SAMPLES), "rho": (-80, 80), "seconds": (0, 600)}
+    for name, (low, high) in ranges.items():
         if (value := getattr(arguments, name)) is not None and not low <= value <= high:
             raise InputError(f"--{name} must be from {low} to {high}, got {value}")
 
@@ -98,11 +99,12 @@ def _plan(arguments: argparse.Namespace) -> "Plan":
 def _sample(arguments: argparse.Namespace) -> "Sample":
     """Reads no more of the file than --tokens needs."""
     from tabs.benchmarks.workloads import check_size, sample_of
+    from tabs_kernels.vote.problem import MAX_CLASSES
 
     tagger, sentences, tokens = flags.tagger(arguments), [], 0
     classes, hidden = tagger.student.classifier.weight.shape
-    if not 2 <= classes <= 512:
-        raise InputError(f"the vote takes 2 to 512 tags, and {printable(arguments.model)} has {classes}")
+    if not 2 <= classes <= MAX_CLASSES:
+        raise InputError(f"the vote takes 2 to {MAX_CLASSES} tags, and {printable(arguments.model)} has {classes}")
     for sentence in (sentence for piece in flags.streamed(arguments.file, arguments) for sentence in piece):
         if arguments.tokens and tokens >= arguments.tokens:
             break

@@ -11,7 +11,7 @@ from tabs import storage
 from tabs.errors import InputError
 from tabs.models.contents import CONTENTS_FILE, checksum, read_contents
 from tabs.models.margins import MARGINS_FILE
-from tabs.reports import comparison, pages
+from tabs.reports import comparison, html, pages
 
 METRICS_VERSION = 2
 # What a model without a list of its contents may hold.
@@ -39,7 +39,7 @@ def check_folders(*paths: Path) -> None:
 
 
 def check_page(path: Path, title: str) -> None:
-    if path.exists() and (found := _title(path)) != title:
+    if path.exists() and (found := html.title_of(path)) != title:
         kind = {pages.RUN_TITLE: "a run of tabs train", pages.COMPARISON_TITLE: "a comparison"}.get(found)
         if kind is None:
             raise foreign(path)
@@ -47,7 +47,7 @@ def check_page(path: Path, title: str) -> None:
 
 
 def check_results(path: Path) -> None:
-    if path.exists() and _opening(path).splitlines()[:1] != [",".join(comparison.COLUMNS)]:
+    if path.exists() and storage.opening(path).splitlines()[:1] != [",".join(comparison.COLUMNS)]:
         raise foreign(path)
 
 
@@ -101,15 +101,3 @@ def free_name(path: Path) -> Path:
 
 def _is_unedited_card(path: Path) -> bool:
     return _UNLISTED_CARD.fullmatch(path.read_bytes()) is not None
-
-
-def _title(page: Path) -> str:
-    found = re.match(r'<!doctype html>\n<html lang="en"><meta charset="utf-8">.*?<title>(.*?)</title>', _opening(page))
-    return found[1] if found else ""
-
-
-def _opening(path: Path) -> str:
-    if not path.is_file():
-        return ""
-    with path.open(encoding="utf-8", errors="replace") as file:
-        return file.read(1000)

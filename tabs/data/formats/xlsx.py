@@ -11,7 +11,7 @@ from tabs.data.intake import too_large
 from tabs.data.source import Source
 from tabs.errors import InputError
 
-_MOST_CELLS, _MOST_ROWS = 20_000_000, 2**21
+_MOST_CELLS, _MOST_ROWS = 50_000_000, 2**21
 
 
 def matches(source: Source) -> bool:
@@ -52,7 +52,7 @@ def _sheets(source: Source) -> dict[str, list[cells.Row]]:
                 table.reset_dimensions()
                 rows, count = found.setdefault(table.title, []), 0
                 for line, values in enumerate(table.iter_rows(values_only=True), 1):
-                    row = [_text(value, line, source) for value in _up_to_the_last(values)]
+                    row = ["" if value is None else _text(value, line, source) for value in _up_to_the_last(values)]
                     if row or (rows and rows[-1][1]):  # one empty row says as much as a million
                         rows.append((line, row))
                     if (count := count + len(row)) > _MOST_CELLS or line > _MOST_ROWS:
@@ -76,10 +76,10 @@ def _up_to_the_last(values: Sequence[object]) -> Iterator[object]:
 
 
 def _text(value: object, line: int, source: Source) -> str:
-    if value is None or isinstance(value, str):
-        if value and value.startswith("=") and len(value) > 1:
+    if isinstance(value, str):
+        if value.startswith("=") and len(value) > 1:
             source.count("cell that starts with =, read as text", line)
-        return value or ""
+        return value
     if type(value) is not int:
         source.count("date, fraction or truth value, which Excel may have rewritten", line)
     return str(value).upper() if isinstance(value, bool) else str(value).removesuffix(".0")
