@@ -18,6 +18,11 @@ _LONGEST_WHOLE_TEXT = 32
 _WINDOW = 48  # words; for a longer stretch without a sentence's end, such as a table
 _OVERLAP = 6  # what a window that is to be tagged sees beyond either end
 _TITLE = re.compile(r"([A-Z]|\d+|Mrs?|Ms|Dr|Prof|St)\.")  # the splitter ends a sentence inside "Dr. Who"
+# A news item's place in capitals, before its date or agency. No mark parts it from the author's name.
+_DATELINE = re.compile(
+    r"(?<=[^\WA-Z\d] )[A-Z][A-Z'.-]{2,30}( [A-Z'.-]{2,30}){0,2}( ?,( [A-Z0-9][\w.]{0,30}){1,3}){0,2}"
+    r" (\d{4}-\d\d-\d\d|\(\w{2,30}\) [-–—])"
+)
 _WRAPPED_AT = range(50, 121)  # the widths at which editors and mailers break lines
 
 
@@ -79,7 +84,9 @@ def _sentence_starts(item: Sentence) -> list[int]:
     # The rules for English know the marks that end a sentence in other scripts. Rust takes no lone surrogate.
     found = sentencex.get_sentence_boundaries("en", text.encode(errors="replace").decode())
     starts = [start for start, _ in offsets]
-    words = {bisect_left(starts, at) for at in [*(sentence["start_index"] for sentence in found), *_line_starts(text)]}
+    datelines = (dateline.start() for dateline in _DATELINE.finditer(text))
+    places = [*(sentence["start_index"] for sentence in found), *_line_starts(text), *datelines]
+    words = {bisect_left(starts, at) for at in places}
     return [at for at in sorted(words - {0, len(offsets)}) if not _TITLE.fullmatch(item.tokens[at - 1])]
 
 

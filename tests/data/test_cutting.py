@@ -49,6 +49,21 @@ def test_text_is_cut_at_sentences_and_lines():
     assert [piece.tokens[0] for piece in pieces] == ["A", "Dr.", "It", "Sport"] * 2
 
 
+@pytest.mark.parametrize(
+    ("middle", "starts"),
+    [
+        ("NEW YORK 2021-03-04", ["By", "NEW"]),
+        ("LIMA, Peru (AP) —", ["By", "LIMA"]),
+        ("OSLO, March 4 (Reuters) -", ["By", "OSLO"]),
+        ("OBE (retired) says", ["By"]),
+        ("OBE in 2021-03-04", ["By"]),
+    ],
+)
+def test_a_dateline_is_cut_from_the_authors_name(middle, starts):
+    pieces = Cut([from_text(f"By Ada Eide {middle} {'it rained ' * 16}")], to_tag=True).pieces
+    assert [piece.tokens[0] for piece in pieces] == starts
+
+
 def test_one_enormous_document_is_cut_for_training_and_held_out_by_sentences():
     words, tags = ([value for pair in documents(10) for value in pair[side]] for side in (0, 1))
     metrics = tabs.train([(words, tags)], epochs=3, **SMALL).metrics
