@@ -3,7 +3,7 @@
 typedef double doubles __attribute__((vector_size(4 * LANES)));
 typedef float few_floats __attribute__((vector_size(2 * LANES)));
 
-/* The first or second half of a vector of floats. */
+/* Half a vector of floats, after `half` such halves. */
 INLINE doubles load_doubles(const float *from, int half) {
 #if defined(USE_AVX512)
     return _mm512_cvtps_pd(_mm256_loadu_ps(from + half * LANES / 2));
@@ -42,8 +42,12 @@ static void exact_deviations(struct worker *w, const struct token *token, int cl
     }
     await_class(w->teacher, class);
     const float *h = (const float *)token->row, *panel = bank_panel(t, class, vector);
-    doubles sums[2] = {load_doubles(panel + t->hidden * LANES, 0), load_doubles(panel + t->hidden * LANES, 1)};
-    for (int64_t unit = 0; unit < t->hidden; unit++) EACH(2) sums[i] += load_doubles(panel + unit * LANES, i) * (double)h[unit];
+    doubles sums[8] = {load_doubles(panel + t->hidden * LANES, 0), load_doubles(panel + t->hidden * LANES, 1)};
+    int64_t unit = 0;
+    for (; unit + 4 <= t->hidden; unit += 4) /* four chains hide the latency of an addition */
+        EACH(8) sums[i] += load_doubles(panel + unit * LANES, i) * (double)h[unit + i / 2];
+    for (; unit < t->hidden; unit++) EACH(2) sums[i] += load_doubles(panel + unit * LANES, i) * (double)h[unit];
+    EACH(2) sums[i] += sums[i + 2] + sums[i + 4] + sums[i + 6];
     EACH(LANES) out[i] = sums[i / (LANES / 2)][i % (LANES / 2)];
 }
 

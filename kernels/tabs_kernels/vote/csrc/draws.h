@@ -27,13 +27,24 @@ INLINE void float_tile(struct worker *w, const float *const *panels, int64_t sta
     floats sums[DRAW_ROWS][2] = {0};
     UNROLL for (int r = 0; r < rows; r++) h[r] = (const float *)w->queue[entries[r < count ? r : 0]].row;
     int64_t unit = start;
-    for (; unit + 4 <= end; unit += 4) EACH(4) add_unit(sums, h, panels, unit, i, rows, vectors);
-    for (; unit < end; unit++) add_unit(sums, h, panels, unit, 0, rows, vectors);
+    /* In 16 registers, four units a turn would spill the sums. */
+    for (; !SMALL_CORE && unit + 4 <= end; unit += 4) EACH(4) add_unit(sums, h, panels, unit, i, rows, vectors);
+    _Pragma("GCC unroll 2") for (; unit < end; unit++) add_unit(sums, h, panels, unit, 0, rows, vectors);
     UNROLL for (int r = 0; r < rows; r++)
         UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += sums[r][v];
 }
 
-/* Block by block, which keeps sums short and the bank's block in L1. */
+/* The smallest tile that holds `count` entries. */
+INLINE void fitting_tile(struct worker *w, const float *const *panels, int64_t start, const uint8_t *entries, int count,
+                         floats totals[][2], const int vectors) {
+    if (count <= 2) float_tile(w, panels, start, entries, count, totals, 2, vectors);
+    else if (count <= 4) float_tile(w, panels, start, entries, count, totals, 4, vectors);
+    else if (DRAW_ROWS > 6 && count <= 6) float_tile(w, panels, start, entries, count, totals, 6, vectors);
+    else float_tile(w, panels, start, entries, count, totals, DRAW_ROWS, vectors);
+}
+
+/* Block by block, which keeps sums short. A large core keeps the bank's block in L1. A small one cannot hold the queue's
+   rows in L2, so it reads each from end to end, which the processor fetches ahead. */
 INLINE void draw_class(struct worker *w, int class, int vector, const int vectors) {
     const struct teacher *t = w->teacher;
     const uint8_t *entries = w->contenders + class * QUEUE;
@@ -41,13 +52,11 @@ INLINE void draw_class(struct worker *w, int class, int vector, const int vector
     const float *panels[2] = {bank_panel(t, class, vector), bank_panel(t, class, vector + vectors - 1)};
     floats totals[QUEUE + DRAW_ROWS][2];
     for (int at = 0; at < round_up(count, DRAW_ROWS); at++) EACH(vectors) totals[at][i] = load(panels[i] + t->hidden * LANES);
-    for (int64_t start = 0; start < t->hidden; start += LONGEST_SUM)
-        for (int at = 0; at < count; at += DRAW_ROWS) {
-            if (count - at <= 2) float_tile(w, panels, start, entries + at, count - at, totals + at, 2, vectors);
-            else if (count - at <= 4) float_tile(w, panels, start, entries + at, count - at, totals + at, 4, vectors);
-            else if (DRAW_ROWS > 6 && count - at <= 6) float_tile(w, panels, start, entries + at, count - at, totals + at, 6, vectors);
-            else float_tile(w, panels, start, entries + at, count - at, totals + at, DRAW_ROWS, vectors);
-        }
+    const int at_once = SMALL_CORE ? DRAW_ROWS : count;
+    for (int first = 0; first < count; first += at_once)
+        for (int64_t start = 0; start < t->hidden; start += LONGEST_SUM)
+            for (int at = first; at < first + at_once; at += DRAW_ROWS)
+                fitting_tile(w, panels, start, entries + at, count - at, totals + at, vectors);
     for (int at = 0; at < count; at++)
         EACH(vectors) offer(w, entries[at], vector + i, class, totals[at][i] + w->means[entries[at] * t->classes + class]);
 }

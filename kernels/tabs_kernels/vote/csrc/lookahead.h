@@ -1,7 +1,8 @@
 /* The screen waits for memory, and the draws for arithmetic. So every loop asks for some of the coming rows, and the
    two overlap. Addresses here are never read, so they may lie outside the features. */
 
-enum { NEAREST_AHEAD = 32 << 10, FARTHEST_AHEAD = 512 << 10 }; /* bytes; the second must fit in L2 beside the bank */
+enum { NEAREST_AHEAD = (SMALL_CORE ? 4 : 32) << 10 };     /* bytes */
+enum { FARTHEST_AHEAD = (SMALL_CORE ? 128 : 512) << 10 }; /* must fit in L2 beside the bank */
 
 /* What one loop asks for: a step in each of its turns. */
 struct lookahead {
@@ -13,7 +14,7 @@ struct stream {
 };
 
 INLINE void fetch(struct lookahead *ahead) {
-    __builtin_prefetch((const void *)ahead->next, 0, 2);
+    __builtin_prefetch((const void *)ahead->next, 0, SMALL_CORE ? 3 : 2);
     ahead->next += ahead->step;
 }
 

@@ -98,8 +98,10 @@ static void empty_queue(struct worker *w) {
     uint16_t contenders[MAX_CLASSES];
     int32_t tags[MAX_DRAWS];
     for (int entry = 0; entry < w->queued; entry++) {
-        for (int at = entry * vectors; at < (entry + 1) * vectors; at++)
-            w->leaders[at] = (struct leaders){.logits = {nothing, nothing, nothing}};
+        for (int at = entry * vectors; at < (entry + 1) * vectors; at++) { /* a struct's literal becomes a slow memset */
+            EACH(3) w->leaders[at].logits[i] = nothing;
+            EACH(2) w->leaders[at].classes[i] = (ints){0};
+        }
         if (isinf(w->queue[entry].error)) continue;
         const int count = list_contenders(w, entry, contenders);
         if (w->problem->sample_logits) draw_logits(w, entry, contenders, count);

@@ -27,22 +27,27 @@ INLINE uint64_t mix(uint64_t key) {
     return key ^ key >> 31;
 }
 
+/* How often the commonest hash stands. Mostly that is 0, the labels at mu. */
+static int most_equal(const uint64_t *hashes, int draws) {
+    int most = 0;
+    for (int draw = 0; draw < draws; draw++) most += !hashes[draw];
+    if (2 * most >= draws) return most;
+    struct { uint16_t draw, count; } table[4 * MAX_DRAWS];
+    const uint32_t size = 4 * draws;
+    memset(table, 0, size * sizeof *table);
+    for (int draw = 0; draw < draws; draw++) {
+        uint32_t at = (hashes[draw] >> 32) * size >> 32;
+        while (table[at].count && hashes[table[at].draw] != hashes[draw]) at = at + 1 < size ? at + 1 : 0;
+        table[at].draw = draw;
+        most = ++table[at].count > most ? table[at].count : most;
+    }
+    return most;
+}
+
 static void close_sentence(struct worker *w) {
     if (w->open_sentence < 0) return;
     const struct problem *p = w->problem;
-    int mode = 0;
-    /* Take out the first hash and its equals, until too few are left to beat the best count. */
-    for (int left = p->draws; left > mode;) {
-        uint64_t first = w->hashes[0];
-        int others = 0;
-        for (int draw = 1; draw < left; draw++) {
-            uint64_t hash = w->hashes[draw];
-            w->hashes[others] = hash;
-            others += hash != first;
-        }
-        if (left - others > mode) mode = left - others;
-        left = others;
-    }
+    const int mode = most_equal(w->hashes, p->draws);
     p->frequency[w->open_sentence] = (float)mode / p->draws;
     p->selected[w->open_sentence] |= mode < p->sure_count;
     w->open_sentence = -1;

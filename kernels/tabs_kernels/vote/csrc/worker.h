@@ -2,7 +2,7 @@
 
 /* The queue's front holds tried tokens that await the float32 draws, and its back those that await their trials. Each
    part holds enough to repay a pass over its bank, and few enough to stay in L2. */
-enum { MOST_TRIED = 96, MOST_UNTRIED = 128, QUEUE = MOST_TRIED + MOST_UNTRIED };
+enum { MOST_TRIED = SMALL_CORE ? 48 : 96, MOST_UNTRIED = 128, QUEUE = MOST_TRIED + MOST_UNTRIED };
 
 enum { LARGEST_GROUP = 16 }; /* a matrix tile's rows */
 
