@@ -48,6 +48,7 @@ def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) 
     for fit in fits:
         leads.update({name: score - fit.get("plain", score) for name, score in fit.items()})
     sentences = []
+    unchecked: list[tuple[Marked, Span]] = []
     for item, offsets, fit in zip(items, words, fits, strict=True):
         if not offsets and options.needs_tags:
             findings.count("record that is rejected, unlabelled or empty, skipped", item.place)
@@ -57,6 +58,8 @@ def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) 
             ranked = sorted(fit, key=lambda name: (-fit[name], -leads[name]))
             _report(item, ranked, [(fit[name], leads[name]) for name in ranked], findings)
             entities = _entities(item, ranked)
+            if not (options.offsets or item.counting) and all(mark.quoted is None for mark in item.marks):
+                unchecked += [(item, entity) for entity in entities]
             whole, offsets = len(offsets), split_at_edges(offsets, entities)
             if len(offsets) > whole:
                 findings.count("span edge inside a word, which was split there", item.place, len(offsets) - whole)
@@ -64,7 +67,21 @@ def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) 
         tokens = [item.text[start:end] for start, end in offsets]
         tags = [tag[2:] or tag for tag in tags] if item.is_plain else tags
         sentences.append(Sentence(tokens, tags, item.line, item.file, item.text, offsets, None, item.fields, item.task))
+    cut = [(item, entity) for item, entity in unchecked if options.tidies and cuts_a_word(item.text, entity)]
+    if len(cut) > 2 and 10 * len(cut) > 6 * len(unchecked):
+        item, entity = cut[0]
+        raise InputError(
+            f"{item.place}: most spans start or end inside a word, such as {item.text[slice(*entity[1:])]!r:.60}. "
+            "They must count characters from 0; if an end is the last character, pass --offsets inclusive, "
+            "and if they are right as they are, --offsets plain"
+        )
     return sentences
+
+
+def cuts_a_word(text: str, span: Span) -> bool:
+    """Only in scripts with capitals: in Korean or Arabic, a name is often a part of a word."""
+    sides = (text[max(0, edge - 1) : edge + 1] for edge in span[1:])
+    return any(len(pair) == 2 and all(letter.lower() != letter.upper() for letter in pair) for pair in sides)
 
 
 def tags_from(entities: list[Span], length: int, place: str, findings: Findings) -> list[str]:

@@ -25,6 +25,12 @@ def apply(hints: Any, item: Marked) -> None:
         item.words = checked_words(hints["words"], item)
 
 
+def span_field(record: dict[str, Any]) -> str | None:
+    """Ours, where the metadata has spans too."""
+    name = record[FIELD].get("spans") if isinstance(record.get(FIELD), dict) else None
+    return name if isinstance(name, str) else None
+
+
 def checked_words(pairs: Any, item: Marked) -> Offsets:
     sound = isinstance(pairs, list) and all(
         isinstance(pair, list | tuple) and [type(edge) for edge in pair] == [int, int] for pair in pairs

@@ -12,7 +12,7 @@ from tabs.data.formats import FORMATS, arrow, detect, is_companion
 from tabs.data.source import Source
 from tabs.errors import InputError
 
-_GUESSED = ("conll", "csv", "xlsx", "slashed")  # the formats that no mark of their own gives away
+_GUESSED = ("conll", "csv", "xlsx", "slashed", "parallel")  # the formats that no mark of their own gives away
 ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|changelog|contributing)(\..*)?", re.IGNORECASE)
 
 
@@ -34,6 +34,9 @@ def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
         raise InputError("; ".join([f"{corpus.name}: no sentences", *corpus.findings.lines()]))
     check_lengths(corpus.sentences)
     counts = corpus.tag_counts()
+    if options.tidies and set(counts) == {"O"} and any(name.endswith("left out") for name in corpus.findings.problems):
+        cause = f"{corpus.name}: no label in it is a span of text with a type (--tag-column names a layer)"
+        raise InputError("; ".join([cause, *corpus.findings.lines()]))
     if options.tidies and options.scheme != schemes.PLAIN and (changes := schemes.respellings(counts, options.scheme)):
         for sentence in corpus.sentences:
             sentence.tags = [changes.get(tag, tag) for tag in sentence.tags]

@@ -1,7 +1,7 @@
 """Sentences from records, as JSON, `datasets` rows and spreadsheets with a sentence a row hold them."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from itertools import chain, islice
 from typing import Any
 
 from tabs.data import span_records, word_spans
@@ -13,6 +13,8 @@ from tabs.errors import InputError
 
 Records = Iterable[tuple[int, Any]]  # each with its line
 _DERIVED = ("entities", "confidences", "suggested")  # what tabs itself writes beside tags
+_OPENING = 20  # records
+_EXAMPLE = 'like {"text": "Ada left", "label": [[0, 3, "PER"]]} or {"tokens": [...], "tags": [...]}'
 
 
 def from_records(
@@ -30,9 +32,15 @@ def from_records(
     words = [key for key in lists if names_words(key) or key == options.word_column]
     has_words = any(not first[1][key] or not isinstance(first[1][key][0], dict) for key in words)
     if not has_words and (span_records.is_task(first[1]) or span_records.text_field(first[1], options.word_column)):
-        if _spaced_tags(first[1], options) is None:
-            return _from_text(chain([first], objects), file, options, findings)
-        return _from_words([_with_lists(*one, options) for one in (first, *objects)], file, options, findings, {})
+        opening = [first, *islice(objects, _OPENING)]
+        if 2 * sum(_spaced_tags(record, options) is not None for _, record in opening) <= len(opening):
+            return _from_text(chain(opening, objects), file, options, findings)
+        sentences = _from_words(
+            [_with_lists(*one, options) for one in (*opening, *objects)], file, options, findings, {}
+        )
+        if len(sentences) > 1 and all(len(sentence.tokens) == 1 for sentence in sentences):
+            raise InputError(f"{file}:{first[0]}: each record holds one word; give each a sentence, {_EXAMPLE}")
+        return sentences
     return _from_words([first, *objects], file, options, findings, tag_names or {})
 
 
@@ -46,25 +54,25 @@ def from_pair(item: Any) -> Any:
 def _objects(records: Records, file: str) -> Iterator[tuple[int, dict[str, Any]]]:
     for line, record in records:
         if not isinstance(record, dict):
-            raise InputError(f"{file}:{line}: expected an object with words and tags, got {record!r:.60}")
+            raise InputError(f"{file}:{line}: expected an object {_EXAMPLE}, got {record!r:.60}")
         yield line, record
 
 
 def _from_text(records: Records, file: str, options: ReadOptions, findings: Findings) -> list[Sentence]:
-    items, has_spans = [], False
+    items, flat = [], []
     for line, record in records:
         item = span_records.marked(record, file, line, options, findings)
         if item is not None:
             items.append(item)
-            has_spans = has_spans or item.task is not None or bool(span_records.span_field(record, options.tag_column))
+            flat += [(line, record)] * (options.needs_tags and item.task is None)
     names = next((item.task.names for item in items if item.task and item.task.names), None)
     for item in items:  # a task that nobody has labelled does not show its project's names
         item.task = item.task and item.task._replace(names=item.task.names or names)
-    if options.needs_tags and not has_spans:
-        raise InputError(
-            f"{file}:1: none of its records has spans under {', '.join(span_records.SPAN_FIELDS[:5])}; "
-            "if another field has them, name it with --tag-column"
-        )
+    if flat:
+        span_records.check_fields(flat, file, options.tag_column)
+    marks = [(item, mark) for item in items for mark in item.marks if not item.is_plain]
+    if len(marks) > 1 and all(mark.type == item.text[mark.start : mark.end] for item, mark in marks):
+        raise InputError(f"{marks[0][0].place}: what would be its spans' labels are their text; write them {_EXAMPLE}")
     return to_sentences(items, options, findings)
 
 

@@ -11,10 +11,11 @@ from tabs.errors import InputError
 
 SPAN_FIELDS = ("spans", "entities", "label", "labels", "annotations", "annotation", "ents", "ner")
 TEXT_FIELDS = ("text", "data", "content", "sentence", "document", "full_text", "body", "utterance", "source_text")
+_SPACED_WORDS = ("tokens", "words")
 _TASK_FIELDS = ("annotations", "completions", "predictions")
 _STARTS = ("start", "start_offset", "start_char", "begin", "start_idx", "start_index", "offset_start")
 _ENDS = ("end", "end_offset", "end_char", "end_idx", "end_index", "offset_end")
-_LABELS = ("label", "labels", "type", "entity", "entity_type", "entity_group", "tag")
+_LABELS = ("label", "labels", "type", "entity_type", "entity_group", "tag", "entity")
 
 
 def is_task(record: dict[str, Any]) -> bool:
@@ -23,14 +24,16 @@ def is_task(record: dict[str, Any]) -> bool:
 
 def text_field(record: dict[str, Any], asked: str | None = None) -> str | None:
     names = {plain_name(key): key for key, value in reversed(record.items()) if isinstance(value, str)}
-    return next((names[name] for name in [plain_name(asked or "text"), *TEXT_FIELDS] if name in names), None)
+    wanted = [plain_name(asked or "text"), *TEXT_FIELDS, *_SPACED_WORDS]
+    return next((names[name] for name in wanted if name in names), None)
 
 
 def span_field(record: dict[str, Any], asked: str | None = None) -> str | None:
     """One that holds spans, by its name or its content; or else an empty one of the usual names."""
     lists = {plain_name(key): key for key, value in record.items() if isinstance(value, list)}
-    if asked is not None and plain_name(asked) in lists:
-        return lists[plain_name(asked)]
+    asked = asked or hints.span_field(record)
+    if asked is not None and (plain_name(asked) in lists or not asked.isdecimal()):
+        return lists.get(plain_name(asked))
     named = [lists[name] for name in SPAN_FIELDS if name in lists]
     others = [key for key in lists.values() if record[key] and _is_labelled_span(record[key][0]) and key != "tokens"]
     filled = [key for key in [*named, *others] if record[key] and isinstance(record[key][0], list | tuple | dict)]
@@ -42,10 +45,10 @@ def marked(record: dict[str, Any], file: str, line: int, options: ReadOptions, f
     item = Marked("", [], file, line)
     spans = (_from_task if is_task(record) else _from_flat)(record, item, options, findings)
     if options.needs_tags:
-        if spans is None or record.get("answer", "accept") != "accept":
+        if spans is None or record.get("answer") in ("reject", "ignore"):
             findings.count("record that is rejected, unlabelled or empty, skipped", item.place)
             return None
-        item.marks = [mark for span in spans for mark in marks_of(span, item.place, findings)]
+        item.marks = [mark for span in spans for mark in marks_of(span, item.place, findings, item.text)]
     meta = item.fields.get("meta")
     if isinstance(meta, dict) and hints.FIELD in meta:
         item.fields |= {"meta": {key: meta[key] for key in meta if key != hints.FIELD}, hints.FIELD: meta[hints.FIELD]}
@@ -54,7 +57,25 @@ def marked(record: dict[str, Any], file: str, line: int, options: ReadOptions, f
     return item
 
 
-def marks_of(span: Any, place: str, findings: Findings) -> list[Mark]:
+def check_fields(records: list[tuple[int, dict[str, Any]]], file: str, asked: str | None) -> None:
+    """A record whose spans cannot be read must not pass for one without entities."""
+    found = [(span_field(record, asked), record) for _, record in records]
+    used = {key for key, record in found if key and record[key]} or {key for key, _ in found if key}
+    if not used:
+        raise InputError(
+            f"{file}:{records[0][0]}: none of its records has spans under {asked or ', '.join(SPAN_FIELDS[:5])}; "
+            "if another field has them, name it with --tag-column"
+        )
+    for (line, record), (own, _) in zip(records, found, strict=True):
+        for key in () if own and record[own] else filter(used.__contains__, record):
+            if record[key] and str(record[key]).strip():
+                raise InputError(
+                    f'{file}:{line}: {key!r} holds {record[key]!r:.60}, not a list of spans like [[0, 3, "PER"]]; '
+                    "mend it, or name another field with --tag-column"
+                )
+
+
+def marks_of(span: Any, place: str, findings: Findings, text: str = "") -> list[Mark]:
     if isinstance(span, dict) and isinstance(span.get("points"), list):  # Dataturks
         points = [
             point | {"label": span.get("label")} if isinstance(point, dict) else point for point in span["points"]
@@ -69,7 +90,10 @@ def marks_of(span: Any, place: str, findings: Findings) -> list[Mark]:
     if not str(label).strip():
         findings.count("span without a label, left out", place)
         return []
-    quoted = span.get("text") if isinstance(span, dict) else None
+    quoted = None
+    if isinstance(span, dict):  # under any name, a quote shows that the end is the last character
+        longer = (own for own in span.values() if isinstance(own, str) and len(own) == end + 1 - start)
+        quoted = span.get("text", next((own for own in longer if own != label and text.startswith(own, start)), None))
     return [Mark(str(label).strip(), start, end, quoted if isinstance(quoted, str) else None)]
 
 
@@ -99,12 +123,15 @@ def _from_flat(record: dict[str, Any], item: Marked, options: ReadOptions, _: Fi
     elif isinstance(tokens, list) and tokens and all(isinstance(token, str) and token for token in tokens):
         item.words = aligned(tokens, item.text)
     item.fields = {key: value for key, value in record.items() if key not in (text, spans, "tokens")}
-    return [] if spans is None else record[spans]
+    # Label Studio's flat exports list the tasks that nobody has opened too.
+    return record.get(spans or "") or (None if record.get("annotation_id", 0) in ("", None) else [])
 
 
 def _from_task(record: dict[str, Any], item: Marked, options: ReadOptions, findings: Findings) -> list[Any] | None:
     kind = next((name for name in _TASK_FIELDS if name in record), "annotations")
-    made = [one for one in _objects(record.get(kind), kind, item.place) if not one.get("was_cancelled")]
+    made = _objects(record.get(kind), kind, item.place)
+    made = [one for one in made if not (one.get("was_cancelled") or one.get("skipped"))]
+    made.sort(key=lambda one: one.get("ground_truth") is True)
     results = _objects(made[-1].get("result"), "result", item.place) if made else []
     regions = [result for result in results if result.get("type", "labels") == "labels"]
     regions = [region for region in regions if options.tag_column in (None, region.get("from_name"))]
@@ -123,7 +150,7 @@ def _from_task(record: dict[str, Any], item: Marked, options: ReadOptions, findi
         return None
     for problem, times in {
         "task without annotations, whose prediction was used": kind == "predictions",
-        "task annotated more than once, whose last annotation was used": len(made) > 1,
+        "task annotated more than once, whose ground truth or last annotation was used": len(made) > 1,
         "result that is no span of text with a label, left out": len(results) - len(regions),
     }.items():
         if times and options.needs_tags:

@@ -17,6 +17,8 @@ def span_field(records: Objects, options: ReadOptions) -> str | None:
     """The field with spans, as in GLiNER's files, unless there is a list of tags."""
     filled = (record for _, record in records if any(isinstance(value, list) and value for value in record.values()))
     first, asked = next(filled, records[0][1]), options.tag_column
+    if asked is None and {"tokenized_text", "ner"} <= set(first):
+        asked = "ner"  # GLiNER's label lists the types to look for
     for key, value in first.items():
         is_tags = names_tags(key) if asked is None else plain_name(key) == plain_name(asked)
         if is_tags and isinstance(value, list) and value and not isinstance(value[0], list | tuple | dict):

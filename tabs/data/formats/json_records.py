@@ -10,7 +10,10 @@ from tabs.data.records import from_pair, from_records
 from tabs.data.source import Source
 from tabs.data.span_records import is_task, text_field
 
-_OPENING = re.compile(r'\s*+(?:\[\s*+){0,2}+(?:"(?:[^"\\\n]|\\.)*+"\s*+,\s*+)?\{\s*+"[^"\n]*"\s*:')
+_FIRST_STRING = r'"(?:[^"\\\n]|\\.)*+"\s*+,\s*+'
+_OPENING = re.compile(
+    rf'\s*+(?:(?:\[\s*+){{0,2}}+(?:{_FIRST_STRING})?\{{\s*+"[^"\n]*"\s*:|(?:\[\s*+){{1,3}}+{_FIRST_STRING}["\[])'
+)
 _PAIR = re.compile(r'\[\s*"')
 _PREAMBLE = re.compile(r"((//|#|```).*\n)?")
 _SPACE = re.compile(r"\s*")
