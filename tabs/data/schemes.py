@@ -36,6 +36,7 @@ SCHEMES = {
 _SPAN_TAG = re.compile(r"O|[BIESLUM](-.+)?")
 _PREFIXED = re.compile(r"(?P<part>[BIESLUM]|O(?=.O$))[-_](?P<type>.+)", re.IGNORECASE)
 _SUFFIXED = re.compile(r"(?P<type>.+)[-_](?P<part>[BIESLUM])")
+_DOUBLED = re.compile(r"[BI]-[BI]-.+")
 _NO_TAG = re.compile(r"\[\w+\]|</?\w+>|_*pad_*|X|-100|", re.IGNORECASE)
 
 
@@ -140,12 +141,24 @@ def usual_spelling(tag: str) -> str:
 def respellings(counts: Counter[str], scheme: str | None = None) -> dict[str, str]:
     """Empty unless the tags then mark entities: parts of speech such as o and N_M are no misspellings."""
     changes = {tag: usual for tag in counts if (usual := usual_spelling(tag)) != tag}
+    usuals = {changes.get(tag, tag) for tag in counts}
+    if len(blanks := usuals & {"-", "_"}) == 1 and _are_prefixed(usuals - blanks):
+        changes |= dict.fromkeys(blanks, "O")
+    # Spans that were labelled B-PER and I-PER in a tool. A lone type such as B-cell is none of those.
+    if all(map(_DOUBLED.fullmatch, usuals - {"O"})) and any(
+        f"B-B-{tag[4:]}" in usuals for tag in usuals if "-I-" in tag[:4]
+    ):
+        return changes | {tag: ("I" if tag[0] == "I" else tag[2]) + tag[3:] for tag in usuals - {"O"}}
     after: Counter[str] = Counter()
     for tag, count in counts.items():
         after[changes.get(tag, tag)] += count
     if _mostly_span_tags(after) and (len(after) == 1 or any(tag.startswith(("B-", "I-", "S-", "U-")) for tag in after)):
         return changes if "O" in after or all(map(is_span_tag, after)) else {}
     return {"o": "O"} if scheme == "IO" and "o" in counts else {}
+
+
+def _are_prefixed(tags: set[str]) -> bool:
+    return all(len(tag) > 2 and is_span_tag(tag) for tag in tags) and any(tag.startswith("B-") for tag in tags)
 
 
 def model_tags(labels: Sequence[str]) -> list[str]:

@@ -143,6 +143,9 @@ class _Columns:
         others = [column for column in others if any(self.values[column])] or others
         others = [column for column in others if not self._counts_rows(column)] or others
         untagged = [column for column in others if not self._holds_span_tags(column)] or others
+        written = [column for column in untagged if not all(map(str.isdecimal, self.counts[column]))]
+        if len(untagged) > len(written) + 1 and not all(map(self._looks_like_tags, written)):
+            untagged = written  # the others are offsets
         first, most_varied = untagged[0], max(untagged, key=self._variety)
         if len(self.values) == 2 and first == 0 and self._variety(0) >= self._variety(1):
             return first
@@ -159,18 +162,24 @@ class _Columns:
         if not candidates:
             raise self._error("no column looks like tags; name one with --tag-column, or see --delimiter and --format")
         chosen = self._fullest(candidates) if self.source.options.tidies else candidates[-1]
-        if len(candidates) > 1:
-            listed = ", ".join(map(self._describe, candidates))
+        if len(shown := sorted({*candidates, *filter(self._marks_entities, others)})) > 1:
+            listed = ", ".join(map(self._describe, shown))
             self.source.findings.chose(f"columns {listed} hold tags; using {self._describe(chosen)} (--tag-column)")
         return chosen
 
     def _fullest(self, candidates: list[int]) -> int:
         """The last, unless it is an empty or nested layer, a word's flags, or a label of the whole sentence."""
+        if list(filter(self._marks_entities, candidates)) == candidates[-1:]:
+            return candidates[-1]  # even with a blank for O
         for is_minor in (self._is_constant_in_sentences, self._is_mostly_blank):
             candidates = [column for column in candidates if not is_minor(column)] or candidates
         while len(candidates) > 1 and self._is_nested(candidates[-1], candidates[-2]):
             candidates = candidates[:-1]
         return candidates[-1]
+
+    def _marks_entities(self, column: int) -> bool:
+        tags = {usual_spelling(value) for value in self.counts[column] if value not in _BLANKS}
+        return all(map(is_span_tag, tags)) and any(len(tag) > 2 for tag in tags)
 
     def _is_constant_in_sentences(self, column: int) -> bool:
         return all(row[column] == rows[0][column] for rows in self.table.sentences for row in rows) and not any(

@@ -11,7 +11,7 @@ from tabs.data.source import Source
 from tabs.data.table import Table, is_header
 
 ESCAPED_MARK = re.compile(r"\\+-DOCSTART-")  # as tabs writes a word that would pass for a document's start
-_KEY_VALUE_COMMENT = re.compile(r"#+ *[\w. -]+ =( |$)|# *new(doc|par)\b|#(begin|end) document")
+_KEY_VALUE_COMMENT = re.compile(r"#+ *[\w. -]+ =( |$)|# *new(doc|par)\b|#(begin|end) document|# id \S+\s\w+=")
 
 
 def matches(source: Source) -> bool:
