@@ -2,16 +2,18 @@
 
 import json
 import re
+from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
 from tabs.data import hints
 from tabs.data.char_spans import Mark, Marked, to_sentences
 from tabs.data.corpus import Sentence
+from tabs.data.offsets import Ruler, countings_that_differ
 from tabs.data.source import Source
 
 _SUFFIXES = (".ann", ".a1")  # the second is BioNLP's
-_SPAN = re.compile(r"T\S*\s+(\S+) (\d{1,18} \d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\s(.*))?")
+_SPAN = re.compile(r"T\S*\s+(\S+)\s(\d{1,18}\s\d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\s(.*))?")
 _OTHER = re.compile(r"([REAMN]\d+\S*|\*|#\S*)\s.*")
 
 
@@ -39,9 +41,10 @@ def read(source: Source) -> list[Sentence]:
         raise source.error(1, f"brat's spans count in a text, but there is no {path.stem}.txt beside this file")
     text = source.sibling(path.with_suffix(".txt")).original
     item = Marked(text, [], marks.name, 1, {"id": id_from(path.stem)})
+    rulers = [Ruler(text, name) for name in countings_that_differ(text)]
     for number, line in enumerate(marks.lines, 1):
         if span := _SPAN.fullmatch(line.rstrip(" \t")):
-            item.marks += _marks(span, text, marks, number)
+            item.marks += _marks(span, text, rulers, marks, number)
         elif _OTHER.fullmatch(line):
             marks.count("relation, event, attribute or note, left out", number)
         elif line.strip():
@@ -61,23 +64,29 @@ def _marks_beside(path: Path) -> Path | None:
 
 
 def _holds_spans(source: Source) -> bool:
-    lines = source.opening[:10]
-    return all(map(_is_standoff, lines)) and any(re.match(r"T\d+\s", line) for line in lines)
+    lines, mark = source.opening[:10], r"T\d+\s" if source.options.needs_tags else r"T\d+\t"
+    return all(map(_is_standoff, lines)) and any(re.match(mark, line) for line in lines)
 
 
 def _is_standoff(line: str) -> bool:
     return bool(_SPAN.fullmatch(line.rstrip(" \t")) or _OTHER.fullmatch(line))
 
 
-def _marks(span: re.Match[str], text: str, source: Source, line: int) -> list[Mark]:
+def _marks(span: re.Match[str], text: str, rulers: list[Ruler], source: Source, line: int) -> list[Mark]:
     """brat breaks a span at each line end, so fragments with only space between them are one."""
-    edges = list(map(int, re.split("[ ;]", span[2])))
-    gaps = [text[end:start] for end, start in zip(edges[1::2], edges[2::2], strict=False)]
-    if edges == sorted(edges) and not "".join(gaps).strip():
-        quoted = span[3] if all(gaps) else None
+    edges, quoted = list(map(int, re.split(r"[\s;]", span[2]))), span[3]
+    gaps = list(zip(edges[1::2], edges[2::2], strict=False))
+    if edges == sorted(edges) and any(
+        not any(text[slice(*ruler.read(*gap))].strip() for gap in gaps) for ruler in rulers
+    ):
+        quoted = quoted if all(end < start for end, start in gaps) else None
         return [Mark(span[1], edges[0], edges[-1], quoted, source.place(line))]
     source.count("span with a gap, whose parts became entities of their own", line)
-    return [Mark(span[1], *pair, None, source.place(line)) for pair in zip(edges[::2], edges[1::2], strict=True)]
+    parts = list(zip(edges[::2], edges[1::2], strict=True))
+    cuts = [0, *accumulate(end - start + 1 for start, end in parts)]  # the quote has a space between its parts
+    is_quoted = edges == sorted(edges) and len(quoted or "") + 1 == cuts[-1]
+    quotes = [quoted[start : end - 1] if is_quoted and quoted else None for start, end in pairwise(cuts)]
+    return [Mark(span[1], *part, own, source.place(line)) for part, own in zip(parts, quotes, strict=True)]
 
 
 def _fields(source: Source) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import re
 from itertools import groupby
 
 from tabs.data.corpus import Sentence
+from tabs.data.schemes import is_span_tag
 from tabs.data.source import Source
 from tabs.data.table import find_column
 
@@ -13,6 +14,8 @@ _ONTONOTES_WORDS, _ONTONOTES_ENTITIES = 3, 10
 
 def matches(source: Source) -> bool:
     rows = [line.split() for line in source.opening]
+    if all(is_span_tag(row[-1]) for row in rows):  # already converted, beside its trees
+        return False
     width = min(map(len, rows), default=0)
     starred = [{row[at] for row in rows} for at in range(1, width) if any(row[at] == "*" for row in rows)]
     in_brackets = [cells for cells in starred if all(map(_SPAN_CELL.fullmatch, cells))]
@@ -34,6 +37,10 @@ def read(source: Source) -> list[Sentence]:
     word = find_column(
         "--word-column", options.word_column or str(_ONTONOTES_WORDS * is_ontonotes), [], width, source.name
     )
+    if all(row[word] == "[WORD]" for row in rows):
+        raise source.error(
+            blocks[0][0][0], "a skeleton, without the words; read the _conll files that are made from it"
+        )
     tag = None
     if options.tag_column is not None:
         tag = find_column("--tag-column", options.tag_column, [], width, source.name)

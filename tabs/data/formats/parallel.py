@@ -5,6 +5,7 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 
 from tabs.data.corpus import Sentence
+from tabs.data.intake import opened
 from tabs.data.source import Source
 
 _FOR_WORDS = ("in", "input", "src", "source", "word", "words", "tokens", "text", "texts", "sentences", "sents")
@@ -59,7 +60,8 @@ def _pair(path: Path) -> tuple[Path, Path] | None:
     for at, part in enumerate(parts):
         for own, others in ((_FOR_WORDS, _FOR_TAGS), (_FOR_TAGS, _FOR_WORDS)):
             for other in others if part.lower() in own else ():
-                partner = path.with_name("".join([*parts[:at], other, *parts[at + 1 :]]))
+                spelt = other.upper() if part.isupper() else other.title() if part.istitle() else other
+                partner = path.with_name("".join([*parts[:at], spelt, *parts[at + 1 :]]))
                 words, tags = (path, partner) if own is _FOR_WORDS else (partner, path)
                 if partner.is_file() and path.is_file() and _agree(words, tags):
                     return words, tags
@@ -70,8 +72,8 @@ def _agree(words: Path, tags: Path) -> bool:
     """Most lines have as many tags as words, and share none: a tagger's output repeats its input."""
     openings = []
     for path in (words, tags):
-        with path.open("rb") as file:
-            openings.append([line.split() for line in file.read(_OPENING_BYTES).splitlines()])
+        with opened(str(path)) as file:
+            openings.append([line.split() for line in file.block(_OPENING_BYTES).splitlines()])
     pairs = [pair for pair in zip(*openings, strict=False) if any(pair)]
     agreeing = sum(len(tokens) == len(found) and tokens[0] != found[0] for tokens, found in pairs)
     return 2 * agreeing > len(pairs)

@@ -16,6 +16,7 @@ _ADDRESS = re.compile(r"(\d+)-\d+(\.\d+)?")
 _OFFSETS = re.compile(r"(\d{1,18})-(\d{1,18})")
 _STACKED = re.compile(r"(?:\\.|[^\\|])+")
 _LABEL = re.compile(r"((?:\\.|[^\\])*?)(?:\[(\d+)\])?")
+_NO_LABEL = re.compile(r"(?:true|false|[]_*[|0-9])*+")
 _WORD_LAYERS = ("POS", "Lemma", "Stem", "MorphologicalFeatures")
 
 
@@ -67,12 +68,15 @@ def _tag_column(columns: list[tuple[str, str, str]], rows: list[list[str]], sour
     if not source.options.needs_tags:
         return None
     spans = [at for at, (kind, _, name) in enumerate(columns) if kind == "SP" and not name.startswith("ROLE_")]
-    filled = [at for at in spans if any(row[at].strip("_*[]|0123456789") for row in rows)]
-    if not (candidates := filled or spans):
+    filled = {at: sum(not _NO_LABEL.fullmatch(row[at]) for row in rows) for at in spans}
+    if not (candidates := list(filter(filled.get, spans)) or spans):
         raise source.error(1, "it has no layer of spans, so no tags")
     # Entities before parts of speech, and their types before their links.
     ranks = {at: (columns[at][1] not in _WORD_LAYERS, "value" in columns[at][2].lower()) for at in candidates}
-    best = max(candidates, key=lambda at: (ranks[at], columns[at][2] != "identifier", columns[at][1] == "NamedEntity"))
+    best = max(
+        candidates,
+        key=lambda at: (ranks[at], columns[at][2] != "identifier", columns[at][1] == "NamedEntity", filled[at]),
+    )
     if len(candidates) > 1:
         listed = ", ".join(names[at] for at in candidates)
         source.findings.chose(f"columns {listed} hold tags; using {names[best]} (--tag-column)")
