@@ -10,6 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from tabs.data.corpus import ReadOptions, Sentence
+from tabs.data.plausible import is_unspaced_prose
 from tabs.data.records import from_records, split_tags
 from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.source import Source
@@ -20,15 +21,20 @@ Row = tuple[int, list[str]]  # its line, and its cells
 HEADER_WITHIN = 20  # rows; a title may stand above it
 _STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _NUMPY_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING}|\d++)\s*+)++\]")  # without commas, as `datasets` writes CSV
+_LIST_START = re.compile(rf"\[{_STRING},\s*['\"]")
 _WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,17}")
 
 
-def layout(rows: Sequence[list[str]], options: ReadOptions) -> tuple[int, list[str]] | None:
-    """Where the rows start and what their columns are called. None if each holds no more than a word."""
+def layout(rows: Sequence[list[str]], options: ReadOptions, *, is_table: bool = False) -> tuple[int, list[str]] | None:
+    """Where the rows start and what their columns are called. None if each holds no more than a word.
+
+    `is_table` says that this is no raw text, so that one column is enough.
+    """
     for at, cells in enumerate(rows[:HEADER_WITHIN]):
         texts = [column for column, name in enumerate(cells) if _names_text(name, options)]
         body = [row for row in rows[at + 1 : at + 50] if any(row)]
-        if texts and len(cells) > 1 and body and all(len(name) < 60 and not name.startswith("[") for name in cells):
+        is_wide = len(cells) > 1 or (is_table and at == 0 and not options.needs_tags)
+        if texts and is_wide and body and all(_could_be_name(name, options) for name in cells):
             # A table with a word a row may repeat the sentence in each, so every such column counts.
             spaced = [sum(map(_holds_words, _column(body, column))) for column in texts]
             has_lists = any(isinstance(_value(cell), list) and len(cell) > 2 for row in body for cell in row)
@@ -40,7 +46,11 @@ def layout(rows: Sequence[list[str]], options: ReadOptions) -> tuple[int, list[s
         pairs = [_words_and_tags(*cells) for cells in zip(_column(body, words), _column(body, tags), strict=True)]
         fitting = [found for tokens, found in pairs if len(tokens) == len(found) > 1 and _are_tags(found)]
         if words != tags and 2 * len(fitting) > len(body):
-            return 0, [{words: "text", tags: "tags"}.get(at, f"column_{at}") for at in range(width)]
+            first = "".join(body[0][tags : tags + 1]).split()
+            start = (
+                rows.index(body[0]) + 1 if len(first) == 1 and not _are_tags(_words_and_tags("", first[0])[1]) else 0
+            )
+            return start, [{words: "text", tags: "tags"}.get(at, f"column_{at}") for at in range(width)]
     return None
 
 
@@ -65,6 +75,8 @@ def from_rows(rows: Sequence[Row], start: int, names: list[str], source: Source)
         elif any(cell.strip() for cell in cells):
             padded = zip(names, [*cells, *[""] * len(names)], strict=False)
             record = {name: _field(name, cell, options) for name, cell in padded if name}
+            if broken := [name for name in record if names_words(name) and _is_broken_list(record[name])]:
+                raise source.error(line, f"the list in {broken[0]!r} is cut short or wrongly quoted; mend it")
             records.append((source.line_offset + line, record))
     return from_records(records, source.name, options, source.findings)
 
@@ -73,12 +85,17 @@ def _names_text(name: str, options: ReadOptions) -> bool:
     return names_words(name) or plain_name(name) in (*TEXT_FIELDS, plain_name(options.word_column or "text"))
 
 
+def _could_be_name(cell: str, options: ReadOptions) -> bool:
+    is_prose = not options.needs_tags and cell.startswith(" ") and " " in cell.strip()  # as in "Body, mind and soul"
+    return len(cell) < 60 and not cell.startswith("[") and not is_prose
+
+
 def _column(rows: Sequence[list[str]], column: int) -> list[str]:
     return ["".join(row[column : column + 1]) for row in rows]
 
 
 def _holds_words(cell: str) -> bool:
-    return len(cell.split()) > 1 or len(cell) > 30
+    return len(cell.split()) > 1 or len(cell) > 30 or is_unspaced_prose(cell)
 
 
 def _is_no_word_table(body: Sequence[list[str]], texts: list[int], has_lists: bool) -> bool:
@@ -104,13 +121,17 @@ def _field(name: str, cell: str, options: ReadOptions) -> Any:
     value = _value(cell)
     if isinstance(value, list) and _names_text(name, options) and not all(isinstance(word, str) for word in value):
         return cell  # a text such as [1]
-    return value if cell or not names_tags(name) else []
+    return value if cell.strip() or not names_tags(name) else []
+
+
+def _is_broken_list(value: Any) -> bool:
+    return isinstance(value, str) and _LIST_START.match(value) is not None
 
 
 def _value(cell: str) -> Any:
     """The list that a cell spells in JSON, in Python or as NumPy prints it; or else the cell."""
     text = cell.strip()
-    if not (text.startswith("[") and text.endswith("]")):
+    if not (text.startswith(("[", "('")) and text.endswith(("]", ")"))):
         return cell
     if _NUMPY_LIST.fullmatch(text):
         text = f"[{','.join(re.findall(_STRING + '|[0-9]+', text))}]"
@@ -118,5 +139,5 @@ def _value(cell: str) -> Any:
         with suppress(ValueError, SyntaxError, TypeError, RecursionError, MemoryError):
             with warnings.catch_warnings(action="ignore"):  # about escapes
                 value = parse(text)
-            return value if isinstance(value, list) else cell
+            return list(value) if isinstance(value, list | tuple) else cell
     return cell

@@ -1,5 +1,6 @@
 """Any table has some column that could pass for tags. These checks refuse one that is no tagged corpus."""
 
+import csv
 import re
 from collections import Counter
 
@@ -7,11 +8,12 @@ from tabs.data import schemes
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
 from tabs.data.table import looks_like_tag
+from tabs.data.words import word_offsets
 from tabs.errors import InputError
 
 _SAMPLE = 2000  # words
 _MARKUP = re.compile(r"</?[A-Za-z][\w:-]*( [^<>]*)?>|\b[A-Za-z]+=[\"']|\]\([A-Za-z_]+\)")
-_NO_TAG = re.compile(r".*\[\d+\]|\([^()]+\*|\*\)|[\[{].+[\]}]|\d+[-:.,/ ]\d+.*|.*://.*|.{61,}")
+_NO_TAG = re.compile(r".*\[\d+\]|\([^()]+\*|\*\)|[\[{].+[\]}]|\d+[-:.,/ ]\d+.*|.*://.*|.*[\0-\x1f].*|.{61,}")
 
 
 def check(sentences: list[Sentence], source: Source) -> None:
@@ -24,6 +26,30 @@ def check(sentences: list[Sentence], source: Source) -> None:
         raise unknown_layout(
             source, sentences[0].line, cause, "if it does have a word and a tag a line, pass --scheme plain"
         )
+
+
+def check_untagged(format_name: str, sentences: list[Sentence], source: Source) -> None:
+    """Refuses a table of sentences that was taken for raw text, or for a word a row."""
+    if format_name == "text":
+        delimiter = {".csv": ",", ".tsv": "\t"}.get(source.name[-4:].lower())
+        rows = [next(csv.reader([line[:_SAMPLE]], delimiter=delimiter)) for line in source.opening if delimiter]
+        is_table = len(rows) > 1 and all(len(row) == len(rows[0]) > 1 and row[1][:1] != " " for row in rows)
+    else:
+        words = [word for sentence in sentences[:20] for word in sentence.tokens[:100]]
+        is_table = format_name in ("conll", "csv", "xlsx") and 2 * sum(map(_is_sentence, words)) > len(words)
+    if is_table:
+        raise source.error(
+            1, "a table of sentences needs a header; call their column text, or name it by --word-column"
+        )
+
+
+def is_unspaced_prose(text: str) -> bool:
+    """Too long for a word of Chinese or Thai."""
+    return max(text[:100], default="") >= "\u0e00" and len(word_offsets(text[:100])) > 6
+
+
+def _is_sentence(word: str) -> bool:
+    return word.count(" ") > 2 or len(word) > 60
 
 
 def unknown_layout(source: Source, line: int, cause: str, otherwise: str) -> InputError:
@@ -40,10 +66,12 @@ def _doubt(pairs: list[tuple[str, str]], is_named: bool) -> str | None:
         return None
     if 4 * sum(_MARKUP.search(word) is not None or _MARKUP.search(tag) is not None for word, tag in pairs) > total:
         return "it holds markup"
-    if 4 * sum(word.count(" ") > 2 or len(word) > 60 for word, _ in pairs) > total:
+    if 4 * sum(_is_sentence(word) for word, _ in pairs) > total:
         return "what would be its words are whole sentences"
     if 4 * sum(word == "O" or (len(word) > 2 and schemes.is_span_tag(word)) for word, _ in pairs) > max(total, 4):
         return "what would be its words holds tags"
+    if 2 * sum(word.lower() == tag.lower() and tag.islower() and len(tag) > 1 for word, tag in pairs) > max(total, 4):
+        return "what would be its tags repeats its words (see --tag-column)"
     if is_named:
         return None
     if 50 * sum(count for tag, count in tags.items() if _NO_TAG.fullmatch(tag)) > total:

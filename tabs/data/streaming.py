@@ -4,13 +4,16 @@ import codecs
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tabs.data import plausible
 from tabs.data.corpus import MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence
 from tabs.data.formats import FORMATS, arrow, detect
 from tabs.data.intake import Intake, opened
 from tabs.data.reading import check_lengths, files_in
 from tabs.data.source import Source
+from tabs.errors import InputError
 
 _PIECE_BYTES = 2**18
+_LIKE_PROSE = ("conll", "csv", "slashed", "rows")
 
 
 def stream_sentences(name: str, options: ReadOptions, findings: Findings) -> Iterator[list[Sentence]]:
@@ -29,18 +32,17 @@ def _pieces(file: Intake, options: ReadOptions, findings: Findings) -> Iterator[
         return
     whole_lines = data if len(data) < _PIECE_BYTES else data[: data.rfind(b"\n") + 1]
     wide = b"\0" in data[:4096] or not whole_lines  # UTF-16, a binary format, or one enormous line
-    ends_sentence = None
+    ends_sentence, is_guessed = None, options.format is None
     if not wide:
         if options.format is None:
             options = replace(options, format=detect(Source(name, whole_lines, options, Findings())))
-            if options.format in ("conll", "csv", "slashed", "rows"):
+            if options.format in _LIKE_PROSE:
                 findings.chose(f"read as {options.format}; for raw text, pass --format text")
         ends_sentence = _sentence_end(str(options.format), data)
     while True:
         data = file.whole(data) if ends_sentence is None else data + _rest_of_sentence(file, ends_sentence)
         source = Source(name, data, options, findings, line_offset)
-        with source.showing_the_line():
-            sentences = FORMATS[options.format or detect(source)].read(source)
+        sentences = _read(source, is_guessed and not line_offset)
         check_lengths(sentences)
         yield sentences
         if source.encoding not in ("utf-8", "binary"):
@@ -50,6 +52,20 @@ def _pieces(file: Intake, options: ReadOptions, findings: Findings) -> Iterator[
         data, line_offset = file.block(_PIECE_BYTES), line_offset + data.count(b"\n")
         if not data:
             return
+
+
+def _read(source: Source, is_guessed: bool) -> list[Sentence]:
+    with source.showing_the_line():
+        name = source.options.format or detect(source)
+        try:
+            sentences = FORMATS[name].read(source)
+            if is_guessed:
+                plausible.check_untagged(name, sentences, source)
+        except InputError as error:
+            if is_guessed and name in (*_LIKE_PROSE, "brackets", "text"):
+                raise InputError(f"{error}. If it is raw text, pass --format text") from error
+            raise
+    return sentences
 
 
 def _rest_of_sentence(file: Intake, ends_sentence: str) -> bytes:
@@ -67,4 +83,6 @@ def _sentence_end(format_name: str, opening: bytes) -> str | None:
         return "line" if first_line.startswith(b"{") and first_line.endswith(b"}") else None
     if b"global.columns" in first_line:
         return None
+    if format_name == "slashed" and len(first_line.split()) == 1:
+        return "blank line"
     return {"text": "line", "slashed": "line", "conll": "blank line", "conllu": "blank line"}.get(format_name)

@@ -25,11 +25,11 @@ def read(source: Source) -> list[Sentence]:
 
 
 def _dialect(source: Source) -> tuple[str, int, list[str]] | None:
-    opening = source.original[:_OPENING]
+    opening, is_csv = source.original[:_OPENING], source.name.lower().endswith(".csv")
     for delimiter in (source.options.delimiter or "\t,;|").replace(" ", ""):
-        if delimiter in opening:
+        if delimiter in opening or (is_csv and delimiter == ","):
             rows = [row for _, row in _rows(source, opening, delimiter, cells.HEADER_WITHIN + 50)]
-            if found := cells.layout(rows, source.options):
+            if found := cells.layout(rows, source.options, is_table=is_csv and delimiter == ","):
                 return delimiter, *found
     return None
 

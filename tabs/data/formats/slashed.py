@@ -23,15 +23,20 @@ def read(source: Source) -> list[Sentence]:
     # A word may hold the separator too, as in 1/2/CD, so the usual count decides, from the right.
     counts = Counter(item[1:].count(separator) for item in _opening_items(source))
     tags = max((count for count in counts if count), key=lambda count: (counts[count], -count), default=1)
-    table = Table([], [])
+    table, goes_on = Table([], []), False
+    is_a_word_a_line = len(_opening_items(source)) == len(source.opening) and "\n\n" in source.text.strip()
     for number, line in enumerate(source.lines, 1):
         rows = [item.rsplit(separator, tags) for item in line.replace("\t", " ").split(" ") if item]
         for row in rows:
             if len(row) <= tags:
                 raise source.error(number, f"{separator.join(row)!r} is not like word{(separator + 'TAG') * tags}")
-        if rows:
+        if rows and goes_on:
+            table.sentences[-1] += rows
+            table.row_lines[-1] += [number] * len(rows)
+        elif rows:
             table.sentences.append(rows)
             table.row_lines.append([number] * len(rows))
+        goes_on = is_a_word_a_line and bool(rows)
     return table.tagged(source, word=0)
 
 

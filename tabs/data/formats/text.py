@@ -1,9 +1,12 @@
 """Raw text to be tagged: a sentence or a document a line."""
 
 from tabs.data.corpus import Sentence
+from tabs.data.plausible import is_unspaced_prose
 from tabs.data.source import Source
 from tabs.data.table import shows_tags
 from tabs.data.words import from_text
+
+_MANY_ROWS = 20
 
 
 def matches(source: Source) -> bool:
@@ -14,13 +17,16 @@ def matches(source: Source) -> bool:
     rows = [line.split() for line in lines]
     has_breaks = "\n\n" in source.text.strip()
     if all(len(row) == 1 for row in rows):
-        return not has_breaks
+        return not has_breaks or 2 * sum(map(is_unspaced_prose, lines)) > len(lines)
     if len(rows) > 1 and len({len(row) for row in rows}) == 1 and all(" " not in line for line in lines):
         return False  # tabs part them
     if len(rows) < 2 or (max(map(len, rows[-5:])) > 6 and not all(row[-1] == "O" or "-" in row[-1] for row in rows)):
         return True
-    ends = ([row[at] if len(row) > 1 else "" for row in rows] for at in (0, -1))
-    return not any(shows_tags(cells, has_breaks) for cells in ends)
+    first, last = ([row[at] if len(row) > 1 else "" for row in rows] for at in (0, -1))
+    inner = list(zip(*rows, strict=True))[1:-1] if len(set(map(len, rows))) == 1 else []
+    # O alone is a word too: many a Portuguese sentence starts with it.
+    others = [cells for cells in (first, *inner) if len(cells) >= _MANY_ROWS or max(map(len, cells)) > 1]
+    return not any(shows_tags(cells, has_breaks) for cells in (last, *others))
 
 
 def read(source: Source) -> list[Sentence]:

@@ -20,7 +20,10 @@ def matches(source: Source) -> bool:
 
 def read(source: Source) -> list[Sentence]:
     sheets = {title: rows for title, rows in _sheets(source).items() if any(any(row) for _, row in rows)}
-    layouts = {title: cells.layout([row for _, row in rows[:100]], source.options) for title, rows in sheets.items()}
+    layouts = {
+        title: cells.layout([row for _, row in rows[:100]], source.options, is_table=True)
+        for title, rows in sheets.items()
+    }
     with_header = [
         title
         for title, rows in sheets.items()
