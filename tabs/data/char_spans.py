@@ -67,7 +67,7 @@ def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) 
         tokens = [item.text[start:end] for start, end in offsets]
         tags = [tag[2:] or tag for tag in tags] if item.is_plain else tags
         sentences.append(Sentence(tokens, tags, item.line, item.file, item.text, offsets, None, item.fields, item.task))
-    cut = [(item, entity) for item, entity in unchecked if options.tidies and cuts_a_word(item.text, entity)]
+    cut = [(item, entity) for item, entity in unchecked if options.tidies and _is_one_off(item.text, entity)]
     if len(cut) > 2 and 10 * len(cut) > 6 * len(unchecked):
         item, entity = cut[0]
         raise InputError(
@@ -82,6 +82,12 @@ def cuts_a_word(text: str, span: Span) -> bool:
     """Only in scripts with capitals: in Korean or Arabic, a name is often a part of a word."""
     sides = (text[max(0, edge - 1) : edge + 1] for edge in span[1:])
     return any(len(pair) == 2 and all(letter.lower() != letter.upper() for letter in pair) for pair in sides)
+
+
+def _is_one_off(text: str, span: Span) -> bool:
+    kind, start, end = span
+    moved = [Span(kind, start + left, end + right) for left, right in ((0, 1), (-1, 0), (-1, -1), (1, 1))]
+    return cuts_a_word(text, span) and not all(cuts_a_word(text, other) for other in moved)
 
 
 def tags_from(entities: list[Span], length: int, place: str, findings: Findings) -> list[str]:

@@ -69,7 +69,7 @@ def _from_text(records: Records, file: str, options: ReadOptions, findings: Find
     for item in items:  # a task that nobody has labelled does not show its project's names
         item.task = item.task and item.task._replace(names=item.task.names or names)
     if flat:
-        span_records.check_fields(flat, file, options.tag_column)
+        span_records.check_fields(flat, file, options.tag_column, findings)
     marks = [(item, mark) for item in items for mark in item.marks if not item.is_plain]
     if len(marks) > 1 and all(mark.type == item.text[mark.start : mark.end] for item, mark in marks):
         raise InputError(f"{marks[0][0].place}: what would be its spans' labels are their text; write them {_EXAMPLE}")

@@ -34,8 +34,8 @@ SCHEMES = {
     "BMES": _Spelling("S", "B", "M", "E"),
 }
 _SPAN_TAG = re.compile(r"O|[BIESLUM](-.+)?")
-_PREFIXED = re.compile(r"(?P<part>[BIESLUM]|O(?=.O$))[-_](?P<type>.+)", re.IGNORECASE)
-_SUFFIXED = re.compile(r"(?P<type>.+)[-_](?P<part>[BIESLUM])")
+_PREFIXED = re.compile(r"(?P<part>[BIESLUM]|O(?=.O$))(?:[-_–]|[.:](?=[A-Z]{3}))(?P<type>.+)", re.IGNORECASE)
+_SUFFIXED = re.compile(r"(?P<type>.+)[-_](?P<part>[BIESLUMbi])")
 _DOUBLED = re.compile(r"[BI]-[BI]-.+")
 _NO_TAG = re.compile(r"\[\w+\]|</?\w+>|_*pad_*|X|-100|", re.IGNORECASE)
 
@@ -130,7 +130,7 @@ def _step(before: str, after: str) -> tuple[str, str, bool]:
 
 
 def usual_spelling(tag: str) -> str:
-    """B-PER for B_PER, b-PER, PER-B and PER_B, and O for o and I-O. Any other tag stays."""
+    """B-PER for B_PER, B.PER, b-PER, PER-B and PER_B, and O for o and I-O. Any other tag stays."""
     if found := _PREFIXED.fullmatch(tag) or _SUFFIXED.fullmatch(tag):
         return (
             "O" if found["type"] in ("O", "o") or found["part"] in "Oo" else f"{found['part'].upper()}-{found['type']}"

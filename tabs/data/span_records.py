@@ -32,8 +32,8 @@ def span_field(record: dict[str, Any], asked: str | None = None) -> str | None:
     """One that holds spans, by its name or its content; or else an empty one of the usual names."""
     lists = {plain_name(key): key for key, value in record.items() if isinstance(value, list)}
     asked = asked or hints.span_field(record)
-    if asked is not None and (plain_name(asked) in lists or not asked.isdecimal()):
-        return lists.get(plain_name(asked))
+    if asked is not None and plain_name(asked) in lists:
+        return lists[plain_name(asked)]
     named = [lists[name] for name in SPAN_FIELDS if name in lists]
     others = [key for key in lists.values() if record[key] and _is_labelled_span(record[key][0]) and key != "tokens"]
     filled = [key for key in [*named, *others] if record[key] and isinstance(record[key][0], list | tuple | dict)]
@@ -57,7 +57,7 @@ def marked(record: dict[str, Any], file: str, line: int, options: ReadOptions, f
     return item
 
 
-def check_fields(records: list[tuple[int, dict[str, Any]]], file: str, asked: str | None) -> None:
+def check_fields(records: list[tuple[int, dict[str, Any]]], file: str, asked: str | None, findings: Findings) -> None:
     """A record whose spans cannot be read must not pass for one without entities."""
     found = [(span_field(record, asked), record) for _, record in records]
     used = {key for key, record in found if key and record[key]} or {key for key, _ in found if key}
@@ -66,6 +66,8 @@ def check_fields(records: list[tuple[int, dict[str, Any]]], file: str, asked: st
             f"{file}:{records[0][0]}: none of its records has spans under {asked or ', '.join(SPAN_FIELDS[:5])}; "
             "if another field has them, name it with --tag-column"
         )
+    if asked is not None and plain_name(asked) not in map(plain_name, used):
+        findings.chose(f"no spans under {asked}; using {', '.join(sorted(used))} (--tag-column)")
     for (line, record), (own, _) in zip(records, found, strict=True):
         for key in () if own and record[own] else filter(used.__contains__, record):
             if record[key] and str(record[key]).strip():

@@ -14,7 +14,7 @@ from tabs.errors import InputError
 
 _WORD_NAMES = re.compile(r"(word|token|form|text|sentence)s?|tokeni[sz]ed_(text|words)")
 _TAG_NAMES = re.compile(
-    r"((ner|pos|chunk|bio|iob|entity|gold|ne|word|token|slot)_?)?(tag|label)s?|ner|[ux]?pos|chunk|entity|bio|iob|slots"
+    r"((ner|pos|chunk|bio|iob|entity|gold|ne|word|token|slot)_?)?(tag|label)s?|ner|[ux]?pos|chunk|(named_)?entity|bio|iob|slots"
 )
 _TAG_LIKE = re.compile(r"[^\w\s]{1,3}|-?[A-Z][A-Z0-9$_+|.:/-]*")
 _ADDRESS = re.compile(r"\d+[-:_]\d+")  # a word's number in its sentence, or its offsets

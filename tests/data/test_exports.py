@@ -138,6 +138,31 @@ def test_entities_in_a_column_of_an_unknown_name_are_pointed_out(saved):
     assert corpus.findings.lines() == ["columns 1 (pos), 2 (named) hold tags; using 1 (pos) (--tag-column)"]
 
 
+def test_spans_may_mark_parts_of_words(saved):
+    parts = [[0, 3, "STEM"], [9, 12, "STEM"], [18, 22, "STEM"]]
+    corpus = tabs.read(saved(lines({"text": "sunlight seashore rainfall", "label": parts})))
+    assert entities(corpus[0]) == [("sun", "STEM"), ("sea", "STEM"), ("rain", "STEM")]
+
+
+def test_a_tag_column_that_was_meant_for_another_file_is_reported(saved):
+    corpus = tabs.read(saved(lines({"text": TEXT, "label": SPANS})), tag_column="ner")
+    assert entities(corpus[0]) == WANTED
+    assert corpus.findings.lines() == ["no spans under ner; using label (--tag-column)"]
+
+
+@pytest.mark.parametrize("form", ["{0}.{1}", "{0}:{1}", "{0}–{1}", "{1}-{2}"])
+def test_rarer_spellings_mark_entities_too(saved, form):
+    text = columns(lambda word, tag: f"{word} {tag if tag == 'O' else form.format(tag[0], tag[2:], tag[0].lower())}")
+    assert tabs.read(saved(text))[0].tags == TAGS.split()
+
+
+def test_a_star_above_a_bracket_in_prose_is_no_tree(saved):
+    pieces = stream_sentences(
+        str(saved("so a * b is c\nor see (d) for it\n")), ReadOptions(needs_tags=False), Findings()
+    )
+    assert [sentence.text for piece in pieces for sentence in piece] == ["so a * b is c", "or see (d) for it"]
+
+
 def test_ends_that_are_one_short_are_refused_with_the_flag_that_reads_them(saved):
     path = saved(lines({"text": TEXT, "label": [[start, end - 1, kind] for start, end, kind in SPANS]}))
     with pytest.raises(InputError, match=r"corpus:1: most spans .* --offsets inclusive"):
@@ -155,7 +180,6 @@ def test_korean_names_may_end_inside_words(saved):
     [
         (table(["text", "label"], [TEXT, SPANS], [TEXT, str(SPANS)[:-9]]), {}, "corpus:3: 'label' holds"),
         (lines({"text": TEXT, "label": []}, {"text": TEXT, "label": ["news"]}), {}, "corpus:2: 'label' holds"),
-        (lines({"text": TEXT, "label": SPANS}), {"tag_column": "ner"}, "has spans under ner;"),
         (lines(task({"result": [{"type": "choices", "value": {"choices": ["a"]}}]})), {}, "no label in it is a span"),
         (lines({"text": TEXT, "label": [[s, e, TEXT[s:e], k] for s, e, k in SPANS]}), {}, "labels are their text"),
         (lines(*({"words": word, "labels": tag} for word, tag in TAGGED)), {}, "each record holds one word"),

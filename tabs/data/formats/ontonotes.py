@@ -9,6 +9,7 @@ from tabs.data.source import Source
 from tabs.data.table import find_column
 
 _SPAN_CELL = re.compile(r"\(([^()*]+)(?:\*\)?|\))|\*\)?")
+_OPENS = re.compile(r"\(.*\*|\([A-Z]{2}")  # unlike (a) in prose
 _ONTONOTES_WORDS, _ONTONOTES_ENTITIES = 3, 10
 
 
@@ -19,7 +20,7 @@ def matches(source: Source) -> bool:
     width = min(map(len, rows), default=0)
     starred = [{row[at] for row in rows} for at in range(1, width) if any(row[at] == "*" for row in rows)]
     in_brackets = [cells for cells in starred if all(map(_SPAN_CELL.fullmatch, cells))]
-    return any(len(cells) > 1 or source.text.startswith("#begin document") for cells in in_brackets)
+    return any(any(map(_OPENS.match, cells)) or source.text.startswith("#begin document") for cells in in_brackets)
 
 
 def read(source: Source) -> list[Sentence]:
