@@ -24,7 +24,7 @@ COMMANDS = {
     "sparse": f"speedrun {_MINI} --out OUT --seeds 1 --only MISC --auto 25 45 80 --all-data 45 110 220",
     "bilstm": f"speedrun {_BILSTM} --out OUT --seeds 1 --unlimited",
     "loop": "loop_costs trainer --epochs 1 --seeds 2",
-    "documents": "documents train --seeds 2",
+    "documents": "documents train --seeds 3",
     "long-text": "documents predict",
     "pipeline": "documents pipeline",
     "audit": "label_tools audit",
