@@ -15,9 +15,9 @@ def run(arguments: argparse.Namespace) -> int:
 
     if not torch.cuda.is_available() and "triton" not in sys.modules:
         os.environ["TRITON_INTERPRET"] = "1"
-    from tabulate import tabulate
     from tqdm import tqdm
 
+    from tabs.reports.text import table
     from tabs_kernels import verification
     from tabs_kernels.chain.check import ROUNDING as CHAIN_ROUNDING
     from tabs_kernels.vote.problem import SCREEN_ERROR
@@ -32,7 +32,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     header = ["kernel", "back end", "run as", "result", "cases", "tokens", "near ties"]
     cells = [[r.kernel, r.backend, r.variant, r.status, r.cases, r.tokens, r.near_ties] for r in results]
-    print(tabulate(cells, header))
+    print(table([header, *cells], left=4))
     print(
         f"\nA token may differ from the reference only at a near tie: two top logits within {ROUNDING:.1e}·Σ|h|(|μ|+σ)."
     )

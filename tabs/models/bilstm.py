@@ -164,6 +164,8 @@ class _Bidirectional(nn.Module):
         def mirror(values: Tensor) -> Tensor:
             return values.gather(1, mirrored[..., None].expand_as(values))
 
+        if states.is_cpu and torch.is_autocast_enabled("cpu") and torch.backends.cpu.get_cpu_capability() != "AVX512":
+            states = states.to(torch.get_autocast_dtype("cpu"))  # fp32 would go to oneDNN, which has no bf16 LSTM here
         # Even under bf16 autocast, cuDNN's LSTM would run in fp16, whose gradients underflow without loss scaling.
         with torch.autocast("cuda", enabled=False):
             return torch.cat([self.rightward(states)[0], mirror(self.leftward(mirror(states))[0])], dim=-1)

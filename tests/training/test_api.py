@@ -208,11 +208,12 @@ def test_the_loop_learns_in_bf16_as_in_fp32(small_run, encoder, monkeypatch, stu
 
     monkeypatch.setattr(Tagger, "forward", watched)
     model = {} if student == "bilstm" else {"model": encoder(student), "lr": 0.01}
-    exact = small_run(**model, epochs=4, select="none", precision="fp32").metrics
+    same_start = {"epochs": 4, "select": "none", "fit_head": False}  # a head fitted in bf16 is another head
+    exact = small_run(**model, **same_start, precision="fp32").metrics
     assert seen == {False}
-    rough = small_run(**model, epochs=4, select="none", precision="bf16").metrics
+    rough = small_run(**model, **same_start, precision="bf16").metrics
     assert True in seen
     losses = [[epoch["train_loss"] for epoch in run["epochs"]] for run in (rough, exact)]
-    assert losses[0][0] != losses[1][0] == pytest.approx(losses[0][0], rel=0.05)
+    assert losses[0][0] != losses[1][0] == pytest.approx(losses[0][0], rel=0.02)
     assert rough["dev"]["f1"] > 0.9
     assert small_run(**model, epochs=4, precision="bf16").metrics["dev"]["f1"] > 0.9
