@@ -1,5 +1,6 @@
 """Small corpora and models, made here so that the tests need no download."""
 
+import io
 import random
 
 import torch
@@ -88,3 +89,13 @@ def save_transformer(folder, *arguments, **options):
     small_transformer(*arguments, **options).save_pretrained(folder)
     word_piece_tokenizer().save_pretrained(folder)
     return str(folder)
+
+
+def workbook(*rows):
+    import openpyxl
+
+    book, file = openpyxl.Workbook(), io.BytesIO()
+    for row in rows:
+        book.active.append(row)
+    book.save(file)
+    return file.getvalue()

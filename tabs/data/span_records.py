@@ -1,5 +1,6 @@
 """Records of text with character spans, as Label Studio, doccano, Prodigy, Dataturks and spaCy's pairs have them."""
 
+import re
 from typing import Any
 
 from tabs.data import hints
@@ -11,6 +12,7 @@ from tabs.errors import InputError
 
 SPAN_FIELDS = ("spans", "entities", "label", "labels", "annotations", "annotation", "ents", "ner")
 TEXT_FIELDS = ("text", "data", "content", "sentence", "document", "full_text", "body", "utterance", "source_text")
+_WHOLE_NUMBER = re.compile(r"([0-9]{1,15})(\.0)?")
 _SPACED_WORDS = ("tokens", "words")
 _TASK_FIELDS = ("annotations", "completions", "predictions")
 _STARTS = ("start", "start_offset", "start_char", "begin", "start_idx", "start_index", "offset_start")
@@ -84,6 +86,7 @@ def marks_of(span: Any, place: str, findings: Findings, text: str = "") -> list[
         ]
         return [mark for point in points for mark in marks_of(point, place, findings)]
     start, end, label = parts(span)
+    start, end = _as_number(start), _as_number(end)
     if isinstance(label, list) and len(label) > 1:
         findings.count("span with several labels, of which the first was used", place)
     label = next(iter(label), "") if isinstance(label, list) else label
@@ -101,12 +104,19 @@ def marks_of(span: Any, place: str, findings: Findings, text: str = "") -> list[
 
 def parts(span: Any) -> tuple[Any, Any, Any]:
     if isinstance(span, list | tuple) and len(span) >= 3:
-        return (span[1], span[2], span[0]) if isinstance(span[0], str) else (span[0], span[1], span[2])
+        is_label_first = isinstance(span[0], str) and not isinstance(span[2], str)
+        return (span[1], span[2], span[0]) if is_label_first else (span[0], span[1], span[2])
     if not isinstance(span, dict):
         return None, None, None
     start, end, label = (next((span[key] for key in keys if key in span), None) for keys in (_STARTS, _ENDS, _LABELS))
     pair = span.get("span", span.get("offsets"))
     return (pair[0], pair[1], label) if isinstance(pair, list) and len(pair) == 2 else (start, end, label)
+
+
+def _as_number(value: Any) -> Any:
+    """After a spreadsheet or a data frame, 10 is often 10.0 or "10"."""
+    found = _WHOLE_NUMBER.fullmatch(str(value)) if isinstance(value, float | str) else None
+    return int(found[1]) if found else value
 
 
 def _is_labelled_span(value: Any) -> bool:

@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 
-import openpyxl
 import pytest
 
 import tabs
@@ -13,6 +12,7 @@ from tabs.data import schemes
 from tabs.data.corpus import Findings, ReadOptions
 from tabs.data.streaming import stream_sentences
 from tabs.errors import InputError
+from tests.samples import workbook
 
 TEXT = "Mira Holt left Quito for Lima"
 TAGS = "B-PER I-PER O B-LOC O B-LOC"
@@ -33,14 +33,6 @@ def table(*rows):
     text = io.StringIO()
     csv.writer(text).writerows(rows)
     return text.getvalue()
-
-
-def workbook(*rows):
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    for row in rows:
-        book.active.append(row)
-    book.save(file)
-    return file.getvalue()
 
 
 def columns(line):
@@ -136,6 +128,16 @@ def test_a_type_that_looks_like_a_tag_stays(saved):
 def test_entities_in_a_column_of_an_unknown_name_are_pointed_out(saved):
     corpus = tabs.read(saved("word\tpos\tnamed\n" + columns(lambda word, tag: f"{word}\tNN\t{tag}")))
     assert corpus.findings.lines() == ["columns 1 (pos), 2 (named) hold tags; using 1 (pos) (--tag-column)"]
+
+
+@pytest.mark.parametrize("spelt", [float, str])
+def test_offsets_may_have_been_through_a_spreadsheet(saved, spelt):
+    triples = [[spelt(start), spelt(end), kind] for start, end, kind in SPANS]
+    objects = [dict(zip(("start", "end", "label"), triple, strict=True)) for triple in triples]
+    corpus = tabs.read(saved(lines({"text": TEXT, "label": triples}, {"text": TEXT, "label": objects})))
+    assert list(map(entities, corpus)) == [WANTED] * 2
+    with pytest.raises(InputError, match="a span needs a start"):
+        tabs.read(saved(lines({"text": TEXT, "label": [[0, spelt(8.5), "PER"]]})))
 
 
 def test_spans_may_mark_parts_of_words(saved):

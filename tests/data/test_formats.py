@@ -5,7 +5,6 @@ import gzip
 import io
 import json
 
-import openpyxl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -14,6 +13,7 @@ from tabs.data import schemes, streaming
 from tabs.data.corpus import Findings, ReadOptions
 from tabs.data.reading import read_corpus
 from tabs.errors import InputError
+from tests.samples import workbook
 
 WANTED = [
     (["Zoë", "Lund", "said", '"', "NA", ","], ["B-PER", "I-PER", "O", "O", "O", "O"]),
@@ -29,14 +29,6 @@ def as_csv(rows, **dialect):
     text = io.StringIO()
     csv.writer(text, **dialect).writerows(rows)
     return text.getvalue()
-
-
-def as_xlsx(rows):
-    book, file = openpyxl.Workbook(), io.BytesIO()
-    for row in rows:
-        book.active.append(row)
-    book.save(file)
-    return file.getvalue()
 
 
 def lines(records):
@@ -72,7 +64,7 @@ FILES = {
     ),
     "tsv, quoted": as_csv([["sentence_id", "word", "tag"], *ROWS], delimiter="\t"),
     "tsv, unquoted": "Sentence #\tWord\tTag\n" + "".join("\t".join(row) + "\n" for row in SPARSE),
-    "xlsx": as_xlsx([["My corpus"], [], ["Sentence #", "Word", "Tag"], *SPARSE]),
+    "xlsx": workbook(*[["My corpus"], [], ["Sentence #", "Word", "Tag"], *SPARSE]),
     "jsonl": lines(RECORDS),
     "json": json.dumps(RECORDS, indent=1),
     "json, wrapped": json.dumps({"version": 1, "data": RECORDS}),
