@@ -72,14 +72,15 @@ def shipped(target):
                     not binary.aligned
                 )
                 yield name, *vote_source(triton_launch.problem_for(binary), binary, target)
+    options = chain_launch.compiler_options(target.backend)
     for tags in chain_launch.WARPS:
         chain, path, costs = ChainCase("", tags=tags).build()
         sums, paths = (
             chain_launch.sum_arguments(chain, path, chain.empty_sums(True)),
             chain_launch.viterbi_arguments(chain, path, costs, path),
         )
-        yield f"chain sums {tags}", *specialise(chain_launch.sum_kernel, target, **sums)
-        yield f"chain viterbi {tags}", *specialise(chain_launch.viterbi_kernel, target, **paths)
+        yield f"chain sums {tags}", *specialise(chain_launch.sum_kernel, target, **sums, **options)
+        yield f"chain viterbi {tags}", *specialise(chain_launch.viterbi_kernel, target, **paths, **options)
 
 
 def describe(compiled):

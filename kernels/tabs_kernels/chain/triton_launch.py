@@ -27,14 +27,25 @@ def self_check(device: torch.device, block: int) -> list[str]:
 
 def forward_backward(chain: Chain, path: Tensor | None, gradients: bool) -> Sums:
     sums = chain.empty_sums(gradients)
-    triton_device.launch(sum_kernel, len(chain.mask), chain.mask.device, (), sum_arguments(chain, path, sums))
+    _launch(sum_kernel, chain, sum_arguments(chain, path, sums))
     return sums
 
 
 def viterbi(chain: Chain, gold: Tensor | None, costs: Tensor | None) -> Tensor:
     paths = torch.empty_like(chain.mask, dtype=torch.int64)
-    triton_device.launch(viterbi_kernel, len(paths), paths.device, (), viterbi_arguments(chain, gold, costs, paths))
+    _launch(viterbi_kernel, chain, viterbi_arguments(chain, gold, costs, paths))
     return paths
+
+
+def compiler_options(backend: str) -> dict[str, int]:
+    """Left to itself, ptxas spills to make room for more programs than a batch has sentences."""
+    return {"maxnreg": 255} if backend == "cuda" else {}
+
+
+def _launch(kernel: Any, chain: Chain, arguments: dict[str, Any]) -> None:
+    device = chain.mask.device
+    options = compiler_options(triton_device.card(device).backend)
+    triton_device.launch(kernel, len(chain.mask), device, (), arguments | options)
 
 
 def sum_arguments(chain: Chain, path: Tensor | None, sums: Sums) -> dict[str, Any]:
