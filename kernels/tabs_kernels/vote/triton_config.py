@@ -24,7 +24,7 @@ class Tile(NamedTuple):
 # By where the draws come from, then by their number. None spills registers.
 TILES = {
     "bank": (Tile(128, 32, 4, 32, 32), Tile(128, 16, 1, 128, 32), Tile(128, 16, 1, 256, 16)),
-    "no bank": (Tile(128, 32, 4, 32, 16), Tile(128, 32, 1, 128, 16), Tile(128, 16, 1, 256, 16, stages=2)),
+    "no bank": (Tile(128, 32, 4, 32, 16), Tile(128, 32, 1, 128, 16), Tile(128, 16, 1, 256, 16, stages=1)),
     "logits": (Tile(128, 8, 1, 32, 16), Tile(128, 8, 1, 128, 16), Tile(128, 4, 1, 256, 16)),
 }
 
