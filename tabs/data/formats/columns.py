@@ -55,7 +55,8 @@ class _Reader:
         numbers: list[int] = []
         split, width = self.split, self.width
         for number, line in enumerate([*self.source.lines, ""], 1):
-            if not line.strip(" \t") or line.startswith("-DOCSTART-") or (line.isspace() and width > 1):
+            is_blank = not line or (line.isspace() and (width > 1 or not line.strip(" \t")))
+            if is_blank or (line[0] == "-" and line.startswith("-DOCSTART-")):
                 if rows:
                     table.sentences.append(rows)
                     table.row_lines.append(numbers)
