@@ -64,7 +64,8 @@ def _from_text(records: Records, file: str, options: ReadOptions, findings: Find
         item = span_records.marked(record, file, line, options, findings)
         if item is not None:
             items.append(item)
-            flat += [(line, record)] * (options.needs_tags and item.task is None)
+            if options.needs_tags and item.task is None:
+                flat.append((line, record))
     names = next((item.task.names for item in items if item.task and item.task.names), None)
     for item in items:  # a task that nobody has labelled does not show its project's names
         item.task = item.task and item.task._replace(names=item.task.names or names)

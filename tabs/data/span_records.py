@@ -61,8 +61,8 @@ def marked(record: dict[str, Any], file: str, line: int, options: ReadOptions, f
 
 def check_fields(records: list[tuple[int, dict[str, Any]]], file: str, asked: str | None, findings: Findings) -> None:
     """A record whose spans cannot be read must not pass for one without entities."""
-    found = [(span_field(record, asked), record) for _, record in records]
-    used = {key for key, record in found if key and record[key]} or {key for key, _ in found if key}
+    found = [(line, record, span_field(record, asked)) for line, record in records]
+    used = {key for _, record, key in found if key and record[key]} or {key for _, _, key in found if key}
     if not used:
         raise InputError(
             f"{file}:{records[0][0]}: none of its records has spans under {asked or ', '.join(SPAN_FIELDS[:5])}; "
@@ -70,7 +70,7 @@ def check_fields(records: list[tuple[int, dict[str, Any]]], file: str, asked: st
         )
     if asked is not None and plain_name(asked) not in map(plain_name, used):
         findings.chose(f"no spans under {asked}; using {', '.join(sorted(used))} (--tag-column)")
-    for (line, record), (own, _) in zip(records, found, strict=True):
+    for line, record, own in found:
         for key in () if own and record[own] else filter(used.__contains__, record):
             if record[key] and str(record[key]).strip():
                 raise InputError(

@@ -64,7 +64,7 @@ FILES = {
     ),
     "tsv, quoted": as_csv([["sentence_id", "word", "tag"], *ROWS], delimiter="\t"),
     "tsv, unquoted": "Sentence #\tWord\tTag\n" + "".join("\t".join(row) + "\n" for row in SPARSE),
-    "xlsx": workbook(*[["My corpus"], [], ["Sentence #", "Word", "Tag"], *SPARSE]),
+    "xlsx": workbook(["My corpus"], [], ["Sentence #", "Word", "Tag"], *SPARSE),
     "jsonl": lines(RECORDS),
     "json": json.dumps(RECORDS, indent=1),
     "json, wrapped": json.dumps({"version": 1, "data": RECORDS}),
