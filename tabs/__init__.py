@@ -7,8 +7,12 @@ if TYPE_CHECKING:
     from tabs.data.api import read as read
     from tabs.inference.pipeline import Pipeline as Pipeline
     from tabs.inference.predictor import load
+    from tabs.integrations.fit_head import fit_head as fit_head
     from tabs.integrations.lightning import SelectionCallback as SelectionCallback
+    from tabs.integrations.quick_encoder import Savings as Savings
     from tabs.integrations.selector import Selector
+    from tabs.integrations.speed_up import savings as savings
+    from tabs.integrations.speed_up import speed_up as speed_up
     from tabs.integrations.trainer import SelectiveTrainer as SelectiveTrainer
     from tabs.models.heads import CRF, Autoregressive, Softmax
     from tabs.reports.evaluation import evaluate as evaluate
@@ -27,6 +31,7 @@ _HOMES = {
     "Autoregressive": "tabs.models.heads",
     "CRF": "tabs.models.heads",
     "Pipeline": "tabs.inference.pipeline",
+    "Savings": "tabs.integrations.quick_encoder",
     "Softmax": "tabs.models.heads",
     "SelectionCallback": "tabs.integrations.lightning",
     "SelectiveTrainer": "tabs.integrations.trainer",
@@ -36,9 +41,12 @@ _HOMES = {
     "Votes": "tabs_kernels.vote",
     "check_vote": "tabs_kernels.vote.report",
     "evaluate": "tabs.reports.evaluation",
+    "fit_head": "tabs.integrations.fit_head",
     "load": "tabs.inference.predictor",
     "noise": "tabs_kernels.noise",
     "read": "tabs.data.api",
+    "savings": "tabs.integrations.speed_up",
+    "speed_up": "tabs.integrations.speed_up",
     "train": "tabs.training.api",
     "vote": "tabs_kernels.vote",
 }

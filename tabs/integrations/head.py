@@ -4,6 +4,7 @@ from torch import nn
 
 from tabs.errors import InputError
 from tabs.models.heads import Head, Softmax
+from tabs.models.packed.views import classifier_name, encoder_name
 from tabs.models.student import CLASSIFIER_NAMES
 
 
@@ -22,6 +23,19 @@ def resolve_head(model: nn.Module, head: nn.Linear | str | None) -> nn.Linear | 
         return layer
     linear = [name for name, module in modules.items() if isinstance(module, nn.Linear)]
     raise InputError(f"head must be an nn.Linear or the name of one, got {head!r}; the last are {linear[-3:]}")
+
+
+def token_classifiers(model: nn.Module) -> list[nn.Module]:
+    """The modules in `model` that put a last layer on a transformers encoder."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    return [module for module in model.modules() if classifier_name(module) and encoder_name(module)]
+
+
+def last_layer(classifier: nn.Module) -> nn.Linear | None:
+    """Of one of `token_classifiers`."""
+    layer = _trained_copy(classifier._modules[classifier_name(classifier) or ""])
+    return layer if isinstance(layer, nn.Linear) else None
 
 
 def find_decoder(model: nn.Module) -> Head | None:

@@ -64,14 +64,14 @@ def scan(
     bar = tqdm(batches, desc="voting", leave=False, delay=1, disable=True if world.rank else None)
     # Without gradients the wrapper has nothing to share.
     bare = model.module if isinstance(model, DistributedDataParallel) else model
-    with _untouched(model):
+    with untouched(model):
         for asked, (batch, indices) in zip(bar, loader, strict=True):
             seen = forward(bare, batch)
             yield torch.tensor(indices or asked), {"labels": seen} if isinstance(seen, Tensor) else seen
 
 
 @contextmanager
-def _untouched(model: nn.Module) -> Iterator[None]:
+def untouched(model: nn.Module) -> Iterator[None]:
     """Evaluation mode without gradients, leaving each module's mode and the random stream as they were."""
     modes = [(module, module.training) for module in model.modules()]
     model.eval()

@@ -21,9 +21,12 @@ from tabs import state_file
 from tabs.errors import InputError
 from tabs.integrations.carrying import Carrying, Indexed
 from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
+from tabs.integrations.fit_head import can_fit_head, fit_head
+from tabs.integrations.head import token_classifiers
 from tabs.integrations.internals import MeasuringEachEpoch
 from tabs.integrations.packing import packing_of
 from tabs.integrations.selector import Selector
+from tabs.integrations.speed_up import is_sped_up, speed_up
 from tabs.selection.epoch import EpochRecord
 from tabs.selection.world import World
 
@@ -114,6 +117,8 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
         self._epoch_ceiling = self._planned_steps / per_epoch
         batches = getattr(usual.batch_sampler, "batch_sampler", usual.batch_sampler)  # inside Accelerate's shard
         order = _order_like(getattr(batches, "sampler", batches)) if self._selects else None
+        if self._selects:
+            self._speed_up_model(usual.dataset, usual.collate_fn)
         selector = self._new_selector(usual.dataset, usual.collate_fn, order)
         if not self._selects:
             return usual
@@ -161,6 +166,16 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
         super().save_model(output_dir, *args, **kwargs)
         if output_dir and self._training and Path(output_dir).name.startswith(PREFIX_CHECKPOINT_DIR):
             self._save_selector(Path(output_dir))
+
+    def _speed_up_model(self, dataset: Any, collate: Any) -> None:
+        if not token_classifiers(self.model):
+            return
+        if not is_sped_up(self.model):
+            speed_up(self.model, select="auto" if self._select == "auto" else "none")
+        if self._resuming_from is None and can_fit_head(self.model):
+            shuffling = torch.Generator().manual_seed(self.args.seed)
+            batches = DataLoader(dataset, self.args.train_batch_size, True, collate_fn=collate, generator=shuffling)
+            fit_head(self.model, batches)
 
     def _save_selector(self, folder: Path) -> None:
         if self._selects and self.selector is not None:

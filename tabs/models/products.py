@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from tabs_kernels import encoder
+from tabs_kernels.tensors import PLAIN_TYPES
 
 # torch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it on all.
 _ONEDNN_IS_QUICKER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
@@ -30,28 +31,51 @@ def linear(values: Tensor, *layers: Any, with_gelu: bool = False) -> Tensor:
         return encoder.gelu(linear(values, *layers))
     if _has_adapter(layers):
         return _joined([layer(values) for layer in layers], dim=1)
-    weight = _joined([layer.weight for layer in layers], dim=0)
-    bias = None if layers[0].bias is None else _joined([layer.bias for layer in layers], dim=0)
-    in_fp32 = values.is_cpu and values.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return (_OneDnnLinear.apply if _ONEDNN_IS_QUICKER and in_fp32 else nn.functional.linear)(values, weight, bias)
+    return _exact(values, *_joined_parameters(layers))
 
 
-def rough_linear(values: Tensor, *layers: Any, with_gelu: bool = False) -> Tensor:
-    """As `linear`, in bytes and with no gradient."""
+def int8_linear(values: Tensor, *layers: Any, with_gelu: bool = False) -> Tensor:
+    """As `linear`, in int8 and with no gradient."""
     if _has_adapter(layers):
         return linear(values, *layers, with_gelu=with_gelu)
-    weight, bias = (_joined([getattr(layer, part) for layer in layers], dim=0) for part in ("weight", "bias"))
-    return encoder.rounded_linear(values, weight, bias, with_gelu)
+    return _rounded(values, *_joined_parameters(layers), with_gelu)
 
 
-def bytes_are_quicker(device: torch.device) -> bool:
+def int8_is_quicker(device: torch.device) -> bool:
     """Than the products of training. They are not where bf16 has matrix units: on a GPU, and with AMX."""
     has_tiles = torch.is_autocast_enabled("cpu") and getattr(torch.cpu, "_is_amx_tile_supported", lambda: False)()
     return device.type == "cpu" and not has_tiles and encoder.rounds_quickly()
 
 
+class QuickLinear(nn.Linear):
+    def forward(self, values: Tensor) -> Tensor:
+        return _exact(values.reshape(-1, self.in_features), self.weight, self.bias).view(*values.shape[:-1], -1)
+
+
+class Int8Linear(nn.Linear):
+    def forward(self, values: Tensor) -> Tensor:
+        return _rounded(values.reshape(-1, self.in_features), self.weight, self.bias).view(*values.shape[:-1], -1)
+
+
+def _exact(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    in_fp32 = values.is_cpu and values.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    is_plain = type(weight) in PLAIN_TYPES
+    return (_OneDnnLinear.apply if _ONEDNN_IS_QUICKER and in_fp32 and is_plain else nn.functional.linear)(
+        values, weight, bias
+    )
+
+
+def _rounded(values: Tensor, weight: Tensor, bias: Tensor | None, with_gelu: bool = False) -> Tensor:
+    return encoder.rounded_linear(values, weight, weight.new_zeros(len(weight)) if bias is None else bias, with_gelu)
+
+
+def _joined_parameters(layers: tuple[Any, ...]) -> tuple[Tensor, Tensor | None]:
+    weight = _joined([layer.weight for layer in layers], dim=0)
+    return weight, None if layers[0].bias is None else _joined([layer.bias for layer in layers], dim=0)
+
+
 def _has_adapter(layers: tuple[Any, ...]) -> bool:
-    return any(type(layer) is not nn.Linear for layer in layers)
+    return any(type(layer) not in (nn.Linear, Int8Linear) for layer in layers)
 
 
 def _joined(parts: list[Tensor], dim: int) -> Tensor:

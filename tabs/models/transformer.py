@@ -1,8 +1,7 @@
 """Any transformers encoder with a token-classification head."""
 
-import copy
 from collections.abc import Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -10,18 +9,20 @@ import numpy as np
 import torch
 import transformers
 from torch import Tensor, nn
-from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tabs.errors import InputError
-from tabs.models import packed_bert, products
+from tabs.models import products
 from tabs.models.batch import Batch, Windows
+from tabs.models.packed.paths import PATHS, PathChooser, head_output
+from tabs.models.packed.survey import survey
+from tabs.models.packed.tokens import NotPackable, first_position, from_offsets
+from tabs.models.packed.views import classifier_input
 from tabs.models.student import CLASSIFIER_NAMES, Student
 from tabs.models.subwords import WordSplitter
 from tabs.models.used_rows import UsedRows
 from tabs_kernels.encoder import Grid, Packing
 
 _USUAL_POSITIONS = 512
-_LONGEST_FOR_PLAIN_ATTENTION = 128  # it keeps length × length weights
 
 
 class TransformerStudent(Student):
@@ -40,6 +41,7 @@ class TransformerStudent(Student):
         self.learning_rate = float(np.interp(self.classifier.in_features, [128, 384, 768], [5e-4, 3e-4, 4e-5]))
         self._splitter = WordSplitter(tokenizer, _max_positions(model, tokenizer))
         self._padding = tokenizer.pad_token_id or 0
+        self._paths = PathChooser()
 
     @classmethod
     def load(cls, name: str) -> tuple["TransformerStudent", list[str]]:
@@ -76,20 +78,13 @@ class TransformerStudent(Student):
         return self._splitter.split(sentences)
 
     def forward(self, batch: Batch) -> Tensor:
-        if packed_bert.fits(self.model):
-            return batch.by_sentence(packed_bert.word_features(self.model, batch, products.linear))
-        # Without its classifier, a model gives that layer's input as its logits, whatever it puts in front of it.
-        headless, grid = copy.copy(self.model), Packing(batch.offsets, batch.tokens.device).grid
-        headless._modules = {**self.model._modules, self._classifier_name: nn.Identity()}
-        with _quickest_attention(grid):
-            states = headless(**self._padded(batch, grid)).logits
-        return batch.by_sentence(states.flatten(0, 1).index_select(0, grid.cells[batch.first_tokens]))
+        return batch.by_sentence(self._features(batch, in_int8=False))
 
     def roughly(self, batch: Batch) -> Tensor:
-        if not (packed_bert.fits(self.model) and products.bytes_are_quicker(batch.tokens.device)):
+        if not products.int8_is_quicker(batch.tokens.device):
             return self(batch)
         with torch.autocast("cpu", enabled=False):
-            return batch.by_sentence(packed_bert.word_features(self.model, batch, products.rough_linear))
+            return batch.by_sentence(self._features(batch, in_int8=True))
 
     def layer_stack(self) -> nn.ModuleList:
         count = getattr(self.model.config, "num_hidden_layers", None)
@@ -121,6 +116,19 @@ class TransformerStudent(Student):
         finally:
             self.model.set_input_embeddings(embedding)
 
+    def _features(self, batch: Batch, in_int8: bool) -> Tensor:
+        """The classifier's input for the tokens in `batch.first_tokens`."""
+        encoder, wanted = self.model.base_model, batch.first_tokens
+        tokens = from_offsets(encoder, batch.tokens, batch.offsets)
+        try:
+            path = self._paths.choose(self.model, survey(encoder), tokens)
+        except NotPackable:
+            grid = tokens.packing.grid
+            padded = classifier_input(self.model, self._padded(batch, grid))
+            return padded.flatten(0, 1).index_select(0, grid.cells[wanted])
+        states = PATHS[path](encoder, tokens, wanted, in_int8)
+        return head_output(self.model, states[None], {"input_ids": wanted[None]}).squeeze(0)
+
     def _padded(self, batch: Batch, grid: Grid) -> dict[str, Tensor]:
         input_ids = batch.tokens[grid.rows].where(grid.filled, self._padding)
         return {"input_ids": input_ids, "attention_mask": grid.filled.long()}
@@ -133,13 +141,6 @@ class _Logits(nn.Module):
 
     def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
         return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
-
-
-def _quickest_attention(grid: Grid) -> AbstractContextManager[Any]:
-    """On a CPU, the fused attention's backward pass is several times slower in bf16 than plain fp32 products."""
-    learns_in_bf16 = grid.rows.is_cpu and torch.is_grad_enabled() and torch.is_autocast_enabled("cpu")
-    is_short = grid.rows.shape[1] <= _LONGEST_FOR_PLAIN_ATTENTION
-    return sdpa_kernel(SDPBackend.MATH) if learns_in_bf16 and is_short else nullcontext()
 
 
 def _load_tokenizer(name: str) -> Any:
@@ -156,9 +157,7 @@ def _load_tokenizer(name: str) -> Any:
 
 def _max_positions(model: Any, tokenizer: Any) -> int:
     positions = getattr(model.config, "max_position_embeddings", None) or _USUAL_POSITIONS
-    table = getattr(getattr(model.base_model, "embeddings", None), "position_embeddings", None)
-    if getattr(table, "padding_idx", None) is not None:  # RoBERTa counts positions from after its padding index
-        positions -= table.padding_idx + 1  # type: ignore[union-attr]
+    positions -= first_position(model.base_model)
     return min(positions if positions > 0 else _USUAL_POSITIONS, tokenizer.model_max_length)
 
 

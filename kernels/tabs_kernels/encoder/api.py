@@ -11,10 +11,18 @@ from tabs_kernels.encoder.problem import Packing
 _BACKENDS = Backends(__package__)
 
 
-def attention(qkv: Tensor, packing: Packing, heads: int, dropout: float) -> Tensor:
-    """From `[rows, 3 × hidden]` to `[rows, hidden]`. Each row attends to its own window, and spare rows give 0."""
+def attention(
+    qkv: Tensor, packing: Packing, heads: int, dropout: float, is_causal: bool = False, reach: int | None = None
+) -> Tensor:
+    """From `[rows, 3 × hidden]` to `[rows, hidden]`. Each row attends to its own window, and spare rows give 0.
+
+    With `reach`, it attends only to the rows that are less than so many places away.
+    """
     if qkv.dim() != 2 or qkv.shape[1] % (3 * heads) or len(qkv) < packing.rows:
         raise ValueError(f"qkv has shape {list(qkv.shape)}, for {packing.rows} rows and {heads} heads")
+    reach = reach if reach is not None and reach < packing.longest else None
+    if is_causal or reach is not None:
+        return plain_torch.attention(qkv, packing, heads, dropout, is_causal, reach)
     return _backend(qkv, qkv.shape[1] // (3 * heads), dropout).attention(qkv, packing, heads, dropout)
 
 

@@ -1,0 +1,158 @@
+"""Stands in for a sped-up model's encoder: takes the padded batch, packs it, selects, and pads the result again."""
+
+import inspect
+import logging
+import zlib
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from transformers.modeling_outputs import BaseModelOutput
+
+from tabs.integrations.head import last_layer
+from tabs.integrations.work import costs_of
+from tabs.models import products
+from tabs.models.packed.paths import PATHS, PathChooser, head_output
+from tabs.models.packed.survey import survey
+from tabs.models.packed.tokens import NotPackable, Unpadded, unpad
+from tabs.models.packed.views import encoder_of, view_of
+from tabs.selection import in_batch
+from tabs_kernels.tensors import sent_to
+from tabs_kernels.vote.problem import MAX_CLASSES
+
+_INPUTS = ("input_ids", "attention_mask", "token_type_ids")
+_WITHOUT_EFFECT = ("return_dict", "use_cache", "num_items_in_batch")  # on the last hidden states
+_EXTRA_OUTPUTS = ("output_hidden_states", "output_attentions", "output_router_logits")
+_log = logging.getLogger("tabs")
+
+
+@dataclass
+class Savings:
+    """Counts over a sped-up model's training calls, as `tabs.savings` gives them.
+
+    Args:
+        calls: the calls in training mode with gradients.
+        selecting_calls: those that left some sentences out of the backward pass.
+        padded_tokens: the size of their batches, padding included. The plain model trains on all of these.
+        scanned_tokens: the tokens that went through the cheap pass without gradients.
+        trained_tokens: the tokens that went through the encoder with gradients.
+        path: how the last call ran: "fused", "packed", "grouped", or "plain" for the model's own way.
+
+    Example:
+        >>> import tabs
+        >>> print(tabs.Savings(10, 8, 1000, 300, 150, "fused"))
+        Gradients for 15% of 1,000 padded tokens, and a scan of 30%; 8 of 10 calls selected (fused path).
+    """
+
+    calls: int = 0
+    selecting_calls: int = 0
+    padded_tokens: int = 0
+    scanned_tokens: int = 0
+    trained_tokens: int = 0
+    path: str = "plain"
+
+    def __str__(self) -> str:
+        trained, scanned = (count / max(1, self.padded_tokens) for count in (self.trained_tokens, self.scanned_tokens))
+        return (
+            f"Gradients for {trained:.0%} of {self.padded_tokens:,} padded tokens, and a scan of {scanned:.0%}; "
+            f"{self.selecting_calls:,} of {self.calls:,} calls selected ({self.path} path)."
+        )
+
+
+class QuickEncoder:
+    def __init__(self, selects: bool) -> None:
+        self.selects, self.savings = selects, Savings()
+        self._paths, self._backoff, self._warned = PathChooser(), in_batch.Backoff(), set[str]()
+
+    def __call__(self, model: nn.Module, labels: Any, /, *args: Any, **kwargs: Any) -> Any:
+        encoder = encoder_of(model)
+        given = dict(zip(_parameter_names(type(encoder)), args, strict=False)) | kwargs
+        inputs = {name: given[name] for name in _INPUTS if given.get(name) is not None}
+        is_training = model.training and torch.is_grad_enabled()
+        labels = labels if isinstance(labels, Tensor) and not labels.is_floating_point() else None
+        try:
+            _check_call(encoder, given)
+            found, batch = survey(encoder), unpad(encoder, *map(inputs.get, _INPUTS), labels)
+            path = self._paths.choose(model, found, batch.tokens, batch.is_left_padded)
+        except NotPackable as reason:
+            self.warn_once(model, str(reason))
+            output = encoder(*args, **kwargs)
+            self._count(is_training, "plain", *[output[0].shape[:-1].numel()] * 2)
+            return output
+
+        scan = None
+        if self.selects and is_training and labels is not None and not found.is_sharded:
+            scan = self._scan(model, path, batch, inputs, labels)
+        if scan is None:
+            states, trained = PATHS[path](encoder, batch.tokens), len(batch.cells)
+        else:
+            states, trained = _with_gradients(encoder, path, batch, *scan)
+            self.savings.selecting_calls += 1
+        self._count(is_training, path, batch.mask.size, trained)
+        output = BaseModelOutput(last_hidden_state=batch.padded(states))
+        return output.to_tuple() if given.get("return_dict") is False else output
+
+    def warn_once(self, model: nn.Module, reason: str) -> None:
+        if reason not in self._warned:
+            self._warned.add(reason)
+            _log.warning("speed_up runs %s in its own way, since %s", type(model).__name__, reason)
+
+    def _scan(
+        self, model: nn.Module, path: str, batch: Unpadded, inputs: dict[str, Tensor], labels: Tensor
+    ) -> tuple[Tensor, NDArray[np.float64]] | None:
+        """Every token's rough states, and the weight of its gradient. None if the whole batch is to be trained on."""
+        if not self._backoff.take_turn():
+            return None
+        encoder, device, lengths = encoder_of(model), labels.device, batch.tokens.packing.lengths.numpy()
+        in_int8, classifier = products.int8_is_quicker(device), last_layer(model)
+        costs = costs_of(encoder, batch.tokens, in_int8)
+        if costs is None or classifier is None or not 2 <= classifier.out_features <= MAX_CLASSES:
+            return None
+        # Autocast would keep the weights that it casts here, without their gradients, for the training pass.
+        precision = torch.get_autocast_dtype(device.type), torch.is_autocast_enabled(device.type) and not in_int8
+        with torch.no_grad(), torch.autocast(device.type, *precision, cache_enabled=False):
+            states = PATHS[path](view_of(encoder, evaluating=True), batch.tokens, in_int8=in_int8)
+            features = head_output(model, batch.padded(states), inputs, evaluating=True)
+            # The seed leaves torch's stream alone, so a scan that does not pay changes no result.
+            chances = in_batch.chances(features, labels, classifier, zlib.crc32(lengths))
+        self.savings.scanned_tokens += len(states)
+        self._backoff.record(has_paid := costs.pays(chances @ lengths / len(states)))
+        return (states, in_batch.sample(chances).repeat(lengths)) if has_paid else None
+
+    def _count(self, is_training: bool, path: str, padded: int, trained: int) -> None:
+        self.savings.path = path
+        if is_training:
+            self.savings.calls += 1
+            self.savings.padded_tokens += padded
+            self.savings.trained_tokens += trained
+
+
+def _with_gradients(
+    encoder: Any, path: str, batch: Unpadded, scanned: Tensor, weights: NDArray[np.float64]
+) -> tuple[Tensor, int]:
+    """The scan's states, with those of the chosen tokens computed anew; and how many those are."""
+    chosen, rows = batch.tokens.subset(weights > 0)
+    fresh = PATHS[path](encoder, chosen)
+    scale = sent_to(torch.from_numpy(weights[weights > 0, None]).to(fresh.dtype), fresh.device)
+    fresh = torch.addcmul(fresh.detach(), fresh - fresh.detach(), scale)  # the same values, with scaled gradients
+    return scanned.to(fresh.dtype).index_copy(0, rows, fresh), len(rows)
+
+
+def _check_call(encoder: Any, given: dict[str, Any]) -> None:
+    for name in _EXTRA_OUTPUTS:
+        if given.get(name) or (given.get(name) is None and getattr(encoder.config, name, False)):
+            raise NotPackable(f"the call asks for {name}")
+    for name, value in given.items():
+        if value is not None and name not in (*_INPUTS, *_WITHOUT_EFFECT, *_EXTRA_OUTPUTS):
+            raise NotPackable(f"the call passes {name}")
+    if given.get("input_ids") is None:
+        raise NotPackable("the call has no input_ids")
+
+
+@cache
+def _parameter_names(encoder_class: Any) -> list[str]:
+    return list(inspect.signature(encoder_class.forward).parameters)[1:]

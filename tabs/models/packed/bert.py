@@ -1,0 +1,62 @@
+"""BERT's layers on packed tokens, with fused kernels between the products."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from tabs.models import products
+from tabs.models.packed.tokens import Tokens
+from tabs.models.packed.views import quick_layers, view_of
+from tabs.models.products import in_common_shape
+from tabs_kernels import encoder as kernels
+
+MODEL_TYPES = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
+
+
+def fits(encoder: Any) -> bool:
+    config = encoder.config
+    return (
+        config.model_type in MODEL_TYPES
+        and not config.is_decoder
+        and getattr(config, "is_causal", False) is not True
+        and getattr(config, "position_embedding_type", "absolute") == "absolute"
+    )
+
+
+def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: bool = False) -> Tensor:
+    """The last hidden states of the tokens numbered in `wanted`, or of all."""
+    if in_int8:  # for the layers inside adapters
+        encoder = view_of(encoder, swaps=quick_layers(on_cpu=True, in_int8=True))
+    linear, layers = products.int8_linear if in_int8 else products.linear, encoder.encoder.layer
+    # `states` goes into the residual sums, and `inputs`, the same values, into the products.
+    states = inputs = embedded = _embedded(encoder, tokens)
+    for layer in layers:
+        block = layer.attention.self
+        qkv = linear(inputs, block.query, block.key, block.value)
+        attended = kernels.attention(qkv, tokens.packing, block.num_attention_heads, _rate(block.dropout))
+        if wanted is not None and layer is layers[-1]:  # from here on no token reads another
+            rows = in_common_shape(wanted)
+            states, attended = states.index_select(0, rows), attended.index_select(0, rows)
+        states, inputs = _added(layer.attention.output, linear(attended, layer.attention.output.dense), states)
+        if encoder.config.hidden_act == "gelu":
+            widened = linear(inputs, layer.intermediate.dense, with_gelu=True)
+        else:
+            widened = layer.intermediate.intermediate_act_fn(linear(inputs, layer.intermediate.dense))
+        states, inputs = _added(layer.output, linear(widened, layer.output.dense), states)
+    return states[: len(tokens.ids if wanted is None else wanted)].to(embedded.dtype)
+
+
+def _embedded(encoder: Any, tokens: Tokens) -> Tensor:
+    ids, positions = in_common_shape(tokens.ids), in_common_shape(tokens.positions)
+    types = torch.zeros_like(ids) if tokens.types is None else in_common_shape(tokens.types)
+    states = encoder.embeddings(ids[None], token_type_ids=types[None], position_ids=positions[None]).squeeze(0)
+    return encoder.embeddings_project(states) if hasattr(encoder, "embeddings_project") else states
+
+
+def _added(block: Any, values: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
+    return kernels.residual_norm(states, values, block.LayerNorm, _rate(block.dropout))
+
+
+def _rate(dropout: nn.Dropout) -> float:
+    return dropout.p if dropout.training else 0.0

@@ -1,0 +1,94 @@
+"""Packed tokens, and the way to them from a padded batch."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tabs_kernels.encoder import Packing
+from tabs_kernels.tensors import sent_to
+
+
+class Tokens(NamedTuple):
+    ids: Tensor  # [tokens]
+    positions: Tensor  # [tokens], as the encoder itself would number them
+    types: Tensor | None  # [tokens]
+    packing: Packing
+
+    def subset(self, kept: NDArray[np.bool_]) -> tuple["Tokens", Tensor]:
+        """The tokens marked in `kept`, `[tokens]`, and their indices."""
+        lengths = np.add.reduceat(kept.astype(np.int64), self.packing.offsets.numpy()[:-1])
+        rows = sent_to(torch.from_numpy(np.flatnonzero(kept)), self.ids.device)
+        types = None if self.types is None else self.types[rows]
+        return Tokens(self.ids[rows], self.positions[rows], types, _packing(lengths[lengths > 0], rows.device)), rows
+
+
+class Unpadded(NamedTuple):
+    tokens: Tokens
+    cells: Tensor  # [tokens], into the flattened batch
+    mask: NDArray[np.bool_]  # [batch, length]
+    labels: NDArray[np.int64] | None  # [batch, length]
+
+    @property
+    def is_left_padded(self) -> bool:
+        return not self.mask[:, 0].all()
+
+    def padded(self, states: Tensor) -> Tensor:
+        """From `[tokens, hidden]` to `[batch, length, hidden]`, with zeros for the padding."""
+        grid = states.new_zeros(self.mask.size, states.shape[1])
+        return grid.index_copy_(0, self.cells, states).view(*self.mask.shape, -1)
+
+
+class NotPackable(Exception):
+    """Packing would change this call's result. The message says why."""
+
+
+def unpad(
+    encoder: Any, ids: Tensor, mask: Tensor | None = None, types: Tensor | None = None, labels: Tensor | None = None
+) -> Unpadded:
+    """The host waits for the device once, and makes one copy to it."""
+    given = {"ids": ids, "mask": mask, "types": types, "labels": labels}
+    given = {name: part for name, part in given.items() if part is not None}
+    if not all(isinstance(part, Tensor) and part.dim() == 2 and part.shape == ids.shape for part in given.values()):
+        raise NotPackable("its ids, mask, token types and labels are not all [batch, length]")
+    stacked = torch.stack([part.detach().to(ids.device) for part in given.values() if part is not None])
+    host = dict(zip(given, stacked.cpu().numpy(), strict=True))
+    filled = host["mask"] == 1 if mask is not None else np.ones(ids.shape, bool)
+    if mask is not None and host["mask"][~filled].any():
+        raise NotPackable("its attention mask holds more than 0 and 1")
+    if not filled.size or ((filled[:, 1:] > filled[:, :-1]).sum(axis=1) + filled[:, 0] != 1).any():
+        raise NotPackable("a row of its attention mask is empty or has holes")
+    if labels is not None and (host["labels"][~filled] >= 0).any():
+        raise NotPackable("its padding has labels; pad them with -100")
+
+    columns = [np.flatnonzero(filled), host["ids"][filled], _positions(encoder, host["ids"])[filled]]
+    columns += [host["types"][filled]] if types is not None else []
+    cells, ids, positions, *rest = sent_to(torch.from_numpy(np.stack(columns).astype(np.int64)), ids.device)
+    tokens = Tokens(ids, positions, rest[0] if rest else None, _packing(filled.sum(axis=1), ids.device))
+    return Unpadded(tokens, cells, filled, host.get("labels"))
+
+
+def from_offsets(encoder: Any, ids: Tensor, offsets: Tensor) -> Tokens:
+    """For sentences that were never padded. `offsets` is on the host."""
+    packing = Packing(offsets, ids.device)
+    return Tokens(ids, packing.grid.cells % packing.longest + first_position(encoder), None, packing)
+
+
+def first_position(encoder: Any) -> int:
+    """RoBERTa and its relatives count from after their padding id."""
+    table = getattr(getattr(encoder, "embeddings", None), "position_embeddings", None)
+    padding = getattr(table, "padding_idx", None)
+    return 0 if padding is None else padding + 1
+
+
+def _positions(encoder: Any, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+    if not (first := first_position(encoder)):
+        return np.broadcast_to(np.arange(ids.shape[1]), ids.shape)
+    counted = ids != first - 1
+    return counted.cumsum(axis=1) * counted + first - 1
+
+
+def _packing(lengths: NDArray[np.int64], device: torch.device) -> Packing:
+    return Packing(torch.from_numpy(np.concatenate([[0], lengths.cumsum()])), device)
