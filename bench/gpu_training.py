@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from bench.report import markdown_table
 from bench.same_selection import compared
+from bench.shapes import random_model, word_tokenizer
 from bench.workloads import ON_GPU, REHEARSAL
 from tabs.benchmarks.results import figure
 from tabs.data.batching import shuffled_by_length
@@ -39,15 +40,8 @@ def made_up_corpus() -> Corpus:
 
 def save_random_bert(corpus: Corpus, folder: str) -> None:
     """BERT-base's shape, with a piece for each word."""
-    import tokenizers
-    import transformers
-
-    words = dict.fromkeys(["[PAD]", "[UNK]", *(word for sentence in corpus.sentences for word in sentence.tokens)])
-    core = tokenizers.Tokenizer(tokenizers.models.WordLevel({word: at for at, word in enumerate(words)}, "[UNK]"))
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core, pad_token="[PAD]", unk_token="[UNK]")
-    tokenizer.save_pretrained(folder)
-    small = {"hidden_size": 48, "num_hidden_layers": 1, "intermediate_size": 48} if REHEARSAL else {}
-    transformers.BertModel(transformers.BertConfig(vocab_size=len(words), **small)).save_pretrained(folder)
+    word_tokenizer(tuple(word for sentence in corpus.sentences for word in sentence.tokens)).save_pretrained(folder)
+    random_model("BERT-base", _TAGS, is_tiny=REHEARSAL).base_model.save_pretrained(folder)
 
 
 def training(splits: Splits, model: str, select: str, epochs: int) -> Training:

@@ -11,12 +11,11 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
-from transformers.modeling_outputs import BaseModelOutput
 
 from tabs.integrations.head import last_layer
 from tabs.integrations.work import costs_of
 from tabs.models import products
-from tabs.models.packed.paths import PATHS, PathChooser, head_output
+from tabs.models.packed.paths import PATHS, PathChooser, encoder_output, head_output
 from tabs.models.packed.survey import survey
 from tabs.models.packed.tokens import NotPackable, Unpadded, unpad
 from tabs.models.packed.views import encoder_of, view_of
@@ -93,8 +92,7 @@ class QuickEncoder:
             states, trained = _with_gradients(encoder, path, batch, *scan)
             self.savings.selecting_calls += 1
         self._count(is_training, path, batch.mask.size, trained)
-        output = BaseModelOutput(last_hidden_state=batch.padded(states))
-        return output.to_tuple() if given.get("return_dict") is False else output
+        return encoder_output(batch.padded(states), given.get("return_dict"))
 
     def warn_once(self, model: nn.Module, reason: str) -> None:
         if reason not in self._warned:

@@ -5,6 +5,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
+from types import CodeType
 from typing import Any, TypeVar
 from weakref import WeakSet
 
@@ -81,16 +82,24 @@ def savings(model: nn.Module) -> Savings:
 
 
 def is_sped_up(model: nn.Module) -> bool:
-    return any(_STATE in vars(module) for module in token_classifiers(model))
+    return any(map(_is_patched, token_classifiers(model)))
+
+
+def _is_patched(model: nn.Module) -> bool:
+    function = getattr(model.forward, "__func__", model.forward)
+    return isinstance(inspect.unwrap(function, stop=lambda each: isinstance(each, _QuickForward)), _QuickForward)
 
 
 def _patch(model: Any, selects: bool) -> None:
-    if _STATE in vars(model):
+    own = model.forward
+    if _is_patched(model):
         vars(model)[_STATE].selects = selects
-    elif getattr(model.forward, "__self__", None) is model:  # also a method that Accelerate has set
+    elif getattr(own, "__self__", None) is model:
         vars(model)[_STATE] = QuickEncoder(selects)
-        model.forward = _bound(_QuickForward(model.forward.__func__), model)
-        model._replicate_for_data_parallel = _bound(_plain_replica, model)
+        quick = _bound(_QuickForward(own.__func__), model)
+        if "forward" in vars(model):  # Accelerate's mixed precision, which it takes off again by this name
+            quick.__wrapped__ = own
+        model.forward, model._replicate_for_data_parallel = quick, _bound(_plain_replica, model)
     else:
         _leave(model, "something else has replaced its forward; call tabs.speed_up before that")
 
@@ -104,6 +113,11 @@ class _QuickForward:
     def __signature__(self) -> inspect.Signature:
         """Trainer reads it. With `functools.wraps`, Accelerate would take this wrapper off along with its own."""
         return inspect.signature(self._own_forward)
+
+    @property
+    def __code__(self) -> CodeType:
+        """torch.export reads it."""
+        return self._own_forward.__code__
 
     def __call__(self, model: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():  # a graph would keep one batch's lengths

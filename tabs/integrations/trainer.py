@@ -175,7 +175,10 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
         if self._resuming_from is None and can_fit_head(self.model):
             shuffling = torch.Generator().manual_seed(self.args.seed)
             batches = DataLoader(dataset, self.args.train_batch_size, True, collate_fn=collate, generator=shuffling)
-            fit_head(self.model, batches)
+            try:
+                fit_head(self.model, batches)
+            except (TypeError, ValueError, KeyError) as error:  # a subclass's compute_loss may read other batches
+                warnings.warn(f"tabs: the head is not fitted before training: {error}", stacklevel=2)
 
     def _save_selector(self, folder: Path) -> None:
         if self._selects and self.selector is not None:

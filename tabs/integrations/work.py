@@ -21,7 +21,7 @@ def costs_of(encoder: Any, tokens: Tokens, in_int8: bool) -> Costs | None:
             weights += weight.numel()
             trained += weight.numel() * weight.requires_grad
             rounded += weight.numel() * (in_int8 and type(module) is nn.Linear and weight.element_size() == 4)
-    work = len(tokens.ids) * weights / getattr(encoder.config, "num_hidden_layers", 1)
+    work = len(tokens.ids) * weights / (getattr(encoder.config, "num_hidden_layers", None) or 1)
     if not trained or work < (_LEAST_WORK_ON_CPU if tokens.ids.is_cpu else _LEAST_WORK_ELSEWHERE):
         return None
     # The backward pass costs a forward pass for the inputs' gradients, and one for the weights'.

@@ -27,18 +27,14 @@ def in_common_shape(indices: Tensor) -> Tensor:
 
 def linear(values: Tensor, *layers: Any, with_gelu: bool = False) -> Tensor:
     """The layers' outputs side by side, for `[rows, width]`. One wide product is quicker than several."""
-    if with_gelu:
-        return encoder.gelu(linear(values, *layers))
-    if _has_adapter(layers):
-        return _joined([layer(values) for layer in layers], dim=1)
-    return _exact(values, *_joined_parameters(layers))
-
-
-def int8_linear(values: Tensor, *layers: Any, with_gelu: bool = False) -> Tensor:
-    """As `linear`, in int8 and with no gradient."""
-    if _has_adapter(layers):
-        return linear(values, *layers, with_gelu=with_gelu)
-    return _rounded(values, *_joined_parameters(layers), with_gelu)
+    kinds = {type(layer) for layer in layers}
+    if kinds == {Int8Linear}:
+        return _rounded(values, *_joined_parameters(layers), with_gelu)
+    if kinds <= {nn.Linear, QuickLinear}:
+        result = _exact(values, *_joined_parameters(layers))
+    else:  # adapters
+        result = _joined([layer(values) for layer in layers], dim=1)
+    return encoder.gelu(result) if with_gelu else result
 
 
 def int8_is_quicker(device: torch.device) -> bool:
@@ -53,6 +49,8 @@ class QuickLinear(nn.Linear):
 
 
 class Int8Linear(nn.Linear):
+    """Rounds its weights and inputs anew in every call, and gives no gradient."""
+
     def forward(self, values: Tensor) -> Tensor:
         return _rounded(values.reshape(-1, self.in_features), self.weight, self.bias).view(*values.shape[:-1], -1)
 
@@ -72,10 +70,6 @@ def _rounded(values: Tensor, weight: Tensor, bias: Tensor | None, with_gelu: boo
 def _joined_parameters(layers: tuple[Any, ...]) -> tuple[Tensor, Tensor | None]:
     weight = _joined([layer.weight for layer in layers], dim=0)
     return weight, None if layers[0].bias is None else _joined([layer.bias for layer in layers], dim=0)
-
-
-def _has_adapter(layers: tuple[Any, ...]) -> bool:
-    return any(type(layer) not in (nn.Linear, Int8Linear) for layer in layers)
 
 
 def _joined(parts: list[Tensor], dim: int) -> Tensor:

@@ -69,9 +69,22 @@ def test_a_subset_too_small_for_a_batch_ends_the_run(ranks):
     assert len(ranks[0]["accelerate, drop_last"]["sizes"]) < 12
 
 
-def test_a_sharded_model_selects_and_learns_as_a_replicated_one(tmp_path):
-    python(*TORCHRUN, Path(__file__).with_name("sharded.py"), tmp_path)
-    results = json.loads((tmp_path / "0.json").read_text())
+@pytest.fixture(scope="module")
+def sharded_runs(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("sharded")
+    python(*TORCHRUN, Path(__file__).with_name("sharded.py"), folder)
+    return json.loads((folder / "0.json").read_text())
+
+
+@pytest.mark.parametrize(("wrapper", "path"), [("DDP", "fused"), ("FSDP2", "packed")])
+def test_a_sped_up_model_learns_as_the_plain_one(sharded_runs, wrapper, path):
+    plain, quick = sharded_runs["speed_up"][wrapper]
+    assert quick["path"] == path
+    assert quick["values"] == pytest.approx(plain["values"], abs=1e-5)
+
+
+def test_a_sharded_model_selects_and_learns_as_a_replicated_one(sharded_runs):
+    results = sharded_runs["selector"]
     assert len(results) == 5
     for name, (replicated, sharded) in results.items():
         assert sharded["seen"] == replicated["seen"], name

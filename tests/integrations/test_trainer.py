@@ -45,7 +45,12 @@ def rows_trained_on(trainer):
             epochs.append(len(epochs))
 
     trainer.add_callback(Epochs())
-    trainer.model.classifier.register_forward_hook(lambda _, __, logits: seen.update({epochs[-1]: len(logits)}))
+
+    def count(layer, _, logits):
+        if layer.training:  # the head is fitted first
+            seen[epochs[-1]] += len(logits)
+
+    trainer.model.classifier.register_forward_hook(count)
     return seen
 
 

@@ -5,10 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from tabs.models import products
 from tabs.models.packed.tokens import Tokens
 from tabs.models.packed.views import quick_layers, view_of
-from tabs.models.products import in_common_shape
+from tabs.models.products import in_common_shape, linear
 from tabs_kernels import encoder as kernels
 
 MODEL_TYPES = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
@@ -26,9 +25,9 @@ def fits(encoder: Any) -> bool:
 
 def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: bool = False) -> Tensor:
     """The last hidden states of the tokens numbered in `wanted`, or of all."""
-    if in_int8:  # for the layers inside adapters
-        encoder = view_of(encoder, swaps=quick_layers(on_cpu=True, in_int8=True))
-    linear, layers = products.int8_linear if in_int8 else products.linear, encoder.encoder.layer
+    if tokens.ids.is_cpu:
+        encoder = view_of(encoder, swaps=quick_layers(on_cpu=True, in_int8=in_int8))
+    layers = encoder.encoder.layer
     # `states` goes into the residual sums, and `inputs`, the same values, into the products.
     states = inputs = embedded = _embedded(encoder, tokens)
     for layer in layers:

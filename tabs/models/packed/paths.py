@@ -44,9 +44,13 @@ class PathChooser:
         return name
 
 
+def encoder_output(states: Tensor, return_dict: bool | None) -> Any:
+    return (states,) if return_dict is False else BaseModelOutput(last_hidden_state=states)
+
+
 def head_output(model: nn.Module, states: Tensor, inputs: dict[str, Tensor], *, evaluating: bool = False) -> Tensor:
     """The classifier's input, given the encoder's output for `inputs`."""
-    given = with_encoder(model, lambda *_, **__: BaseModelOutput(last_hidden_state=states))
+    given = with_encoder(model, lambda *_, return_dict=None, **__: encoder_output(states, return_dict))
     return classifier_input(given, inputs, evaluating=evaluating)
 
 

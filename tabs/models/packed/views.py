@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from tabs.models import products
 from tabs.models.dropout import QuickDropout
+from tabs.models.embedding import QuickEmbedding
 from tabs.models.student import CLASSIFIER_NAMES
 
 _NO_SWAPS: Mapping[type, type] = {}
@@ -48,7 +49,8 @@ def quick_layers(on_cpu: bool, in_int8: bool) -> Mapping[type, type]:
     """The `swaps` that put in our kernels."""
     if not on_cpu:
         return _NO_SWAPS
-    return {nn.Linear: products.Int8Linear if in_int8 else products.QuickLinear, nn.Dropout: QuickDropout}
+    linear = products.Int8Linear if in_int8 else products.QuickLinear
+    return {nn.Linear: linear, nn.Dropout: QuickDropout, nn.Embedding: QuickEmbedding}
 
 
 def encoder_name(model: nn.Module) -> str | None:
@@ -68,6 +70,9 @@ def classifier_name(model: nn.Module) -> str | None:
 def with_encoder(model: nn.Module, encode: Callable[..., Any]) -> Any:
     """A view that calls `encode` in place of its encoder. The head and the loss stay the model's own."""
     view = _shallow(model, type(model))
+    for name, child in model._modules.items():
+        if type(child) is nn.Dropout:
+            view._modules[name] = _shallow(child, QuickDropout)
     view._modules[encoder_name(model)] = _StandIn(encoder_of(model), encode)
     return view
 

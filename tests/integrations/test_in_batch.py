@@ -1,0 +1,167 @@
+"""Selection inside the batch, and the fitted head. On a GPU these run there."""
+
+import copy
+
+import numpy as np
+import pytest
+import torch
+
+import tabs
+from tabs.integrations import work
+from tabs.selection import in_batch
+from tests.integrations.twins import batch, flat, outcome, plain_model
+
+DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+LENGTHS = (9, 3, 11, 7, 5, 12, 6, 8) * 4
+pytestmark = pytest.mark.slow
+
+
+def learn(model, steps):
+    optimizer = torch.optim.Adam(model.parameters(), 0.01)
+    for seed in range(steps):
+        model(**batch(seed, LENGTHS, device=DEVICE)).loss.backward()
+        optimizer.step()
+        optimizer.zero_grad()
+    return model
+
+
+@pytest.fixture(autouse=True)
+def small_models_select(monkeypatch):
+    monkeypatch.setattr(work, "_LEAST_WORK_ON_CPU", 0)
+    monkeypatch.setattr(work, "_LEAST_WORK_ELSEWHERE", 0)
+
+
+@pytest.fixture(scope="module")
+def learnt():
+    return learn(plain_model(initializer_range=0.02).to(DEVICE), 60)
+
+
+@pytest.fixture
+def given():
+    """Two sentences have a wrong label."""
+    made = batch(1000, LENGTHS, device=DEVICE)
+    made["labels"][[2, 5], 0] = (made["labels"][[2, 5], 0] + 1) % 5
+    return made
+
+
+def test_the_loss_covers_every_token_and_the_gradient_keeps_its_mean(learnt, given):
+    quick, (logits, loss, gradients) = tabs.speed_up(copy.deepcopy(learnt)), outcome(copy.deepcopy(learnt), given)
+    torch.manual_seed(0)
+    torch.testing.assert_close(outcome(quick, given)[:2], (logits, loss), rtol=1e-4, atol=1e-4)
+    assert tabs.savings(quick).trained_tokens < sum(LENGTHS) / 3
+    errors = torch.stack([flat(outcome(quick, given)[2]) for _ in range(150)]) - flat(gradients)
+    assert errors.mean(dim=0).norm() < errors.norm(dim=1).mean() / 4
+    assert tabs.savings(quick).selecting_calls == 151
+
+
+def test_selection_saves_work_and_costs_no_accuracy():
+    torch.manual_seed(0)
+    quick, given = learn(tabs.speed_up(plain_model(initializer_range=0.02).to(DEVICE)), 100), batch(999, device=DEVICE)
+    assert tabs.savings(quick).trained_tokens < 100 * sum(LENGTHS) / 2
+    labelled = given["labels"] >= 0
+    assert torch.equal(quick.eval()(**given).logits.argmax(dim=-1)[labelled], given["labels"][labelled])
+
+
+def test_where_all_is_doubted_it_stands_aside_and_looks_again_ever_less_often(learnt, given):
+    quick, exact = (tabs.speed_up(copy.deepcopy(learnt), select) for select in ("auto", "none"))
+    hard, stream = given | {"labels": given["labels"].where(given["labels"] < 0, 0)}, torch.get_rng_state()
+    torch.testing.assert_close(outcome(quick, hard), outcome(exact, hard))
+    assert torch.equal(torch.get_rng_state(), stream)
+    for _ in range(99):
+        quick(**hard)
+    saved = tabs.savings(quick)
+    assert (saved.selecting_calls, saved.scanned_tokens) == (0, 7 * sum(LENGTHS))
+    for _ in range(65):
+        quick(**given)
+    assert tabs.savings(quick).selecting_calls > 0
+
+
+def test_a_small_model_never_scans(learnt, given, monkeypatch):
+    monkeypatch.undo()
+    quick = tabs.speed_up(copy.deepcopy(learnt))
+    quick(**given)
+    assert tabs.savings(quick).scanned_tokens == 0
+
+
+def test_only_training_calls_with_labels_select(learnt, given):
+    quick = tabs.speed_up(copy.deepcopy(learnt))
+    quick(given["input_ids"], given["attention_mask"])
+    quick(**given, output_hidden_states=True)
+    with torch.no_grad():
+        quick(**given)
+    quick.eval()(**given)
+    assert tabs.savings(quick).scanned_tokens == 0
+
+
+def test_a_resumed_script_needs_only_the_weights_and_torchs_random_state(learnt):
+    whole = learn(tabs.speed_up(copy.deepcopy(learnt)), 3)
+    resumed, stream = tabs.speed_up(plain_model().to(DEVICE)), torch.get_rng_state()
+    resumed.load_state_dict(whole.state_dict())
+    wanted = outcome(whole, batch(7, LENGTHS, device=DEVICE))
+    torch.set_rng_state(stream)
+    torch.testing.assert_close(outcome(resumed, batch(7, LENGTHS, device=DEVICE)), wanted)
+    assert tabs.savings(resumed).selecting_calls == 1
+
+
+@pytest.mark.parametrize("family", ["bert", "modernbert", "deberta-v2", "gpt2"])
+@pytest.mark.parametrize("in_bf16", [False, True])
+def test_every_parameter_gets_a_gradient_when_nothing_is_doubted(family, in_bf16, monkeypatch):
+    """DDP would hang otherwise. Under autocast, the scan must not leave its casts for the training pass."""
+    monkeypatch.setattr("tabs.models.products.int8_is_quicker", lambda device: device.type == "cpu" and not in_bf16)
+    plain, given = plain_model(family).to(DEVICE), batch(0, LENGTHS, side="left", device=DEVICE)
+    given["labels"][:] = -100
+    quick = tabs.speed_up(copy.deepcopy(plain))
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=in_bf16):
+        quick(**given).logits.sum().backward()
+    assert tabs.savings(quick).selecting_calls == 1
+    assert [name for name, part in quick.named_parameters() if part.grad is None] == []
+
+
+def test_each_sentence_is_drawn_with_its_chance():
+    torch.manual_seed(0)
+    chances = np.array([0.05, 1, 0.3, 0.05, 1, 0.6])
+    weights = np.stack([in_batch.sample(chances) for _ in range(4000)])
+    assert set((weights > 0).sum(axis=1)) == {3}
+    np.testing.assert_allclose((weights > 0).mean(axis=0), chances, atol=0.02)
+    np.testing.assert_allclose(weights.max(axis=0), 1 / chances)
+
+
+def test_a_fitted_head_is_better_and_nothing_else_changes():
+    model, read = plain_model(initializer_range=0.02, hidden_size=64).to(DEVICE), []
+
+    def endless():
+        while True:
+            read.append(batch(len(read), LENGTHS))
+            yield read[-1]
+
+    given, before, stream = batch(999, LENGTHS, device=DEVICE), copy.deepcopy(model), torch.get_rng_state()
+    assert tabs.fit_head(model, endless())
+    assert torch.equal(torch.get_rng_state(), stream)
+    assert len(read) == -(-4000 // int((given["labels"] >= 0).sum()))
+    assert model(**given).loss < before(**given).loss / 2
+    changed = [name for name, part in model.state_dict().items() if not part.equal(before.state_dict()[name])]
+    assert changed == ["classifier.weight", "classifier.bias"]
+    assert model.training
+    assert all(part.grad is None for part in model.parameters())
+
+
+def test_a_trained_head_is_kept(learnt):
+    model = copy.deepcopy(learnt)
+    assert not tabs.fit_head(model, (batch(seed, LENGTHS) for seed in range(5)))
+    torch.testing.assert_close(model.state_dict(), learnt.state_dict(), rtol=0, atol=0)
+
+
+@pytest.mark.parametrize(
+    ("batches", "message"),
+    [
+        ([], "no labelled token"),
+        ([(1, 2)], "dictionaries with a tensor"),
+        ([batch() | {"labels": torch.zeros(6).long()}], r"labels has shape \[6\]"),
+        ([batch() | {"labels": batch()["input_ids"]}], "the model has 5 labels"),
+    ],
+)
+def test_fit_head_names_what_is_wrong(batches, message):
+    with pytest.raises(ValueError, match=message):
+        tabs.fit_head(plain_model(), batches)
+    with pytest.raises(ValueError, match="must hold one transformers encoder"):
+        tabs.fit_head(torch.nn.Linear(2, 2), batches)
