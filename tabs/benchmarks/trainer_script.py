@@ -46,6 +46,7 @@ def run(
     dev: list[Row] | None = None,
     *,
     timed_steps: range | None = None,
+    callbacks: Sequence[Any] = (),
     **arguments: Any,
 ) -> dict[str, Any]:
     """Trains, and scores `dev`. With `timed_steps`, only those are timed, and the run ends after them.
@@ -63,7 +64,7 @@ def run(
         )
         timer, collator = _Timer(timed_steps), transformers.DataCollatorForTokenClassification(tokenizer)
         kind: Callable[..., Any] = tabs.SelectiveTrainer if way == "selective" else transformers.Trainer
-        trainer = kind(model, settings, collator, train, callbacks=[timer])
+        trainer = kind(model, settings, collator, train, callbacks=[timer, *callbacks])
         trainer.remove_callback(transformers.PrinterCallback)
         timer.began = _now()
         steps = trainer.train().global_step

@@ -12,18 +12,24 @@ from tabs.selection.teacher import centred_on
 from tabs_kernels.vote import vote
 
 _LOGIT_NOISE = 1.0
+_FULL_DOUBT = 0.25  # a sentence with at least this much is always trained on
 _LEAST_CHANCE = 0.05  # of a sentence in which nothing is doubted
 _LONGEST_PAUSE = 64  # steps
 
 
 def chances(features: Tensor, labels: Tensor, classifier: nn.Linear, seed: int) -> NDArray[np.float64]:
-    """Each sentence's chance of being trained on. `features` is `[batch, length, hidden]`."""
+    """Each sentence's chance of being trained on. `features` is `[batch, length, hidden]`.
+
+    A token's doubt is the share of the draws that dissent, or 1 if the teacher misses its label. That is roughly the
+    size of its gradient, and chances in proportion to the gradients add the least noise.
+    """
     voting = labels >= 0
     squared_norms = torch.linalg.vector_norm(features, dim=-1, dtype=torch.float32).square()
     mu, rho = centred_on(classifier, squared_norms.where(voting, 0).sum() / voting.sum().clamp(min=1), _LOGIT_NOISE)
     votes = vote(features, mu[:, :-1], rho[:, :-1], labels, None, voting, mu[:, -1], rho[:, -1], seed=seed)
+    doubts = torch.where(votes.token_disagrees, 1.0, 1 - votes.token_frequency).sum(dim=1)
     # The chances sum to at least 1, so that every parameter gets a gradient.
-    return np.where(votes.selected.cpu().numpy(), 1.0, max(_LEAST_CHANCE, 1 / len(labels)))
+    return (doubts.cpu().double().numpy() / _FULL_DOUBT).clip(max(_LEAST_CHANCE, 1 / len(labels)), 1)
 
 
 def sample(chances: NDArray[np.float64]) -> NDArray[np.float64]:
