@@ -13,13 +13,15 @@ from pathlib import Path
 
 import torch
 
+from bench.gather import unpacked_packages
 from bench.report import every_table
 from bench.steps import OUT_OF_TIME, PASSED, ROOT, Report, Step
 
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 TESTS = ["chain", "vote_triton", "vote_bank", "vote", "vote_rounding", "vote_arguments", "first_use", "unusual_tensors"]
 RACES = ["in_a_row", "two_streams", "replayed_graphs", "never_wait_for_ever", "profiler", "current_stream"]
-PARTS = ["tests", "timings", "sweep", "training"]
+USUAL_PARTS = ["tests", "timings", "speed_up", "training"]
+PARTS = [*USUAL_PARTS, "more_timings", "sweep"]
 
 
 def first_launch(report: Report) -> list[str]:
@@ -44,33 +46,34 @@ def tests(report: Report, rehearse: bool) -> list[str]:
         Step(f"Races: {name.replace('_', ' ')}", [*PYTEST, "tests/kernels/test_vote_gpu.py", "-k", name], 140)
         for name in RACES[: 1 if rehearse else None]
     ]
+    if not rehearse:  # on a CPU, `make test` runs them
+        files = [f"tests/integrations/test_{name}.py" for name in ("speed_up", "in_batch")]
+        steps.append(Step("speed_up beside the plain model", [*PYTEST, "--noconftest", *files], 140))
     with ThreadPoolExecutor(len(steps)) as pool:
         return list(pool.map(report.run, [replace(step, variables={"OMP_NUM_THREADS": "1"}) for step in steps]))
 
 
-def timings(report: Report) -> list[str]:
-    """The headline workloads must end. The others take the time that is left, and the report says if it ran out."""
+def timings(report: Report, part: str) -> str:
     rows = report.path.with_name("timings.jsonl")
     rows.touch()
-    earlier, command = len(rows.read_text().splitlines()), ["-m", "bench.gpu_timings"]
-    headline = report.run(Step("Headline benchmarks", [*command, "headline", str(rows)], 100))
-    others = report.run(Step("Other benchmarks", [*command, "others", str(rows)], 40))
+    earlier = len(rows.read_text().splitlines())
+    outcome = report.run(Step(f"Benchmarks: {part}", ["-m", "bench.gpu_timings", part, str(rows)], 100))
     report.add(every_table([json.loads(line) for line in rows.read_text().splitlines()[earlier:]]))
-    host = report.run(Step("The host's part of a call", ["-m", "bench.host_time"], 20, prints_markdown=True))
-    return [headline, host] + [others] * (others != OUT_OF_TIME)
+    return outcome
 
 
 def parse() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rehearse", action="store_true", help="run every step, small, on the CPU")
-    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=USUAL_PARTS)
     parser.add_argument("--patience", type=float, default=1, help="multiplies each step's limit of time")
+    parser.add_argument("--carried", type=Path, help="a folder from bench.gather: packages, a corpus, a model")
     parser.add_argument("--features", type=Path, help="real features from bench.carry; by default synthetic ones")
     parser.add_argument("--train", type=Path, help="a tagged corpus; by default a made-up one")
     parser.add_argument("--model", type=Path, help="a model's folder; by default BERT-base's shape with random weights")
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "gpu-check")
     arguments = parser.parse_args()
-    for name in ("features", "train", "model"):
+    for name in ("carried", "features", "train", "model"):
         if (path := getattr(arguments, name)) and not path.exists():
             parser.error(f"--{name}: {path} does not exist")
     if not (arguments.rehearse or torch.cuda.is_available()):
@@ -78,11 +81,21 @@ def parse() -> argparse.Namespace:
     return arguments
 
 
+def use_carried(arguments: argparse.Namespace) -> None:
+    paths = [os.environ.get("PYTHONPATH", ""), str(unpacked_packages(arguments.carried))]
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+    for name, part in (("train", "corpus/train.txt"), ("model", "model")):
+        if not getattr(arguments, name) and (arguments.carried / part).exists():
+            setattr(arguments, name, arguments.carried / part)
+
+
 def main() -> int:
     arguments = parse()
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # so that the step under way is stopped and saved
     if arguments.rehearse:
         os.environ.update(TABS_BENCH_REHEARSAL="1", TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+    if arguments.carried:
+        use_carried(arguments)
     if arguments.features:
         os.environ["TABS_BENCH_FEATURES"] = str(arguments.features.resolve())
     import triton  # only now, since it reads TRITON_INTERPRET as it loads
@@ -97,12 +110,17 @@ def main() -> int:
     if "tests" in arguments.only:
         outcomes += tests(report, arguments.rehearse)
     if "timings" in arguments.only:
-        outcomes += timings(report)
+        outcomes.append(timings(report, "headline"))
+    if "more_timings" in arguments.only:
+        outcomes.append(timings(report, "others"))
+        outcomes.append(report.run(Step("The host's part of a call", ["-m", "bench.host_time"], 20, True)))
+    if "speed_up" in arguments.only:
+        outcomes.append(report.run(Step("speed_up beside the stock Trainer", ["-m", "bench.gpu_speed_up"], 90, True)))
     if "sweep" in arguments.only:
         outcomes.append(report.run(Step("Sweep of tiles", ["-m", "bench.sweep"], 70, prints_markdown=True)))
     if "training" in arguments.only:
         flags = [f"--{name}={path.resolve()}" for name in ("train", "model") if (path := getattr(arguments, name))]
-        outcomes.append(report.run(Step("Training", ["-m", "bench.gpu_training", *flags], 130, prints_markdown=True)))
+        outcomes.append(report.run(Step("Training", ["-m", "bench.gpu_training", *flags], 100, prints_markdown=True)))
     passed = set(outcomes) == {PASSED}
     report.add(f"**{'Passed' if passed else 'Not passed'}.**")
     print(f"wrote {report.path}")

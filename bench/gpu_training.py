@@ -1,10 +1,9 @@
-"""Trains with and without selection, and gives the vote's share of a forward pass. It needs no network or seqeval."""
+"""Trains with and without selection, and gives the vote's share of a forward pass."""
 
 import argparse
 import random
 import sys
 import tempfile
-from dataclasses import replace
 
 from bench.report import markdown_table
 from bench.same_selection import compared
@@ -50,12 +49,12 @@ def training(splits: Splits, model: str, select: str, epochs: int) -> Training:
 
 
 def print_runs(splits: Splits, model: str) -> None:
-    print(markdown_table(["Policy", "Steps", "Dev accuracy", "Seconds", "of them selecting", "of those voting"], []))
+    print(markdown_table(["Policy", "Steps", "Dev score", "Seconds", "of them selecting", "of those voting"], []))
     for select in ("none", "auto"):
         metrics = loop.run(training(splits, model, select, _EPOCHS))
         parts = (metrics["seconds"][name] for name in ("total", "select", "vote"))
         seconds = " | ".join(figure(part) if ON_GPU else "not timed" for part in parts)
-        print(f"| {select} | {metrics['steps']} | {metrics['dev']['accuracy']:.2%} | {seconds} |", flush=True)
+        print(f"| {select} | {metrics['steps']} | {metrics['dev']['f1']:.2%} | {seconds} |", flush=True)
 
 
 def print_share_and_agreement(splits: Splits, model: str) -> bool:
@@ -80,8 +79,7 @@ def main() -> int:
     parser.add_argument("--train", help="a tagged corpus, of which a tenth is held out; by default a made-up one")
     parser.add_argument("--model", help="a model's folder; by default BERT-base's shape with random weights")
     arguments = parser.parse_args()
-    # As plain tags, since scoring entities takes seqeval.
-    corpus = replace(read_corpus(arguments.train), scheme=PLAIN) if arguments.train else made_up_corpus()
+    corpus = read_corpus(arguments.train) if arguments.train else made_up_corpus()
     splits = Splits(*hold_out(corpus, 0))
     print(f"{arguments.model or 'A BERT with random weights'} on {corpus.name}, for {_EPOCHS} epochs.\n")
     with tempfile.TemporaryDirectory() as folder:

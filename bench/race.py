@@ -98,7 +98,7 @@ def _contend(script: Script, corpora: Path, steps_a_turn: int, pipe: Connection)
         model = random_model(script.model, len(labels))
     else:
         model = transformers.AutoModelForTokenClassification.from_pretrained(
-            script.model, id2label=dict(enumerate(labels))
+            script.model, id2label=dict(enumerate(labels)), dtype=torch.float32
         )
     tokenizer = transformers.AutoTokenizer.from_pretrained(MINI if script.model in SHAPES else script.model)
     if script.model in SHAPES:
@@ -122,4 +122,5 @@ def _contend(script: Script, corpora: Path, steps_a_turn: int, pipe: Connection)
             seed=script.seed,
         )
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    pipe.send(found | {"peak_mib": peak, "threads": torch.get_num_threads()})
+    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
+    pipe.send(found | {"peak_mib": peak, "threads": torch.get_num_threads(), "device": device})

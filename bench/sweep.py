@@ -31,8 +31,15 @@ CHANGES = [
     {"looks": 512},
     {"tokens": 64, "warps": 4, "classes": 2, "programs": 2},
     {"tokens": 64, "warps": 4, "classes": 2, "unsure": 16, "programs": 3},
+    {"tokens": 64, "warps": 4, "classes": 2, "unsure": 16, "programs": 2, "stages": 5},
+    {"tokens": 64, "warps": 4, "classes": 2, "hidden": 64, "programs": 2},
+    {"classes": 16, "unsure": 16},
 ][: 1 if REHEARSAL else None]
-WORKLOADS = headline() + ([] if REHEARSAL else [Workload("worst case", unsure=1.0, rho=0.0)])
+WORKLOADS = headline() + (
+    []
+    if REHEARSAL
+    else [Workload("worst case", unsure=1.0, rho=0.0), Workload("all settled", tokens=46_000, unsure=0.0, rho=-6.0)]
+)
 _SECONDS_TO_CHECK = 45
 
 

@@ -8,12 +8,13 @@ from pathlib import Path
 import pytest
 import torch
 
+from bench.gpu_check import PARTS
 from bench.report import every_table
 from bench.steps import Report, Step
 
 ROOT = Path(__file__).parents[1]
 NOT_NEEDED = ["datasets", "seqeval", "hypothesis", "matplotlib", "scipy", "sklearn", "openpyxl", "bayesian_torch"]
-NOT_NEEDED += ["tabulate", "rapidfuzz"]
+NOT_NEEDED += ["tabulate", "rapidfuzz", "xopen", "chardet", "sentencex", "pytimeparse2"]
 
 
 @pytest.mark.slow
@@ -27,14 +28,21 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
         "HF_HUB_OFFLINE": "1",
     }
     torch.save((torch.randn(10, 32), torch.tensor([3, 7]), torch.randn(9, 32), torch.zeros(9)), tmp_path / "tenth")
-    flags = ["--rehearse", "--patience", "5", "--features", tmp_path / "tenth", "--out", tmp_path]
+    flags = ["--rehearse", "--only", *PARTS, "--patience", "5", "--features", tmp_path / "tenth", "--out", tmp_path]
     done = subprocess.run(
         [sys.executable, "-m", "tests.forked_steps", *flags], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     report = (tmp_path / "report.md").read_text()
-    assert report.count(": passed (") == 8
-    wanted = ["Rehearsal on the CPU", "| none | not timed", "| auto | ", "and 0 others", "share of a forward pass"]
+    assert report.count(": passed (") == 9
+    wanted = [
+        "Rehearsal on the CPU",
+        "| none | not timed",
+        "| auto | ",
+        "and 0 others",
+        "| BERT-base |",
+        "share of a forward pass",
+    ]
     assert [part for part in wanted if part not in report] == []
     rows = [json.loads(line) for line in (tmp_path / "timings.jsonl").read_text().splitlines()]
     assert "stacked, compiled, bf16, graph" in {row.get("contender") for row in rows}

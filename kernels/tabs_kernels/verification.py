@@ -50,9 +50,9 @@ def checks() -> list[Callable[[], Result]]:
     for kernel, (backends, all_cases, compare) in kernels.items():
         for backend in ("torch", "cpu", "triton"):
             module = backends.load(backend)
-            ways = module if isinstance(module, str) else _ways(backend)
+            ways = f"{module}. So {_COST_OF_MISSING[backend]}." if isinstance(module, str) else _ways(backend)
             if isinstance(ways, str):
-                planned.append(partial(Result, kernel, backend, "", missing=f"{ways}. So {_COST_OF_MISSING[backend]}."))
+                planned.append(partial(Result, kernel, backend, "", missing=ways))
             else:
                 planned += [
                     partial(_check, kernel, backend, way.variant, all_cases, partial(compare, module, way))
@@ -71,7 +71,10 @@ def _ways(backend: str) -> list[_Way] | str:
         return [_Way(isa, isa=isa) for isa in INSTRUCTION_SETS]
     from tabs_kernels.triton_device import INTERPRETED
 
-    return [_Way("interpreter")] if INTERPRETED else gpus or "there is no GPU, and TRITON_INTERPRET=1 was not set"
+    unchecked = (
+        "Triton is installed and a GPU would use it, but there is none. Set TRITON_INTERPRET=1 to check it here."
+    )
+    return [_Way("interpreter")] if INTERPRETED else gpus or unchecked
 
 
 def _bound(function: Any, way: _Way) -> Any:

@@ -6,11 +6,11 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from tabs.benchmarks.legend import legend
 from tabs.benchmarks.results import Results
 from tabs.reports import html
 
 TITLE = "tabs bench"
-LEGEND = "Times are medians. A read is one sum over the features, and × is a rival's time over ours."
 
 
 def page(saved: dict[str, Any]) -> str:
@@ -20,7 +20,7 @@ def page(saved: dict[str, Any]) -> str:
     return html.page(
         "bench",
         TITLE,
-        legend=LEGEND,
+        legend=legend(results.contenders(), bool(saved["failed"])),
         machine=saved["machine_info"]["tabs"],
         plots={label: _encoded(plot) for label, plot in plots.items()},
         tables=results.tables(),

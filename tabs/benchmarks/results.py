@@ -14,6 +14,10 @@ class Table(NamedTuple):
     rows: list[list[str]]
 
 
+def row_of(labels: dict[str, Any], stats: Any) -> Row:
+    return labels | {"ms": 1000 * stats["median"], "range_ms": [1000 * stats["min"], 1000 * stats["max"]]}
+
+
 def figure(value: float | None) -> str:
     return "–" if value is None else f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
 
@@ -39,7 +43,7 @@ class Results:
 
     @classmethod
     def of(cls, saved: dict[str, Any]) -> "Results":
-        return cls([{**row["extra_info"], "ms": 1000 * row["stats"]["median"]} for row in saved["benchmarks"]])
+        return cls([row_of(each["extra_info"], each["stats"]) for each in saved["benchmarks"]])
 
     def ms(self, workload: str, contender: str) -> float | None:
         return self.votes[workload].get(contender, {}).get(self.kind)
@@ -50,6 +54,9 @@ class Results:
     def best_rival(self, workload: str) -> str:
         rivals = (name for name in self.votes[workload] if name.startswith(_SAME_RESULT) and name != self.kernel)
         return min(rivals, key=lambda name: self.votes[workload][name][self.kind], default="–")
+
+    def contenders(self) -> set[str]:
+        return {name for timed in self.votes.values() for name in timed}
 
     def tables(self) -> list[Table]:
         return [table for table in (*map(self._contenders, self.votes), *self.summaries()) if table.rows]
@@ -64,13 +71,14 @@ class Results:
             [
                 name,
                 figure(row[self.kind]),
+                " to ".join(map(figure, row["range_ms"])) if self.kind == "ms" and "range_ms" in row else "–",
                 figure(self.times_ours(workload, name)),
                 figure(ratio(row[self.kind], self.ms(workload, "read"))),
                 "–" if row["peak_bytes"] is None else f"{row['peak_bytes'] / 2**20:,.1f}",
             ]
             for name, row in timed.items()
         ]
-        header = ["Contender", "ms", f"Ratio to {self.kernel}", "Reads", "MiB added"]
+        header = ["Contender", "ms", "Range", f"Ratio to {self.kernel}", "Reads", "MiB added"]
         return Table(f"{workload}: {shape.format(**next(iter(timed.values())))}", header, rows)
 
     def _best(self) -> Table:

@@ -16,7 +16,7 @@ import torch
 from tqdm import tqdm
 
 from tabs.benchmarks.plan import Plan
-from tabs.benchmarks.results import Row
+from tabs.benchmarks.results import Row, row_of
 from tabs.benchmarks.workloads import inputs
 
 SUITES = [Path(__file__).with_name(name) for name in ("vote_suite.py", "chain_suite.py")]
@@ -73,7 +73,7 @@ class _Plugin:
         self._progress.update()
         if call.excinfo is None:
             benchmark: Any = item.funcargs["benchmark"]
-            self._on_row({**benchmark.extra_info, "ms": 1000 * benchmark.stats["median"]})
+            self._on_row(row_of(benchmark.extra_info, benchmark.stats))
         elif call.excinfo.errisinstance(pytest.skip.Exception):
             self._skipped[str(call.excinfo.value)] = None
         else:

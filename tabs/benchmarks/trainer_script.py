@@ -14,9 +14,8 @@ from tabs.data.corpus import Sentence
 from tabs.models.batch import IGNORED
 
 Row = dict[str, list[int]]
-# What each way changes in the script.
 WAYS = {
-    "stock": "nothing",
+    "stock": "the stock Trainer",
     "grouped": "batches grouped by length",
     "none": 'speed_up(model, select="none")',
     "auto": "speed_up(model)",

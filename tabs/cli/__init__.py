@@ -14,7 +14,7 @@ from tabs.cli.flags import note
 from tabs.errors import InputError, Interrupted
 
 COMMANDS = {
-    "demo": "train on a small real corpus, with and without selection",
+    "demo": "time a Trainer script on a small real corpus, with and without speed_up",
     "train": "train a tagger",
     "compare": "find out whether selection helps on your data",
     "inspect": "show what is in a corpus",

@@ -37,7 +37,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
     from tabs.benchmarks import folder, runner
-    from tabs.benchmarks.page import LEGEND
+    from tabs.benchmarks.legend import legend
     from tabs.benchmarks.results import Results
 
     out = storage.user_path(arguments.out)
@@ -47,8 +47,9 @@ def run(arguments: argparse.Namespace) -> int:
     saved = runner.run(plan)
 
     print(printable(saved["machine_info"]["tabs"]))
-    print(LEGEND)
-    for title, header, rows in Results.of(saved).tables():
+    results = Results.of(saved)
+    print(*legend(results.contenders(), bool(saved["failed"])), sep="\n")
+    for title, header, rows in results.tables():
         print(f"\n{printable(title)}\n{table([header, *rows])}")
     for kind in ("skipped", "failed"):
         for line in saved[kind]:

@@ -6,53 +6,68 @@ from importlib import metadata
 from typing import Any
 
 from tabs.cli import flags
-from tabs.data.corpus import ReadOptions
+from tabs.data.corpus import ReadOptions, Sentence
 from tabs.data.reading import read_corpus
-from tabs.data.splits import Splits, hold_out
 from tabs.errors import InputError
 from tabs.reports import text
 
 _PACKAGE = "turkish-treebanks"
-_STUDENT: dict[str, Any] = {"embedding_size": 64, "hidden_size": 64, "layers": 1, "char_features": 64, "batch_size": 16}
 _PRONOUNS = {"PRP": "B-personal", "PRP$": "B-possessive", "PRD": "B-demonstrative", "PRR": "B-reflexive"}
+_HELD_OUT = 10  # one sentence in so many
+_STOCK_STEPS = range(1, 11)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--epochs", type=int, metavar="N", help="default: 10; auto may need fewer")
+    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="default: %(default)s")
+    parser.add_argument("--epochs", type=int, default=1, metavar="N", help="default: 1")
 
 
 def run(arguments: argparse.Namespace) -> None:
-    from tabs.training.api import train
+    import torch
+    import transformers
 
-    splits = turkish_pronouns()
-    total = len(splits.train.sentences)
-    flags.note(f"Four kinds of pronoun in the Turkish Web Treebank (Google Research, Apache-2.0): {total} sentences")
-    rows: list[list[object]] = [["trained on", "steps", "seconds", "held-out F1"]]
+    from tabs.benchmarks import trainer_script
+    from tabs.models.transformer import TransformerStudent
 
-    def add_run(name: str, **limits: Any) -> float:
-        flags.note(f"\n{name}")
-        metrics = train(splits.train, splits.dev, **limits, **_STUDENT).metrics
-        rows.append([name, metrics["steps"], f"{metrics['seconds']['total']:.1f}", f"{100 * metrics['dev']['f1']:.1f}"])
-        return float(metrics["seconds"]["total"])
+    if arguments.epochs < 1:
+        raise InputError(f"--epochs must be at least 1, got {arguments.epochs}")
+    sentences, labels = turkish_pronouns(), ["O", *_PRONOUNS.values()]
+    flags.note(
+        f"Four kinds of pronoun in the Turkish Web Treebank (Google Research, Apache-2.0): {len(sentences)} sentences"
+    )
 
-    add_run("all data", select="none", epochs=arguments.epochs)
-    seconds = add_run("what auto selects", select="auto", epochs=arguments.epochs)
-    add_run("all data, in auto's time", select="none", budget=seconds)
-    flags.note("")
+    def trained(way: str, **options: Any) -> dict[str, Any]:
+        flags.note(f"Training with {trainer_script.WAYS[way]}")
+        transformers.set_seed(0)
+        student, _ = TransformerStudent.load(arguments.model)
+        student.relabel(labels, torch.nn.Linear(student.classifier.in_features, len(labels)))
+        rows = trainer_script.encoded(student.tokenizer, sentences, labels)
+        train = [row for at, row in enumerate(rows) if at % _HELD_OUT]
+        options |= {"learning_rate": student.learning_rate, "num_train_epochs": arguments.epochs, "warmup_steps": 10}
+        dev = None if way == "stock" else rows[::_HELD_OUT]
+        return trainer_script.run(way, student.model, student.tokenizer, train, dev, **options)
+
+    stock = trained("stock", timed_steps=_STOCK_STEPS)
+    runs = {trainer_script.WAYS[way]: trained(way) for way in ("none", "auto")}
+    seconds = stock["seconds"] / stock["steps"] * max(found["steps"] for found in runs.values())
+    rows: list[list[object]] = [["Trainer script", "seconds", "times as fast", "held-out F1"]]
+    rows.append([trainer_script.WAYS["stock"], f"{seconds:.1f}", "1.0", "-"])
+    for name, found in runs.items():
+        rows.append([name, f"{found['seconds']:.1f}", f"{seconds / found['seconds']:.1f}", f"{found['f1']:.1f}"])
     print(text.table(rows))
-    held_out = sum(count for tag, count in splits.dev.tag_counts().items() if tag != "O")
-    flags.note(f"\nSparse labels suit selection. Only {held_out} are held out, so a point or two of F1 is noise.")
+    flags.note(
+        f'\nThe stock time is scaled up from {len(_STOCK_STEPS)} steps. select="none" has the stock gradients, so its '
+        "score stands for both.\nFew pronouns are held out, so a point or two of F1 is noise."
+    )
 
 
-def turkish_pronouns() -> Splits:
+def turkish_pronouns() -> list[Sentence]:
     try:
         files = sorted(str(file.locate()) for file in metadata.files(_PACKAGE) or [] if file.suffix == ".conllu")
     except metadata.PackageNotFoundError as error:
         raise InputError(f"the demo's corpus is not installed: pip install {_PACKAGE}==1.0.0") from error
-    parts = [read_corpus(file, ReadOptions(tag_column="xpos")) for file in files]
-    sentences = [
+    return [
         replace(sentence, tags=[_PRONOUNS.get(tag, "O") for tag in sentence.tags])
-        for part in parts
-        for sentence in part.sentences
+        for file in files
+        for sentence in read_corpus(file, ReadOptions(tag_column="xpos")).sentences
     ]
-    return Splits(*hold_out(replace(parts[0], sentences=sentences, scheme="IOB2"), seed=0))

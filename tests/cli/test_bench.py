@@ -33,7 +33,8 @@ def test_it_times_the_users_shape_and_saves_what_pytest_benchmark_compares(tabs_
     done = tabs_command("bench", *SMALL, "--tokens", 500, "--dtype", "bf16")
     assert done.status == 0, done.err
     assert "made-up features: 500 tokens, hidden 24, 3 classes, 4 draws, bfloat16" in done.out
-    wanted = ["one batch", "product per draw", "Reads", "share of a forward pass", "× pytorch-crf"]
+    wanted = ["one batch", "product per draw", "Reads", "share of a forward pass", "× pytorch-crf", "Range"]
+    wanted += ["screened: skips the draws", "was checked against ours"]
     assert [part for part in wanted if part not in done.out] == []
     assert "skipped: bayesian-torch is not installed" in done.err
     out = tmp_path / "runs" / "bench"

@@ -6,6 +6,7 @@ import sys
 import pytest
 import transformers
 
+from tabs.cli import demo
 from tabs.data.reading import read_corpus
 from tabs.models.tagger import Tagger
 from tabs_kernels.vote import dispatch
@@ -101,14 +102,15 @@ def test_bad_input_gets_one_message_before_training(tabs_command, data, tmp_path
 
 
 @pytest.mark.slow
-def test_the_demo_compares_policies_on_a_real_corpus(tabs_command):
+def test_the_demo_times_a_script_with_and_without_speed_up(tabs_command, tmp_path, monkeypatch):
     pytest.importorskip("turkish_treebanks", reason="install the demo extra")
-    lines = tabs_command("demo", "--epochs", 4).out.splitlines()
-    (_, steps, _, score), (_, fewer, _, selected_score), _ = rows = [line.rsplit(maxsplit=3) for line in lines[1:]]
-    assert [row[0] for row in rows] == ["all data", "what auto selects", "all data, in auto's time"]
-    assert int(fewer) < int(steps) / 3
-    assert float(score) > 70
-    assert float(selected_score) > 60
+    sentences = demo.turkish_pronouns()
+    assert len(sentences) == 4851
+    monkeypatch.setattr(demo, "turkish_pronouns", lambda: sentences[:400])
+    lines = tabs_command("demo", "--model", samples.save_transformer(tmp_path, positions=512)).out.splitlines()
+    rows = [line.rsplit(maxsplit=3) for line in lines[1:]]
+    assert [row[0] for row in rows] == ["the stock Trainer", 'speed_up(model, select="none")', "speed_up(model)"]
+    assert rows[1][3] == rows[2][3]  # so small a model does not select
 
 
 @pytest.mark.slow

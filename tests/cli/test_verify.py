@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tabs_kernels import verification
 from tabs_kernels.chain import api, check
 from tabs_kernels.vote import cases, dispatch, plain_torch
 from tests.kernels.backends import HAS_CPU_KERNEL, HAS_TRITON, needs_cpu_kernel, needs_triton
@@ -82,3 +83,15 @@ def test_what_is_missing_is_named_with_its_cost(tabs_command, monkeypatch):
     done = tabs_command("verify")
     assert done.status == 0
     assert "not installed. So the CPU uses the torch back end" in done.out
+
+
+def test_triton_without_a_gpu_is_not_said_to_be_unusable(monkeypatch):
+    device = pytest.importorskip("tabs_kernels.triton_device")
+    monkeypatch.setattr(device, "INTERPRETED", False)
+    monkeypatch.setattr("torch.cuda.is_available", lambda: False)
+    (said,) = {
+        check.keywords["missing"]
+        for check in verification.checks()
+        if "missing" in check.keywords and "triton" in check.args
+    }
+    assert "a GPU would use it" in said

@@ -155,6 +155,16 @@ def test_examples(example, launcher, flags):
     assert report["sentences"][0] == 160 > report["sentences"][-1]
 
 
+def test_the_example_of_the_one_line(flags, monkeypatch, capsys):
+    monkeypatch.setattr(sys, "argv", ["", *map(str, flags)])
+    monkeypatch.syspath_prepend(ROOT / "examples")
+    monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
+    runpy.run_path(ROOT / "examples" / "one_line.py")
+    printed = capsys.readouterr()
+    assert json.loads(printed.out.splitlines()[-1])["f1"] > 0.9
+    assert "(fused path)" in printed.err
+
+
 def test_the_example_that_counts_steps_resumes_to_the_same_weights(flags, tmp_path, monkeypatch):
     def weights(out, *more):
         monkeypatch.setattr(

@@ -3,6 +3,9 @@
 import copy
 import inspect
 import io
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -234,6 +237,25 @@ def test_what_is_no_token_classifier_is_left_alone(caplog):
     plain = transformers.BertForSequenceClassification(plain_model().config).eval()
     given = batch() | {"labels": torch.arange(6) % 5}
     torch.testing.assert_close(tabs.speed_up(copy.deepcopy(plain))(**given).loss, plain(**given).loss)
+
+
+def test_the_drop_ins_need_only_torch_and_transformers():
+    hidden = ["datasets", "seqeval", "xopen", "sentencex", "chardet", "rapidfuzz", "pytimeparse2", "openpyxl"]
+    hidden += ["matplotlib", "pyarrow", "tabulate", "accelerate"]
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys({hidden}))
+import tabs
+from tests.integrations.twins import batch, plain_model
+model = tabs.speed_up(plain_model())
+tabs.fit_head(model, [batch()])
+selector = tabs.Selector(model, range(6))
+list(selector.sampler)
+model(**batch())
+selector.observe(batch()["labels"])
+print(tabs.savings(model).path)
+"""
+    assert subprocess.check_output([sys.executable, "-c", script], cwd=Path(__file__).parents[2]) == b"fused\n"
 
 
 def test_groups_of_like_length_cost_the_least():
