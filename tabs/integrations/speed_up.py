@@ -123,7 +123,10 @@ class _QuickForward:
         if torch.compiler.is_compiling() or torch.jit.is_tracing():  # a graph would keep one batch's lengths
             return self._own_forward(model, *args, **kwargs)
         labels = (dict(zip(self._names, args, strict=False)) | kwargs).get("labels")
-        return self._own_forward(with_encoder(model, partial(vars(model)[_STATE], model, labels)), *args, **kwargs)
+        view = with_encoder(model, partial(vars(model)[_STATE], model, labels))
+        output = self._own_forward(view, *args, **kwargs)
+        vars(model).update(vars(view), _modules=model._modules)  # a user's forward may have set attributes
+        return output
 
 
 def _bound(function: Callable[..., Any], model: nn.Module) -> Any:

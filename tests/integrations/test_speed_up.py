@@ -126,6 +126,7 @@ class OwnTagger(nn.Module):
     def forward(self, input_ids, attention_mask, labels=None):
         (states, *_) = self.body(input_ids, attention_mask=attention_mask, return_dict=False)
         logits = self.classifier(states.tanh())
+        self.calls = getattr(self, "calls", 0) + 1
         loss = None if labels is None else nn.functional.cross_entropy(logits.mT, labels, label_smoothing=0.1)
         return transformers.modeling_outputs.TokenClassifierOutput(loss=loss, logits=logits)
 
@@ -134,6 +135,13 @@ def test_a_module_of_ones_own_keeps_its_head_and_loss():
     plain = OwnTagger(plain_model())
     quick = tabs.speed_up(copy.deepcopy(plain))
     assert_alike(plain, quick, batch())
+    assert (tabs.savings(quick).path, quick.calls) == ("fused", 1)
+
+
+@pytest.mark.parametrize("dtype", [torch.bool, torch.int32, torch.bfloat16])
+def test_a_mask_of_any_type(dtype):
+    (plain, quick), given = twins(), batch()
+    assert_alike(plain, quick, given | {"attention_mask": given["attention_mask"].to(dtype)})
     assert tabs.savings(quick).path == "fused"
 
 

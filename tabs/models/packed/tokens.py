@@ -49,12 +49,15 @@ def unpad(
     encoder: Any, ids: Tensor, mask: Tensor | None = None, types: Tensor | None = None, labels: Tensor | None = None
 ) -> Unpadded:
     """The host waits for the device once, and makes one copy to it."""
-    given = {"ids": ids, "mask": mask, "types": types, "labels": labels}
-    given = {name: part for name, part in given.items() if part is not None}
+    parts = {"ids": ids, "mask": mask, "types": types, "labels": labels}
+    given = {name: part for name, part in parts.items() if part is not None}
     if not all(isinstance(part, Tensor) and part.dim() == 2 and part.shape == ids.shape for part in given.values()):
         raise NotPackable("its ids, mask, token types and labels are not all [batch, length]")
-    stacked = torch.stack([part.detach().to(ids.device) for part in given.values() if part is not None])
-    host = dict(zip(given, stacked.cpu().numpy(), strict=True))
+    if ids.device.type in ("meta", "xla") or (ids.is_cuda and torch.cuda.is_current_stream_capturing()):
+        raise NotPackable("its device needs every batch to have one shape")
+    if mask is not None and mask.is_floating_point():
+        given["mask"] = (mask == 1) + 2 * ((mask != 1) & (mask != 0))
+    host = dict(zip(given, torch.stack([part.to(ids.device) for part in given.values()]).cpu().numpy(), strict=True))
     filled = host["mask"] == 1 if mask is not None else np.ones(ids.shape, bool)
     if mask is not None and host["mask"][~filled].any():
         raise NotPackable("its attention mask holds more than 0 and 1")
