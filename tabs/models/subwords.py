@@ -30,7 +30,7 @@ class WordSplitter:
         words = list(set(chain.from_iterable(sentences)) - self._pieces.keys())
         if words:
             encoded = self._tokenizer(
-                [[word] for word in words],
+                [[word.encode(errors="replace").decode()] for word in words],  # tokenizers refuse half an emoji
                 is_split_into_words=True,
                 add_special_tokens=False,
                 return_attention_mask=False,
