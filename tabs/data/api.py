@@ -8,12 +8,12 @@ from dataclasses import replace
 from typing import Any
 
 from tabs import keywords
-from tabs.data import schemes
+from tabs.data import cells, schemes
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
 from tabs.data.formats import FORMATS, arrow
 from tabs.data.offsets import COUNTINGS
 from tabs.data.reading import checked, read_corpus
-from tabs.data.records import from_pair, from_records
+from tabs.data.records import as_record, from_records
 from tabs.errors import InputError
 from tabs.storage import user_path
 
@@ -103,27 +103,31 @@ def warn_if_already_read(given: Mapping[str, Any], *sources: Data | None) -> Non
 
 def plain_list(value: Any) -> Any:
     """A copy, since the caller may go on to change the original, with Python's own numbers and strings."""
-    if hasattr(value, "tolist"):
-        return value.tolist()
+    value = value.tolist() if hasattr(value, "tolist") else value  # an array of arrays gives a list of arrays
     if isinstance(value, tuple | list):
         return [part.tolist() if hasattr(part, "tolist") else part for part in value]
     return value
 
 
 def _records(source: Any, name: str) -> Iterator[dict[str, Any]]:
-    items = source.to_dict("records") if is_table(source) else list(source)
+    items = _rows(source) if is_table(source) else list(source)
     if _are_tagged_words(items):
         items = [([word for word, _ in item], [tag for _, tag in item]) for item in items]
     for number, item in enumerate(items, 1):
         if isinstance(item, Sentence):
             item = item.tokens, item.tags
-        item = from_pair(item)
+        item = as_record(item)
         if isinstance(item, tuple | list) and len(item) == 2 and not any(isinstance(part, str) for part in item):
             item = dict(zip(("tokens", "tags"), item, strict=True))
         if not isinstance(item, Mapping):
             forms = '{"tokens": [...], "tags": [...]} or a pair (words, tags)'
             raise InputError(f"{name}:{number}: expected {forms}, got {item!r:.60}")
-        yield {key: plain_list(value) for key, value in item.items()}
+        yield {str(key): plain_list(value) for key, value in item.items()}
+
+
+def _rows(frame: Any) -> list[Any]:
+    """A DataFrame's, with None for its several kinds of missing values."""
+    return cells.with_lists(frame.astype(object).where(frame.notna(), None).to_dict("records"))
 
 
 def _are_tagged_words(items: list[Any]) -> bool:

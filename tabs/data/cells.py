@@ -10,15 +10,14 @@ from dataclasses import replace
 from typing import Any
 
 from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.plausible import is_unspaced_prose
+from tabs.data.plausible import holds_words
 from tabs.data.records import from_records, split_tags
 from tabs.data.schemes import is_span_tag, usual_spelling
+from tabs.data.sheet import HEADER_WITHIN, Row
 from tabs.data.source import Source
-from tabs.data.span_records import TEXT_FIELDS
+from tabs.data.span_records import text_field
 from tabs.data.table import find_column, looks_like_tag, names_tags, names_words, plain_name
 
-Row = tuple[int, list[str]]  # its line, and its cells
-HEADER_WITHIN = 20  # rows; a title may stand above it
 _STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _NUMPY_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING}|\d++)\s*+)++\]")  # without commas, as `datasets` writes CSV
 _LIST_START = re.compile(rf"\[{_STRING},\s*['\"]")
@@ -36,7 +35,7 @@ def layout(rows: Sequence[list[str]], options: ReadOptions, *, is_table: bool = 
         is_wide = len(cells) > 1 or (is_table and at == 0 and not options.needs_tags)
         if texts and is_wide and body and all(_could_be_name(name, options) for name in cells):
             # A table with a word a row may repeat the sentence in each, so every such column counts.
-            spaced = [sum(map(_holds_words, _column(body, column))) for column in texts]
+            spaced = [sum(map(holds_words, _column(body, column))) for column in texts]
             has_lists = any(isinstance(_value(cell), list) and len(cell) > 2 for row in body for cell in row)
             if has_lists or 2 * min(spaced) > len(body):
                 return (at + 1, [name.strip() for name in cells]) if _is_no_word_table(body, texts, has_lists) else None
@@ -81,8 +80,18 @@ def from_rows(rows: Sequence[Row], start: int, names: list[str], source: Source)
     return from_records(records, source.name, options, source.findings)
 
 
+def with_lists(records: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """A table that was loaded from CSV has its lists as text."""
+    for name in records[0] if records else ():
+        filled = [record for record in records if record[name] is not None]
+        if all(isinstance(record[name], str) and isinstance(_value(record[name]), list) for record in filled):
+            for record in filled:
+                record[name] = _value(record[name])
+    return records
+
+
 def _names_text(name: str, options: ReadOptions) -> bool:
-    return names_words(name) or plain_name(name) in (*TEXT_FIELDS, plain_name(options.word_column or "text"))
+    return text_field({name: ""}, options.word_column) is not None
 
 
 def _could_be_name(cell: str, options: ReadOptions) -> bool:
@@ -92,10 +101,6 @@ def _could_be_name(cell: str, options: ReadOptions) -> bool:
 
 def _column(rows: Sequence[list[str]], column: int) -> list[str]:
     return ["".join(row[column : column + 1]) for row in rows]
-
-
-def _holds_words(cell: str) -> bool:
-    return len(cell.split()) > 1 or len(cell) > 30 or is_unspaced_prose(cell)
 
 
 def _is_no_word_table(body: Sequence[list[str]], texts: list[int], has_lists: bool) -> bool:
@@ -121,7 +126,7 @@ def _field(name: str, cell: str, options: ReadOptions) -> Any:
     value = _value(cell)
     if isinstance(value, list) and _names_text(name, options) and not all(isinstance(word, str) for word in value):
         return cell  # a text such as [1]
-    return value if cell.strip() or not names_tags(name) else []
+    return value if cell.strip() or not names_tags(name) else None
 
 
 def _is_broken_list(value: Any) -> bool:

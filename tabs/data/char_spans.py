@@ -1,5 +1,6 @@
 """From text with character spans, whichever tool marked them, to words with tags."""
 
+import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter
 from dataclasses import dataclass, field
@@ -42,6 +43,7 @@ class Marked:
 
 
 def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) -> list[Sentence]:
+    _follow_the_quotes(items, findings)
     words = [item.words or word_offsets(item.text, options.tidies, item.place) for item in items]
     fits = [_fits(item, own, options) for item, own in zip(items, words, strict=True)]
     leads: Counter[str] = Counter()
@@ -67,15 +69,48 @@ def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) 
         tokens = [item.text[start:end] for start, end in offsets]
         tags = [tag[2:] or tag for tag in tags] if item.is_plain else tags
         sentences.append(Sentence(tokens, tags, item.line, item.file, item.text, offsets, None, item.fields, item.task))
-    cut = [(item, entity) for item, entity in unchecked if options.tidies and _is_one_off(item.text, entity)]
-    if len(cut) > 2 and 10 * len(cut) > 6 * len(unchecked):
-        item, entity = cut[0]
-        raise InputError(
-            f"{item.place}: most spans start or end inside a word, such as {item.text[slice(*entity[1:])]!r:.60}. "
-            "They must count characters from 0; if an end is the last character, pass --offsets inclusive, "
-            "and if they are right as they are, --offsets plain"
-        )
+    if options.tidies:
+        _check_ends(unchecked)
     return sentences
+
+
+def _follow_the_quotes(items: list[Marked], findings: Findings) -> None:
+    """Where spans with a quote show that an end is the last character, it is so in those without one too."""
+    quotes = [(item.text, mark) for item in items for mark in item.marks if mark.quoted is not None]
+    longer = [text[start : end + 1] == quoted != text[start:end] for text, (_, start, end, quoted, _) in quotes]
+    if 2 * sum(longer) > len(longer):
+        findings.chose("the spans' quotes show that an end is the last character (--offsets)")
+        for item in items:
+            if any(mark.quoted is None for mark in item.marks):
+                item.counting = item.counting or "inclusive"
+
+
+def _check_ends(spans: list[tuple[Marked, Span]]) -> None:
+    """Refuses a file whose spans, which no quote vouches for, seem to be one character off."""
+    off = [(item, span) for item, span in spans if _is_one_off(item.text, span)]
+    if len(off) < 2 or 10 * len(off) <= 6 * len(spans):
+        # Without spaces only punctuation shows a word's end. Right spans often touch it, and short ones never do.
+        off = [(item, span) for item, span in spans if stops_a_letter_short(item.text, span)]
+        if len(off) <= 3 * sum(_is_break(item.text, span.end) for item, span in spans):
+            return
+    item, span = off[0]
+    raise InputError(
+        f"{item.place}: most spans seem to start or end inside a word, as {item.text[span.start : span.end]!r:.60} "
+        "does. They must count characters from 0; if an end is the last character, pass --offsets inclusive, "
+        "and if they are right as they are, --offsets plain"
+    )
+
+
+def stops_a_letter_short(text: str, span: Span) -> bool:
+    """In scripts without capitals, but for Korean, where that letter is mostly a particle."""
+    letter = text[span.end : span.end + 1]
+    is_caseless = bool(letter) and unicodedata.category(letter) in ("Lo", "Lm", "Mn", "Mc")
+    return is_caseless and not "\uac00" <= letter <= "\ud7a3" and _is_break(text, span.end + 1)
+
+
+def _is_break(text: str, at: int) -> bool:
+    """A space, punctuation or the end. A closing bracket is none, as it may be the last character of a title."""
+    return at >= len(text) or text[at].isspace() or unicodedata.category(text[at]) in ("Po", "Pd", "Ps", "Pi")
 
 
 def cuts_a_word(text: str, span: Span) -> bool:
@@ -132,10 +167,12 @@ def _report(item: Marked, ranked: list[str], scores: list[tuple[int, int]], find
         return
     rulers = [Ruler(item.text, name) for name in ranked[:2]]
     differ = any(rulers[0].read(mark.start, mark.end) != rulers[1].read(mark.start, mark.end) for mark in item.marks)
-    if differ and scores[0] == scores[1]:
-        problem = f"text whose offsets may be counted as {ranked[0]} or {ranked[1]}, read as the first (--offsets)"
-        findings.count(problem, item.place)
-    elif ranked[0] != "plain":
+    if differ and scores[0] == scores[1] and any(mark.quoted is None for mark in item.marks):
+        raise InputError(
+            f"{item.place}: its spans fit offsets counted as {ranked[0]} and as {ranked[1]}, and nothing else in the "
+            "file tells them apart; say which with --offsets"
+        )
+    if ranked[0] != "plain":
         findings.count(f"text whose offsets are counted as {ranked[0]} (--offsets)", item.place)
 
 

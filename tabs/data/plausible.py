@@ -48,6 +48,10 @@ def is_unspaced_prose(text: str) -> bool:
     return max(text[:100], default="") >= "\u0e00" and len(word_offsets(text[:100])) > 6
 
 
+def holds_words(cell: str) -> bool:
+    return len(cell.split()) > 1 or len(cell) > 30 or is_unspaced_prose(cell)
+
+
 def _is_sentence(word: str) -> bool:
     return word.count(" ") > 2 or len(word) > 60
 

@@ -63,6 +63,7 @@ def check_lengths(sentences: list[Sentence]) -> None:
 
 def _read_files(corpus: Corpus, options: ReadOptions) -> None:
     formats, encodings = {}, {}
+    alike: dict[int, tuple[str, object]] = {}  # the first file of each width, and its columns
     for file in files_in(corpus.name, options, corpus.findings):
         source = Source.open(file, options, corpus.findings)
         with source.showing_the_line():
@@ -70,6 +71,12 @@ def _read_files(corpus: Corpus, options: ReadOptions) -> None:
             sentences = FORMATS[name].read(source)
             if name in _GUESSED and options.tidies and not (options.format or options.scheme):
                 plausible.check(sentences, source)
+        first, columns = alike.setdefault(source.unnamed_columns, (file, source.columns))
+        if source.unnamed_columns and columns != source.columns and options.tidies:
+            raise InputError(
+                f"{corpus.name}: words and tags seem to be the columns {columns} in {first}, but {source.columns} "
+                f"in {file}; name them with --word-column and --tag-column"
+            )
         if sentences:
             formats[name], encodings[source.encoding] = file, file
         else:

@@ -11,6 +11,7 @@ from tabs.data.corpus import Findings, Sentence
 from tabs.errors import InputError
 
 PLAIN = "plain"
+BLANKS = frozenset("-_0")  # what some files have in place of O
 
 
 class _Spelling(NamedTuple):
@@ -142,7 +143,7 @@ def respellings(counts: Counter[str], scheme: str | None = None) -> dict[str, st
     """Empty unless the tags then mark entities: parts of speech such as o and N_M are no misspellings."""
     changes = {tag: usual for tag in counts if (usual := usual_spelling(tag)) != tag}
     usuals = {changes.get(tag, tag) for tag in counts}
-    if len(blanks := usuals & {"-", "_"}) == 1 and _are_prefixed(usuals - blanks):
+    if len(blanks := usuals & BLANKS) == 1 and _are_prefixed(usuals - blanks):
         changes |= dict.fromkeys(blanks, "O")
     # Spans that were labelled B-PER and I-PER in a tool. A lone type such as B-cell is none of those.
     if all(map(_DOUBLED.fullmatch, usuals - {"O"})) and any(
@@ -158,7 +159,9 @@ def respellings(counts: Counter[str], scheme: str | None = None) -> dict[str, st
 
 
 def _are_prefixed(tags: set[str]) -> bool:
-    return all(len(tag) > 2 and is_span_tag(tag) for tag in tags) and any(tag.startswith("B-") for tag in tags)
+    """Not in spaCy's BILOU, where a dash says that nobody labelled the word."""
+    prefixes = {tag[0] if len(tag) > 2 and is_span_tag(tag) else "" for tag in tags}
+    return "B" in prefixes and prefixes <= set("BIESM")
 
 
 def model_tags(labels: Sequence[str]) -> list[str]:
@@ -214,7 +217,7 @@ def _mostly_span_tags(counts: Counter[str]) -> bool:
     if len(marked) == len(counts):
         return bool(counts) and mark_spans(marked)
     prefixed = sum(count for tag, count in marked.items() if len(tag) > 1)
-    return prefixed > 0 and (2 * sum(marked.values()) >= counts.total() or len(marked) > len(counts) - len(marked))
+    return prefixed > 0 and (2 * sum(marked.values()) >= counts.total() or 2 * len(marked) >= len(counts))
 
 
 def _refuse_strays(sentences: Sequence[Sentence], strays: set[str]) -> None:

@@ -4,11 +4,12 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tabs.data.cells import HEADER_WITHIN, Row
 from tabs.data.corpus import ReadOptions, Sentence
 from tabs.data.source import Source
 from tabs.data.table import Table, find_column, is_header, names_words, plain_name
 
+Row = tuple[int, list[str]]  # its line, and its cells
+HEADER_WITHIN = 20  # rows; a title may stand above it
 _SENTENCE_NAMES = re.compile(r"(sentence|sent|sen|s|utterance)_?(id|idx|index|no\.?|nr|num|number|#)?")
 _DOCUMENT_NAMES = re.compile(r"(document|doc|file|article)_?(id|idx|index|name|no\.?|nr|num|number|#)?")
 _FEW_CELLS = 5_000_000
@@ -34,6 +35,14 @@ def sentence_column(names: Sequence[str], rows: Sequence[Sequence[str]]) -> int 
     return 0 if numbered and 3 * sum(after in ("", before) for before, after in pairwise(ids)) > len(ids) else None
 
 
+def sentence_key(
+    names: Sequence[str], rows: Sequence[Sequence[str]], width: int, file: str, options: ReadOptions
+) -> int | None:
+    if options.sentence_column is None:
+        return sentence_column(names, rows)
+    return find_column("--sentence-column", options.sentence_column, names, width, file)
+
+
 def from_rows(rows: list[Row], source: Source) -> list[Sentence]:
     header, names = find_header([cells for _, cells in rows[:HEADER_WITHIN]], source.options), []
     if header is not None:
@@ -41,15 +50,16 @@ def from_rows(rows: list[Row], source: Source) -> list[Sentence]:
             if any(cells):
                 source.count("row above the header, skipped", line)
         names, rows = [name.strip() for name in rows[header][1]], rows[header + 1 :]
+    return from_body(names, rows, source)
+
+
+def from_body(names: list[str], rows: list[Row], source: Source) -> list[Sentence]:
     width = max([len(names), *(len(cells) for _, cells in rows)])
     if width * len(rows) > max(_FEW_CELLS, 20 * sum(len(cells) for _, cells in rows)):
         line = next((line for line, cells in rows if len(cells) == width), rows[0][0] - 1)
         raise source.error(line, f"a cell in column {width}, far to the right of the table; remove it")
     names += [""] * (width - len(names)) if names else []
-    if source.options.sentence_column is not None:
-        key: int | None = find_column("--sentence-column", source.options.sentence_column, names, width, source.name)
-    else:
-        key = sentence_column(names, [cells for _, cells in rows[:200]])
+    key = sentence_key(names, [cells for _, cells in rows[:200]], width, source.name, source.options)
 
     # Sentence ids often start again in each document.
     keys = (

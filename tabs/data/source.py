@@ -24,6 +24,7 @@ class Source:
         self.name, self.options, self.findings = name, options, findings
         self.line_offset = line_offset  # the lines before `data`, where that is a piece of a file
         self.columns: tuple[int, int | None] | None = None  # those chosen for words and tags
+        self.unnamed_columns = 0  # how many there were to choose from, where no header names them
         self.data = data
         self.encoding = "binary"  # until the text is asked for
 

@@ -1,19 +1,23 @@
 """Records of text with character spans, as Label Studio, doccano, Prodigy, Dataturks and spaCy's pairs have them."""
 
 import re
+from collections.abc import Iterable
 from typing import Any
 
 from tabs.data import hints
 from tabs.data.char_spans import Mark, Marked
 from tabs.data.corpus import Findings, ReadOptions, Task
-from tabs.data.table import plain_name
+from tabs.data.table import names_words, plain_name
 from tabs.data.words import aligned
 from tabs.errors import InputError
 
+Objects = list[tuple[int, dict[str, Any]]]  # each with its line
+UNLABELLED = "record that is rejected, unlabelled or empty, skipped"
 SPAN_FIELDS = ("spans", "entities", "label", "labels", "annotations", "annotation", "ents", "ner")
 TEXT_FIELDS = ("text", "data", "content", "sentence", "document", "full_text", "body", "utterance", "source_text")
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,15})(\.0)?")
-_SPACED_WORDS = ("tokens", "words")
+_ADDRESS = re.compile(r"(/|\w+://)\S+")
+_REJECTED = ("reject", "ignore")  # Prodigy's answers, to a record or to one span
 _TASK_FIELDS = ("annotations", "completions", "predictions")
 _STARTS = ("start", "start_offset", "start_char", "begin", "start_idx", "start_index", "offset_start")
 _ENDS = ("end", "end_offset", "end_char", "end_idx", "end_index", "offset_end")
@@ -25,61 +29,154 @@ def is_task(record: dict[str, Any]) -> bool:
 
 
 def text_field(record: dict[str, Any], asked: str | None = None) -> str | None:
-    names = {plain_name(key): key for key, value in reversed(record.items()) if isinstance(value, str)}
-    wanted = [plain_name(asked or "text"), *TEXT_FIELDS, *_SPACED_WORDS]
-    return next((names[name] for name in wanted if name in names), None)
+    texts = [key for key, value in record.items() if isinstance(value, str)]
+    for name in (plain_name(asked or "text"), *TEXT_FIELDS):
+        for key in texts:
+            if plain_name(key) in (name, f"{name}s"):
+                return key
+    return next(filter(names_words, texts), None)
 
 
-def span_field(record: dict[str, Any], asked: str | None = None) -> str | None:
-    """One that holds spans, by its name or its content; or else an empty one of the usual names."""
-    lists = {plain_name(key): key for key, value in record.items() if isinstance(value, list)}
-    asked = asked or hints.span_field(record)
-    if asked is not None and plain_name(asked) in lists:
-        return lists[plain_name(asked)]
-    named = [lists[name] for name in SPAN_FIELDS if name in lists]
-    others = [key for key in lists.values() if record[key] and _is_labelled_span(record[key][0]) and key != "tokens"]
-    filled = [key for key in [*named, *others] if record[key] and isinstance(record[key][0], list | tuple | dict)]
-    return next(iter(filled or [key for key in named if not record[key]]), None)
+def fields_of(records: Objects) -> dict[str, Any]:
+    """Every field of the file, with the first value that is not empty."""
+    fields: dict[str, Any] = {}
+    for _, record in records:
+        for key, value in record.items():
+            if not fields.get(key) and (value is not None or key not in fields):
+                fields[key] = value
+    return fields
 
 
-def marked(record: dict[str, Any], file: str, line: int, options: ReadOptions, findings: Findings) -> Marked | None:
-    """None for a record that nobody accepted."""
-    item = Marked("", [], file, line)
-    spans = (_from_task if is_task(record) else _from_flat)(record, item, options, findings)
-    if options.needs_tags:
-        if spans is None or record.get("answer") in ("reject", "ignore"):
-            findings.count("record that is rejected, unlabelled or empty, skipped", item.place)
-            return None
-        item.marks = [mark for span in spans for mark in marks_of(span, item.place, findings, item.text)]
+def span_fields(records: Iterable[dict[str, Any]]) -> list[str]:
+    """Those that hold spans in some record, whatever they are called."""
+    found: dict[str, None] = {}
+    for record in records:
+        for key, value in record.items():
+            if key not in found and value and isinstance(value, list | dict) and _holds_spans(key, value):
+                found[key] = None
+    return list(found)
+
+
+def span_field(records: Objects, file: str, options: ReadOptions, findings: Findings) -> str | None:
+    """The one field that has the spans of the whole file."""
+    fields = fields_of(records)
+    asked = options.tag_column or next(filter(None, (hints.span_field(record) for _, record in records)), None)
+    for key, value in fields.items():
+        if plain_name(key) == plain_name(asked or "") and isinstance(value, list | dict):
+            return key
+    filled = span_fields(record for _, record in records)
+    for line, record in records if len(filled) > 1 and options.needs_tags else ():
+        if len({frozenset(repr(parts(span)) for span in _listed(record.get(key)) or ()) for key in filled}) > 1:
+            raise InputError(f"{file}:{line}: {' and '.join(filled)} hold different spans; name one with --tag-column")
+    named = [key for name in SPAN_FIELDS for key in fields if plain_name(key) == name]
+    chosen = next(iter(filled or [key for key in named if _may_hold_spans(records, key)]), None)
+    if chosen and options.tag_column and options.needs_tags:
+        findings.chose(f"no spans under {asked}; using {chosen} (--tag-column)")
+    return chosen
+
+
+def spans_of(record: dict[str, Any], field: str | None, place: str) -> list[Any] | None:
+    """None where nobody has labelled the record, which is not to say that it has no entities."""
+    value = record.get(field or "")
+    if record.get("answer") in _REJECTED:
+        return None
+    if value is None or (isinstance(value, str) and not value.strip()):
+        # Prodigy and Label Studio leave the field out where somebody looked and found nothing.
+        return [] if record.get("answer") == "accept" or record.get("annotation_id") not in ("", None) else None
+    if (spans := _listed(value)) is None:
+        raise InputError(
+            f'{place}: {field!r} holds {value!r:.60}, not a list of spans like [[0, 3, "PER"]]; '
+            "mend it, or name another field with --tag-column"
+        )
+    return spans
+
+
+def marked(records: Objects, file: str, options: ReadOptions, findings: Findings) -> list[Marked]:
+    """Without the records that nobody accepted, if tags are needed."""
+    flat = [(line, record) for line, record in records if not is_task(record)]
+    text, field = text_field(fields_of(flat), options.word_column), span_field(flat, file, options, findings)
+    if flat and field is None and options.needs_tags:
+        raise InputError(
+            f"{file}:{flat[0][0]}: none of its records has spans under "
+            f"{options.tag_column or ', '.join(SPAN_FIELDS[:5])}; if another field has them, name it with --tag-column"
+        )
+    # A model's predictions stand in for labels only in a file that has no place for people's.
+    kinds = _TASK_FIELDS[:2] if any(key in one for _, one in records for key in _TASK_FIELDS[:2]) else _TASK_FIELDS
+    items = []
+    for line, record in records:
+        item = Marked("", [], file, line)
+        if is_task(record):
+            spans = _from_task(record, kinds, item, options, findings)
+        else:
+            _from_flat(record, text, field, item)
+            spans = spans_of(record, field, item.place) if options.needs_tags else None
+        if options.needs_tags and spans is None:
+            findings.count(UNLABELLED, item.place)
+            continue
+        if options.needs_tags:
+            item.marks = [mark for span in spans or () for mark in marks_of(span, item.place, findings, item.text)]
+        _apply_hints(item)
+        items.append(item)
+    if options.word_column is None:
+        _refuse_addresses(items)
+    return items
+
+
+def _apply_hints(item: Marked) -> None:
     meta = item.fields.get("meta")
     if isinstance(meta, dict) and hints.FIELD in meta:
         item.fields |= {"meta": {key: meta[key] for key in meta if key != hints.FIELD}, hints.FIELD: meta[hints.FIELD]}
         item.fields = {key: value for key, value in item.fields.items() if (key, value) != ("meta", {})}
     hints.apply(item.fields.pop(hints.FIELD, None), item)
-    return item
 
 
-def check_fields(records: list[tuple[int, dict[str, Any]]], file: str, asked: str | None, findings: Findings) -> None:
-    """A record whose spans cannot be read must not pass for one without entities."""
-    found = [(line, record, span_field(record, asked)) for line, record in records]
-    used = {key for _, record, key in found if key and record[key]} or {key for _, _, key in found if key}
-    if not used:
+def _refuse_addresses(items: list[Marked]) -> None:
+    """Label Studio exports the place of an uploaded file, and not the text in it."""
+    found = [item for item in items if _ADDRESS.fullmatch(item.text)]
+    if 2 * len(found) > len(items):
         raise InputError(
-            f"{file}:{records[0][0]}: none of its records has spans under {asked or ', '.join(SPAN_FIELDS[:5])}; "
-            "if another field has them, name it with --tag-column"
+            f"{found[0].place}: the text {found[0].text!r:.60} is a path or a URL; put that file's content in its "
+            "place, or name the field that has the text with --word-column"
         )
-    if asked is not None and plain_name(asked) not in map(plain_name, used):
-        findings.chose(f"no spans under {asked}; using {', '.join(sorted(used))} (--tag-column)")
-    for line, record, own in found:
-        for key in () if own and record[own] else filter(used.__contains__, record):
-            if record[key] and str(record[key]).strip():
-                raise InputError(
-                    f'{file}:{line}: {key!r} holds {record[key]!r:.60}, not a list of spans like [[0, 3, "PER"]]; '
-                    "mend it, or name another field with --tag-column"
-                )
+
+
+def _holds_spans(key: str, value: Any) -> bool:
+    name = plain_name(key)
+    if name == "tokens" or "relation" in name or (isinstance(value, dict) and name not in SPAN_FIELDS):
+        return False
+    first = next(iter(_listed(value) or ()), None)
+    start, end, label = parts(first)
+    if name in SPAN_FIELDS:
+        return None not in (start, end) or (isinstance(first, dict) and "points" in first)
+    return type(start) is type(end) is int and isinstance(label, str | list)
+
+
+def _may_hold_spans(records: Objects, key: str) -> bool:
+    return any(_listed(record.get(key)) is not None for _, record in records)
+
+
+def _listed(value: Any) -> list[Any] | None:
+    """The spans of a list; of {TYPE: [[start, end]]} or {TYPE: {text: [[start, end]]}}; or of a list for each part."""
+    if isinstance(value, list):
+        return None if value and not isinstance(value[0], list | tuple | dict) else value
+    if not isinstance(value, dict):
+        return None
+    if any(key in _STARTS for key in value):
+        is_even = all(isinstance(own, list) for own in value.values()) and len(set(map(len, value.values()))) == 1
+        return [dict(zip(value, row, strict=True)) for row in zip(*value.values(), strict=True)] if is_even else None
+    spans = []
+    for label, own in value.items():
+        for text, pairs in own.items() if isinstance(own, dict) else [(None, own)]:
+            if not (isinstance(pairs, list) and all(isinstance(pair, list) and len(pair) == 2 for pair in pairs)):
+                return None
+            spans += [{"label": label, "text": text, "span": pair} for pair in pairs]
+    return spans
 
 
 def marks_of(span: Any, place: str, findings: Findings, text: str = "") -> list[Mark]:
+    if isinstance(span, dict) and span.get("answer") in _REJECTED:
+        findings.count("span that was rejected, left out", place)
+        return []
     if isinstance(span, dict) and isinstance(span.get("points"), list):  # Dataturks
         points = [
             point | {"label": span.get("label")} if isinstance(point, dict) else point for point in span["points"]
@@ -95,10 +192,10 @@ def marks_of(span: Any, place: str, findings: Findings, text: str = "") -> list[
     if not str(label).strip():
         findings.count("span without a label, left out", place)
         return []
-    quoted = None
-    if isinstance(span, dict):  # under any name, a quote shows that the end is the last character
-        longer = (own for own in span.values() if isinstance(own, str) and len(own) == end + 1 - start)
-        quoted = span.get("text", next((own for own in longer if own != label and text.startswith(own, start)), None))
+    # Under any name, a quote shows whether the end is the last character.
+    others = [own for own in (span.values() if isinstance(span, dict) else span[3:]) if own and own != label]
+    quoted = next((own for own in (text[start : end + 1], text[start:end]) if own in others), None)
+    quoted = span.get("text", quoted) if isinstance(span, dict) else quoted
     return [Mark(str(label).strip(), start, end, quoted if isinstance(quoted, str) else None)]
 
 
@@ -119,28 +216,22 @@ def _as_number(value: Any) -> Any:
     return int(found[1]) if found else value
 
 
-def _is_labelled_span(value: Any) -> bool:
-    start, end, label = parts(value)
-    return type(start) is type(end) is int and isinstance(label, str | list)
-
-
-def _from_flat(record: dict[str, Any], item: Marked, options: ReadOptions, _: Findings) -> list[Any] | None:
-    text, spans = text_field(record, options.word_column), span_field(record, options.tag_column)
-    if text is None:
+def _from_flat(record: dict[str, Any], text: str | None, spans: str | None, item: Marked) -> None:
+    if text not in record or not isinstance(record[text], str | None):
         raise InputError(f"{item.place}: no text among the fields {list(record)!r:.80}; name it with --word-column")
-    item.text, tokens = record[text], record.get("tokens")
+    item.text, tokens = record[text] or "", record.get("tokens")
     if isinstance(tokens, list) and tokens and all(isinstance(token, dict) for token in tokens):  # Prodigy's own
         words = hints.checked_words([(token.get("start"), token.get("end")) for token in tokens], item)
         item.words = [(start, end) for start, end in words if item.text[start:end].strip()]
     elif isinstance(tokens, list) and tokens and all(isinstance(token, str) and token for token in tokens):
         item.words = aligned(tokens, item.text)
     item.fields = {key: value for key, value in record.items() if key not in (text, spans, "tokens")}
-    # Label Studio's flat exports list the tasks that nobody has opened too.
-    return record.get(spans or "") or (None if record.get("annotation_id", 0) in ("", None) else [])
 
 
-def _from_task(record: dict[str, Any], item: Marked, options: ReadOptions, findings: Findings) -> list[Any] | None:
-    kind = next((name for name in _TASK_FIELDS if name in record), "annotations")
+def _from_task(
+    record: dict[str, Any], kinds: Iterable[str], item: Marked, options: ReadOptions, findings: Findings
+) -> list[Any] | None:
+    kind = next((name for name in kinds if name in record), "annotations")
     made = _objects(record.get(kind), kind, item.place)
     made = [one for one in made if not (one.get("was_cancelled") or one.get("skipped"))]
     made.sort(key=lambda one: one.get("ground_truth") is True)

@@ -1,6 +1,7 @@
 """Reads input that is to be tagged a piece at a time, so that its size does not matter."""
 
 import codecs
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 
@@ -13,6 +14,7 @@ from tabs.data.source import Source
 from tabs.errors import InputError
 
 _PIECE_BYTES = 2**18
+_ONE_WORD = re.compile(rb'"(word|token|form)s?":\s*"[^ "]*"', re.IGNORECASE)  # its sentence goes on in the next line
 _LIKE_PROSE = ("conll", "csv", "slashed", "rows")
 
 
@@ -80,7 +82,8 @@ def _sentence_end(format_name: str, opening: bytes) -> str | None:
     """Where a piece may end. None for what can only be read whole."""
     first_line = opening.removeprefix(codecs.BOM_UTF8).lstrip().split(b"\n", 1)[0].rstrip()
     if format_name == "json":
-        return "line" if first_line.startswith(b"{") and first_line.endswith(b"}") else None
+        is_record = first_line.startswith(b"{") and first_line.endswith(b"}")
+        return "line" if is_record and not _ONE_WORD.search(first_line) else None
     if b"global.columns" in first_line:
         return None
     if format_name == "slashed" and len(first_line.split()) == 1:

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
+from tabs.data import layers
 from tabs.data.corpus import ReadOptions, Sentence
 from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.source import Source
@@ -14,7 +15,8 @@ from tabs.errors import InputError
 
 _WORD_NAMES = re.compile(r"(word|token|form|text|sentence)s?|tokeni[sz]ed_(text|words)")
 _TAG_NAMES = re.compile(
-    r"((ner|pos|chunk|bio|iob|entity|gold|ne|word|token|slot)_?)?(tag|label)s?|ner|[ux]?pos|chunk|(named_)?entity|bio|iob|slots"
+    r"((ner|pos|chunk|bio|iob|entity|gold|ne|word|token|slot)_?)?(tag|label)s?"
+    r"|ner|[ux]?pos|chunks?|(named_)?entit(y|ies)|bio|iob|slots"
 )
 _TAG_LIKE = re.compile(r"[^\w\s]{1,3}|-?[A-Z][A-Z0-9$_+|.:/-]*")
 _ADDRESS = re.compile(r"\d+[-:_]\d+")  # a word's number in its sentence, or its offsets
@@ -37,6 +39,16 @@ def names_words(name: str) -> bool:
 
 def names_tags(name: str) -> bool:
     return _TAG_NAMES.fullmatch(plain_name(name)) is not None
+
+
+def rank_layer(name: str, counts: Counter[str]) -> layers.Rank:
+    return layers.rank(counts, plain_name(name) if names_tags(name) else "")
+
+
+def split_cells(line: str, width: int, delimiter: str = "\t") -> list[str]:
+    """Empty cells at the line's end count as far as the table is wide. A cell of nothing but spaces is a word."""
+    cells = [cell.strip(" ") or cell for cell in line.rstrip(" " + delimiter).split(delimiter)]
+    return cells if len(cells) >= width else cells + [""] * (min(width, line.count(delimiter) + 1) - len(cells))
 
 
 def looks_like_tag(value: str) -> bool:
@@ -88,7 +100,14 @@ class Table:
         if not self.sentences:
             return []
         source.columns = _Columns(self, source, skipping).choose(word)
+        source.unnamed_columns = 0 if self.names else len(self.sentences[0][0])
         return self.take(source, *source.columns)
+
+    def entity_column(self, source: Source, word: int) -> int | None:
+        """For formats that say which column has their tags, but to which people add entities."""
+        columns = _Columns(self, source, ())
+        found = any(rank.kind == layers.Kind.ENTITIES and rank.has_prefixes for rank in columns.ranks(word).values())
+        return columns.choose(word)[1] if found else None
 
     def take(self, source: Source, word: int, tag: int | None) -> list[Sentence]:
         taken = []
@@ -153,33 +172,35 @@ class _Columns:
             return next((column for column in untagged if not self._looks_like_tags(column)), most_varied)
         return most_varied if 3 * self._variety(first) < self._variety(most_varied) else first
 
+    def ranks(self, word: int) -> dict[int, layers.Rank]:
+        names = self.table.names or [""] * len(self.counts)
+        filled = [column for column in self.free if column != word and set(self.counts[column]) - _BLANKS]
+        return {column: rank_layer(names[column], self.counts[column]) for column in filled}
+
     def _tag_column(self, word: int) -> int:
-        others = [column for column in self.free if column != word and set(self.counts[column]) - _BLANKS]
-        named = [column for column in others if self.table.names and names_tags(self.table.names[column])]
-        others = [column for column in others if not self._counts_rows(column)]
+        ranks = self.ranks(word)
+        named = [column for column in ranks if ranks[column].is_named]
+        others = [column for column in ranks if not self._counts_rows(column)]
         likely = [column for column in others if self._holds_tags(column, word)]
-        candidates = named or likely or (others if len(others) == 1 else [])
+        usual = named or likely or (others if len(others) == 1 else [])
+        candidates = [column for column in ranks if column in usual or ranks[column].kind == layers.Kind.ENTITIES]
         if not candidates:
             raise self._error("no column looks like tags; name one with --tag-column, or see --delimiter and --format")
-        chosen = self._fullest(candidates) if self.source.options.tidies else candidates[-1]
-        if len(shown := sorted({*candidates, *filter(self._marks_entities, others)})) > 1:
-            listed = ", ".join(map(self._describe, shown))
+        best = max(ranks[column] for column in candidates)
+        chosen = self._fullest([column for column in candidates if ranks[column] == best])
+        chosen = chosen if self.source.options.tidies else (usual or candidates)[-1]
+        if len(candidates) > 1:
+            listed = ", ".join(map(self._describe, candidates))
             self.source.findings.chose(f"columns {listed} hold tags; using {self._describe(chosen)} (--tag-column)")
         return chosen
 
     def _fullest(self, candidates: list[int]) -> int:
         """The last, unless it is an empty or nested layer, a word's flags, or a label of the whole sentence."""
-        if list(filter(self._marks_entities, candidates)) == candidates[-1:]:
-            return candidates[-1]  # even with a blank for O
         for is_minor in (self._is_constant_in_sentences, self._is_mostly_blank):
             candidates = [column for column in candidates if not is_minor(column)] or candidates
         while len(candidates) > 1 and self._is_nested(candidates[-1], candidates[-2]):
             candidates = candidates[:-1]
         return candidates[-1]
-
-    def _marks_entities(self, column: int) -> bool:
-        tags = {usual_spelling(value) for value in self.counts[column] if value not in _BLANKS}
-        return all(map(is_span_tag, tags)) and any(len(tag) > 2 for tag in tags)
 
     def _is_constant_in_sentences(self, column: int) -> bool:
         return all(row[column] == rows[0][column] for rows in self.table.sentences for row in rows) and not any(

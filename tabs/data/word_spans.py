@@ -4,51 +4,67 @@ from collections.abc import Iterator
 from typing import Any
 
 from tabs.data import span_records
-from tabs.data.char_spans import tags_from
+from tabs.data.char_spans import Mark, tags_from
 from tabs.data.corpus import Findings, ReadOptions
 from tabs.data.schemes import Span
+from tabs.data.span_records import Objects
 from tabs.data.table import names_tags, plain_name
+from tabs.data.words import aligned, word_offsets
 from tabs.errors import InputError
 
-Objects = list[tuple[int, dict[str, Any]]]  # each with its line
 
-
-def span_field(records: Objects, options: ReadOptions) -> str | None:
+def span_field(records: Objects, file: str, options: ReadOptions, findings: Findings) -> str | None:
     """The field with spans, as in GLiNER's files, unless there is a list of tags."""
-    filled = (record for _, record in records if any(isinstance(value, list) and value for value in record.values()))
-    first, asked = next(filled, records[0][1]), options.tag_column
-    if asked is None and {"tokenized_text", "ner"} <= set(first):
+    fields, asked = span_records.fields_of(records), options.tag_column
+    if asked is None and {"tokenized_text", "ner"} <= set(fields):
         asked = "ner"  # GLiNER's label lists the types to look for
-    for key, value in first.items():
+    for key, value in fields.items():
         is_tags = names_tags(key) if asked is None else plain_name(key) == plain_name(asked)
         if is_tags and isinstance(value, list) and value and not isinstance(value[0], list | tuple | dict):
             return None
-    fields = (span_records.span_field(record, asked) for _, record in records)
-    return next((key for key, (_, record) in zip(fields, records, strict=True) if key and record[key]), None)
+    found = span_records.span_field(records, file, options, findings)
+    return found if found and fields[found] else None
 
 
-def _edges(records: Objects, words: str, spans: str) -> Iterator[tuple[int, int, int]]:
-    """Each span's start and end, and the number of words in its record."""
-    for _, record in records:
-        for span in record[spans] if isinstance(record.get(spans), list) else []:
-            start, end, _ = span_records.parts(span)
-            if type(start) is type(end) is int and isinstance(record.get(words), list):
-                yield start, end, len(record[words])
+def _marks(records: Objects, file: str, words: str, spans: str) -> Iterator[tuple[Mark, list[str], dict[str, Any]]]:
+    """Each span, with its record's words and its record."""
+    for line, record in records:
+        place, tokens = f"{file}:{line}", list(map(str, record[words])) if isinstance(record.get(words), list) else []
+        for span in span_records.spans_of(record, spans, place) or ():
+            for mark in span_records.marks_of(span, place, Findings()):
+                yield mark, tokens, record
 
 
-def counts_characters(records: Objects, words: str, spans: str) -> bool:
-    has_text = span_records.text_field(records[0][1]) is not None
-    return has_text and any(end > length for _, end, length in _edges(records, words, spans))
+def counts_characters(records: Objects, file: str, words: str, spans: str) -> bool:
+    """Whether more spans start at a word of the text than lie within the list of words."""
+    text = span_records.text_field(span_records.fields_of(records))
+    marks = list(_marks(records, file, words, spans)) if text else []
+    in_words = sum(mark.end <= len(tokens) for mark, tokens, _ in marks)
+    if text is None or in_words == len(marks):
+        return False
+    in_text = 0
+    for mark, tokens, record in marks:
+        own = str(record.get(text))
+        in_text += any(start == mark.start for start, _ in aligned(tokens, own) or word_offsets(own))
+    return in_text > in_words or 2 * in_words < len(marks)
 
 
-def end_shift(records: Objects, words: str, spans: str, file: str, options: ReadOptions) -> int:
-    """1 where a span's end is its last word, and 0 where it is the word after that."""
+def end_shift(records: Objects, file: str, words: str, spans: str, options: ReadOptions) -> int:
+    """1 where a span's end is its last word, and 0 where it is the word after that. No one span decides for many."""
     if options.offsets is not None:
         return int(options.offsets == "inclusive")
-    edges = list(_edges(records, words, spans))
-    if words == "tokenized_text" or any(start == end for start, end, _ in edges):
+    marks = [(mark, tokens) for mark, tokens, _ in _marks(records, file, words, spans)]
+    quoted = [sum(_is_quoted(mark, tokens[mark.start : mark.end + last]) for mark, tokens in marks) for last in (0, 1)]
+    if quoted[0] != quoted[1]:
+        return int(quoted[1] > quoted[0])
+    # Each reading makes some spans impossible: the one leaves them empty, the other runs past the last word.
+    empty = sum(mark.start == mark.end for mark, _ in marks)
+    at_the_end = sum(mark.end == len(tokens) for mark, tokens in marks)
+    if words == "tokenized_text" or (empty > max(1, at_the_end) and 5 * empty >= len(marks)):
         return 1
-    if any(end == length for _, end, length in edges) or len(edges) >= 50:  # so many, and none of one word
+    # So many, and none of one word. That shows nothing where the words are characters, as few entities are just one.
+    are_many = len(marks) >= 50 and any(len(word) > 1 for _, tokens in marks for word in tokens)
+    if at_the_end > empty or (are_many and not empty):
         return 0
     raise InputError(
         f"{file}:{records[0][0]}: is the end of a span in {spans!r} its last word, or the one after that? "
@@ -56,9 +72,11 @@ def end_shift(records: Objects, words: str, spans: str, file: str, options: Read
     )
 
 
-def tags_of(spans: Any, last: int, length: int, place: str, findings: Findings) -> list[str]:
-    if not isinstance(spans, list):
-        raise InputError(f"{place}: expected a list of spans, got {spans!r:.60}")
+def _is_quoted(mark: Mark, words: list[str]) -> bool:
+    return mark.quoted is not None and "".join(mark.quoted.split()) == "".join(words)
+
+
+def tags_of(spans: list[Any], last: int, length: int, place: str, findings: Findings) -> list[str]:
     entities = []
     for mark in (mark for span in spans for mark in span_records.marks_of(span, place, findings)):
         if not 0 <= mark.start <= mark.end + last <= length:

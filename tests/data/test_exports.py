@@ -1,17 +1,15 @@
 """Files as tools and people save them, which must be read right or refused, and never as something else."""
 
-import csv
 import gzip
-import io
 import json
 
 import pytest
 
 import tabs
-from tabs.data import schemes
 from tabs.data.corpus import Findings, ReadOptions
 from tabs.data.streaming import stream_sentences
 from tabs.errors import InputError
+from tests.data.files import entities, lines, table
 from tests.samples import workbook
 
 TEXT = "Mira Holt left Quito for Lima"
@@ -23,16 +21,6 @@ RESULT = [{"type": "labels", "value": value} for value in VALUES]
 TAGGED = list(zip(TEXT.split(), TAGS.split(), strict=True))
 TREE = {"Mira": "(S*", "Lima": "*)"}
 HIPE = "TOKEN\tNE-COARSE-LIT\tMISC\n"
-
-
-def lines(*records):
-    return "".join(json.dumps(record) + "\n" for record in records)
-
-
-def table(*rows):
-    text = io.StringIO()
-    csv.writer(text).writerows(rows)
-    return text.getvalue()
 
 
 def columns(line):
@@ -49,22 +37,6 @@ def webanno(features, cells):
         for at, (word, tag) in enumerate(TAGGED, 1)
     )
     return f"#FORMAT=WebAnno TSV 3.3\n#T_SP=webanno.custom.Name|{features}\n\n\n#Text={TEXT}\n{''.join(rows)}"
-
-
-@pytest.fixture
-def saved(tmp_path):
-    """The path of a file, or of the folder that holds several."""
-
-    def save(content, name="corpus"):
-        for own, data in content.items() if isinstance(content, dict) else [(name, content)]:
-            (tmp_path / own).write_bytes(data if isinstance(data, bytes) else data.encode())
-        return tmp_path if isinstance(content, dict) else tmp_path / name
-
-    return save
-
-
-def entities(sentence):
-    return [(" ".join(sentence.tokens[start:end]), kind) for kind, start, end in schemes.spans(sentence.tags)]
 
 
 READ = {
@@ -125,9 +97,9 @@ def test_a_type_that_looks_like_a_tag_stays(saved):
     assert entities(tabs.read(saved(lines({"text": TEXT, "label": [[0, 4, "B-cell"]]})))[0]) == [("Mira", "B-cell")]
 
 
-def test_entities_in_a_column_of_an_unknown_name_are_pointed_out(saved):
+def test_entities_in_a_column_of_an_unknown_name_are_chosen(saved):
     corpus = tabs.read(saved("word\tpos\tnamed\n" + columns(lambda word, tag: f"{word}\tNN\t{tag}")))
-    assert corpus.findings.lines() == ["columns 1 (pos), 2 (named) hold tags; using 1 (pos) (--tag-column)"]
+    assert corpus.findings.lines() == ["columns 1 (pos), 2 (named) hold tags; using 2 (named) (--tag-column)"]
 
 
 @pytest.mark.parametrize("spelt", [float, str])

@@ -127,5 +127,5 @@ def from_dataset(dataset: Any, name: str, options: ReadOptions, findings: Findin
 
 
 def _tag_names(features: dict[str, Any]) -> dict[str, list[str]]:
-    inner = {field: getattr(feature, "feature", None) for field, feature in features.items()}
-    return {field: label.names for field, label in inner.items() if label is not None and hasattr(label, "names")}
+    inner = {field: getattr(feature, "feature", feature) for field, feature in features.items()}
+    return {field: label.names for field, label in inner.items() if hasattr(label, "names")}

@@ -1,17 +1,20 @@
 """CoNLL columns: a word a line, and a blank line between sentences."""
 
+import functools
 import re
 from collections import Counter
 from collections.abc import Callable
 
 from tabs.data.corpus import Sentence
 from tabs.data.plausible import unknown_layout
-from tabs.data.schemes import is_span_tag
+from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.source import Source
-from tabs.data.table import Table, is_header
+from tabs.data.table import Table, is_header, looks_like_tag, names_tags, split_cells
 
 ESCAPED_MARK = re.compile(r"\\+-DOCSTART-")  # as tabs writes a word that would pass for a document's start
 _KEY_VALUE_COMMENT = re.compile(r"#+ *[\w. -]+ =( |$)|# *new(doc|par)\b|#(begin|end) document|# id \S+\s\w+=")
+_LANGUAGE = re.compile(r"[a-z]{2,3}(?:-[a-z]+)*:(?=.)")  # WikiANN has it before each word
+_TYPE_GOES_ON = re.compile(r"(?:[^\W\d_]|[ &/()'-])*[^\W\d_]\)?")
 
 
 def matches(source: Source) -> bool:
@@ -23,13 +26,17 @@ def read(source: Source) -> list[Sentence]:
     sentences = _Reader(source).table().tagged(source)
     for sentence in sentences if "\\-DOCSTART-" in source.text else ():
         sentence.tokens = [word[1:] if ESCAPED_MARK.match(word) else word for word in sentence.tokens]
+    words = (word for sentence in sentences for word in sentence.tokens)
+    if sentences and len(sentences[0].tokens) + len(sentences) > 2 and all(map(_LANGUAGE.match, words)):
+        source.findings.chose("every word starts with a language code and a colon, which were left out")
+        for sentence in sentences:
+            sentence.tokens = [word.partition(":")[2] for word in sentence.tokens]
     return sentences
 
 
 class _Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
-        self._last_fields: Counter[str] | None = None
         opening = [line for line in source.opening if not line.startswith("-DOCSTART-")]
         has_tabs = 2 * sum("\t" in line.strip() or line.startswith(" \t") for line in opening) > len(opening)
         self.delimiter = source.options.delimiter or ("\t" if has_tabs else " ")
@@ -48,6 +55,8 @@ class _Reader:
         if self.has_ragged_features:
             source.findings.chose("its lines differ in their number of columns; using the first and the last")
             self.split, self.width = self._first_and_last, 2
+        elif 4 * (outside := Counter(len(row) for row in rows if row[-1] == "O")).total() > len(rows):
+            self.width = outside.most_common(1)[0][0]  # an entity's line may have more
 
     def table(self) -> Table:
         table = Table([], [])
@@ -66,15 +75,14 @@ class _Reader:
             if line[0] == "#" and self._is_comment(line, fields, number, inside_sentence=bool(rows)):
                 continue
             if not (rows or table.sentences or table.names) and is_header(fields, self.source.options):
-                table.names = self._mended(line, fields, number)
+                table.names = self._mended(line, fields[:width] if self.delimiter != " " else fields, number)
                 continue
             rows.append(fields if len(fields) == width else self._mended(line, fields, number))
             numbers.append(number)
         return table
 
     def _split_at_delimiter(self, line: str) -> list[str]:
-        # Spaces inside a field belong to it, and so do those that are all of it.
-        return [field.strip(" ") or field for field in line.rstrip(" " + self.delimiter).split(self.delimiter)]
+        return split_cells(line, 0, self.delimiter)
 
     def _first_and_last(self, line: str) -> list[str]:
         fields = self._split_at_delimiter(line)
@@ -93,13 +101,35 @@ class _Reader:
             self.source.count("word with a space inside", number)
             first_tag = len(fields) - self.width + 1
             return [" ".join(fields[:first_tag]), *fields[first_tag:]]
+        if self.delimiter == " " and self._ends_in_spaced_type(fields):
+            self.source.count("tag with a space inside", number)
+            return [*fields[: self.width - 1], " ".join(fields[self.width - 1 :])]
+        if self._differs_after_its_tag(fields):
+            self.source.count("line with more or fewer cells after its tag, which were left out", number)
+            return (fields + [""] * self.width)[: self.width]
+        if self.delimiter != " " and len(cells := split_cells(line, self.width, self.delimiter)) == self.width:
+            return cells
         cause = f"{len(fields)} columns where other lines have {self.width}"
         spaced = self.delimiter == " " and len(fields) > self.width and is_span_tag(fields[-1])
         if not spaced and self.is_uneven:
-            raise unknown_layout(self.source, number, cause, "give every line the same columns")
-        spaced |= self.delimiter == " " and len(fields) > self.width and self._could_be_tag(fields[-1], line)
-        advice = "if the first word holds a space, pass --spaced-words" if spaced else "mend it, or see --delimiter"
-        raise self.source.error(number, f"{cause}; {advice}")
+            raise unknown_layout(self.source, number, cause, "give every line the same columns, or see --tag-column")
+        spaced |= self.delimiter == " " and len(fields) > self.width and self._last_fields[fields[-1]] > 1
+        advice = "if the first word holds a space, pass --spaced-words"
+        raise self.source.error(number, f"{cause}; {advice if spaced else 'mend it, or see --tag-column, --delimiter'}")
+
+    def _ends_in_spaced_type(self, fields: list[str]) -> bool:
+        """As in B-Job Title. A link or a note after the tag is in another case, or missing on some lines."""
+        tag, rest = "".join(fields[self.width - 1 : self.width]), " ".join(fields[self.width :])
+        if len(tag) < 3 or not is_span_tag(tag) or is_span_tag(fields[-1]) or not _TYPE_GOES_ON.fullmatch(rest):
+            return False
+        return tag.isupper() == rest.isupper() and not any(self._last_fields[f"{part}-{tag[2:]}"] for part in "BIS")
+
+    def _differs_after_its_tag(self, fields: list[str]) -> bool:
+        """Between spaces, only a named column shows where the tag is."""
+        is_tag = [is_span_tag(usual_spelling(field)) for field in fields]
+        if (asked := self.source.options.tag_column or "").isdecimal() and len(asked) < 19:
+            return int(asked) < len(fields) and (self.delimiter != " " or is_tag[int(asked)])
+        return self.delimiter != " " and is_tag[self.width - 1 : self.width] == [True] and not any(is_tag[self.width :])
 
     def _is_comment(self, line: str, fields: list[str], number: int, *, inside_sentence: bool) -> bool:
         """`#` is also a word, and hashtags start with it."""
@@ -108,22 +138,30 @@ class _Reader:
         if len(fields) != self.width:
             # "#tag" alone is more likely a word that lost its tag, which must not vanish.
             is_comment = line.startswith(("# ", "##")) or not inside_sentence
-        elif inside_sentence or self.delimiter != " " or self.width == 1:
+        elif inside_sentence or self.width == 1:
             is_comment = False
+        elif self.delimiter == " " and _KEY_VALUE_COMMENT.match(line):
+            is_comment = True
         else:
-            is_comment = _KEY_VALUE_COMMENT.match(line) is not None
-            if not is_comment and not self._could_be_tag(fields[-1], line):
+            is_comment = not self._has_a_tag(fields)
+            if is_comment and (self.delimiter == " " or " " not in line.strip()):
                 raise self.source.error(number, "a comment or a word? Say which with --comments or --no-comments")
         if is_comment:
             self.source.count("comment line, skipped", number)
         return is_comment
 
-    def _could_be_tag(self, field: str, own: str) -> bool:
-        if is_span_tag(field) or field == "#":
+    def _has_a_tag(self, fields: list[str]) -> bool:
+        last = fields[-1]
+        if is_span_tag(last) or last == "#" or self._last_fields[last]:
             return True
-        if self._last_fields is None:
-            self._last_fields = Counter(line.rpartition(" ")[2] for line in self.source.lines if line[:1] != "#")
-        return self._last_fields[field] > (own[:1] != "#")
+        # Hashtags may have a tag of their own.
+        is_new_tag = looks_like_tag(last) and not names_tags(last) and fields[0].count(" ") < 2
+        return self.delimiter != " " and (is_new_tag or any(map(is_span_tag, fields[1:])))
+
+    @functools.cached_property
+    def _last_fields(self) -> Counter[str]:
+        """Of the lines that are surely no comments."""
+        return Counter(self.split(line)[-1] for line in self.source.lines if line.strip() and line[0] != "#")
 
 
 def _split_at_spaces(line: str) -> list[str]:

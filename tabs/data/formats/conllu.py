@@ -3,8 +3,9 @@
 import re
 
 from tabs.data.corpus import Sentence
+from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.source import Source
-from tabs.data.table import Table, find_column
+from tabs.data.table import Table, find_column, split_cells
 
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _DECLARATION = re.compile(r"\s*#\s*global\.columns\s*=(.*)")
@@ -15,7 +16,7 @@ _RANGE_OR_EMPTY_NODE = re.compile(r"\d+[-.]\d+")
 def matches(source: Source) -> bool:
     if _DECLARATION.match(source.text):
         return True
-    rows = [line.rstrip().split("\t") for line in source.opening]
+    rows = [split_cells(line, len(_COLUMNS)) for line in source.opening]
     return 2 * sum(len(row) == len(_COLUMNS) and row[0][:1].isdecimal() for row in rows) > len(rows)
 
 
@@ -30,13 +31,45 @@ def read(source: Source) -> list[Sentence]:
     word = find_column("--word-column", options.word_column or "FORM", names, len(names), source.name)
     if not options.needs_tags and options.tag_column is None:
         return table.take(source, word, None)
-    tag = find_column("--tag-column", options.tag_column or "UPOS", names, len(names), source.name)
+    if options.tag_column is None and options.tidies and (tag := table.entity_column(source, word)) is not None:
+        return table.take(source, word, tag)
+    asked = options.tag_column or "UPOS"
+    if options.tag_column and "MISC" in names and _entities_into_misc(table, asked, source):
+        asked = "MISC"
+    tag = find_column("--tag-column", asked, names, len(names), source.name)
     sentences = table.take(source, word, tag)
     if sentences and all(set(sentence.tags) == {"_"} for sentence in sentences):
         raise source.error(sentences[0].line, f"column {names[tag]} is empty; choose another with --tag-column")
     if options.tag_column is None:
         source.findings.chose(f"using the tags in column {tag} (UPOS); --tag-column chooses another, such as XPOS")
     return sentences
+
+
+def _entities_into_misc(table: Table, asked: str, source: Source) -> bool:
+    """Where MISC is like SpaceAfter=No|name=B-PER, and it or that key is asked for, leaves only the tag in it."""
+    misc = table.names.index("MISC")
+    is_misc = asked.upper() in ("MISC", str(misc))
+    if not is_misc and (asked.isdecimal() or asked.upper() in table.names):
+        return False
+    rows = [row for rows in table.sentences for row in rows]
+    pairs = {row[misc]: dict(part.rpartition("=")[::2] for part in row[misc].split("|")) for row in rows}
+    tagged = ((key, usual_spelling(value)) for own in pairs.values() for key, value in own.items())
+    keys = {key for key, tag in tagged if tag.startswith(("B-", "S-", "U-", "I-")) and is_span_tag(tag)}
+    # A lemma or a gloss may look like a tag by chance.
+    keys = {key for key in keys if _are_mostly_tags([pairs[row[misc]].get(key, "_") for row in rows])}
+    keys = keys if is_misc else {key for key in keys if key.lower() == asked.lower()}
+    if len(keys) > 1:
+        listed = " and ".join(sorted(keys))
+        raise source.error(table.row_lines[0][0], f"MISC has entities under {listed}; name one with --tag-column")
+    for key in keys:
+        for row in rows:
+            row[misc] = "O" if (tag := pairs[row[misc]].get(key, "_")) in ("_", "") else tag
+    return bool(keys)
+
+
+def _are_mostly_tags(values: list[str]) -> bool:
+    filled = [value for value in values if value != "_"]
+    return 2 * sum(is_span_tag(usual_spelling(value)) for value in filled) > len(filled)
 
 
 def _table(source: Source, names: tuple[str, ...]) -> Table:
@@ -53,7 +86,7 @@ def _table(source: Source, names: tuple[str, ...]) -> Table:
                 table.fields.append(known)
                 rows, numbers, known = [], [], {}
             continue
-        fields = line.rstrip(" \t").split("\t")
+        fields = split_cells(line, len(names))
         if line[0] == "#" and (identifier == 0 or len(fields) != len(names) or _DECLARATION.match(line)):
             if found := _ID_OR_TEXT.match(line):
                 known[found[1].removeprefix("sent_")] = found[2].strip()

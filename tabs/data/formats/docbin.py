@@ -45,9 +45,9 @@ def read(source: Source) -> list[Sentence]:
         else:
             given = [f"{word.ent_iob_}-{word.ent_type_}" if word.ent_type_ else "O" for word in words]
             tags = schemes.spell(schemes.spans(given), len(words))  # an entity may have begun on a space
-        is_labelled = all(tags) if attribute else doc.has_annotation("ENT_IOB")
+        is_labelled = all(getattr(word, attribute or "ent_iob_") for word in words)  # to spaCy, missing is not O
         if source.options.needs_tags and not (words and is_labelled):
-            source.count(f"document that is empty or has no {asked} (--tag-column), skipped", number)
+            source.count(f"document that is empty or has words without {asked} (--tag-column), skipped", number)
             continue
         offsets = [(word.idx, word.idx + len(word)) for word in words]
         fields = {key: value for key, value in doc.user_data.items() if isinstance(key, str)}

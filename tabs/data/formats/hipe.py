@@ -5,7 +5,7 @@ import re
 
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
-from tabs.data.table import Table, find_column, plain_name
+from tabs.data.table import Table, find_column, plain_name, split_cells
 
 _DOCUMENT = re.compile(r"# *(?:\w+:)?document_id *= *(.*?)\s*")
 _ALL_QUOTED = re.compile(r'(?:"(?:[^"\t]|"")*+"(?:\t|$))++')
@@ -27,7 +27,7 @@ def read(source: Source) -> list[Sentence]:
                 starts, document = True, found[1]
         elif not any(cells) or cells == names:
             starts = True
-        elif len(cells) != len(names):
+        elif len(cells := _cells(line + "\t", len(names))) != len(names):  # an empty last cell may have lost its tab
             raise source.error(number, f"{len(cells)} columns where the header has {len(names)}; mend it")
         else:
             if starts or (ends and not _continues(table.sentences[-1][-1], cells)):
@@ -54,8 +54,8 @@ def _continues(before: list[str], row: list[str]) -> bool:
     return any(tag.startswith("I-") and tag[1:] == last[1:] for last, tag in zip(before, row, strict=True))
 
 
-def _cells(line: str) -> list[str]:
+def _cells(line: str, width: int = 0) -> list[str]:
     """A quote is a word here, unless a spreadsheet has put every cell in quotes."""
     if line.startswith('"') and _ALL_QUOTED.fullmatch(line):
         line = "\t".join(next(csv.reader([line], delimiter="\t")))
-    return [cell.strip(" ") or cell for cell in line.rstrip("\t ").split("\t")]
+    return split_cells(line, width)

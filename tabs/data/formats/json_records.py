@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from tabs.data.corpus import Sentence
-from tabs.data.records import from_pair, from_records
+from tabs.data.records import as_record, from_records
 from tabs.data.source import Source
 from tabs.data.span_records import is_task, text_field
 
@@ -26,7 +26,7 @@ def matches(source: Source) -> bool:
 
 
 def read(source: Source) -> list[Sentence]:
-    records = ((line, part) for line, record in _records(source) for part in _sentences_of(from_pair(record)))
+    records = ((line, part) for line, record in _records(source) for part in _sentences_of(as_record(record)))
     return from_records(records, source.name, source.options, source.findings)
 
 
@@ -63,7 +63,7 @@ def _unwrapped(value: Any) -> list[Any]:
     )
     if "classes" in lists and "annotations" in lists:  # spaCy's pairs, with null for a text that was passed over
         return [pair for pair in lists["annotations"] if pair is not None]
-    if not lists or is_task(value) or text_field(value) or {"annotations", "paragraphs"} & set(value):
+    if not lists or is_task(as_record(value)) or text_field(value) or {"annotations", "paragraphs"} & set(value):
         return [value]
     if len(lists) == 1 and isinstance((only := next(iter(lists.values())))[0], dict):
         return only
@@ -81,5 +81,7 @@ def _sentences_of(record: Any) -> list[Any]:
         return [record]
 
 
-def _tag_columns(words: list[dict[str, Any]]) -> dict[str, list[Any]]:
-    return {name: [word.get(name) for word in words] for name in ("pos", "tag", "ner") if any(name in w for w in words)}
+def _tag_columns(words: list[dict[str, Any]]) -> dict[str, list[Any] | None]:
+    """None for a sentence with a word that nobody labelled, which spaCy marks by a dash."""
+    columns = {name: [word.get(name) for word in words] for name in ("pos", "tag", "ner")}
+    return {name: None if None in tags or (name == "ner" and "-" in tags) else tags for name, tags in columns.items()}

@@ -5,7 +5,7 @@ import io
 import re
 from itertools import islice
 
-from tabs.data import cells
+from tabs.data import cells, sheet
 from tabs.data.corpus import MAX_LINE_CHARACTERS, Sentence
 from tabs.data.source import Source
 
@@ -28,13 +28,13 @@ def _dialect(source: Source) -> tuple[str, int, list[str]] | None:
     opening, is_csv = source.original[:_OPENING], source.name.lower().endswith(".csv")
     for delimiter in (source.options.delimiter or "\t,;|").replace(" ", ""):
         if delimiter in opening or (is_csv and delimiter == ","):
-            rows = [row for _, row in _rows(source, opening, delimiter, cells.HEADER_WITHIN + 50)]
+            rows = [row for _, row in _rows(source, opening, delimiter, sheet.HEADER_WITHIN + 50)]
             if found := cells.layout(rows, source.options, is_table=is_csv and delimiter == ","):
                 return delimiter, *found
     return None
 
 
-def _rows(source: Source, text: str, delimiter: str, most: int | None = None) -> list[cells.Row]:
+def _rows(source: Source, text: str, delimiter: str, most: int | None = None) -> list[sheet.Row]:
     """With tabs, a quote is a word unless the file is sound CSV: a sentence may well start with one."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     text = _EXCEL_HINT.sub("\n", text.removeprefix("\ufeff"), count=1) if "sep=" in text[:6] else text

@@ -1,15 +1,19 @@
-"""A sentence a line, as word/TAG or word|POS|TAG."""
+"""A sentence a line, as word/TAG, word_TAG or word|POS|TAG."""
 
+import re
 from collections import Counter
 
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
 from tabs.data.table import Table, shows_tags
 
+_SEPARATORS = "|/_\\"
+_WITH_ENTITY = re.compile(r"(.+?)_([BIESLU][-_].+)")
+
 
 def matches(source: Source) -> bool:
     items, separator = _opening_items(source), _separator(source)
-    if separator not in "|/_" or 10 * sum(separator in item[1:-1] for item in items) <= 7 * len(items):
+    if separator not in _SEPARATORS or 10 * sum(separator in item[1:-1] for item in items) <= 7 * len(items):
         return False
     if source.options.needs_tags or source.options.delimiter:
         return True
@@ -21,12 +25,13 @@ def matches(source: Source) -> bool:
 def read(source: Source) -> list[Sentence]:
     separator = _separator(source)
     # A word may hold the separator too, as in 1/2/CD, so the usual count decides, from the right.
-    counts = Counter(item[1:].count(separator) for item in _opening_items(source))
+    outside = [item for item in _opening_items(source) if item.endswith("_O")] if separator == "_" else []
+    counts = Counter(item[1:].count(separator) for item in outside or _opening_items(source))
     tags = max((count for count in counts if count), key=lambda count: (counts[count], -count), default=1)
     table, goes_on = Table([], []), False
     is_a_word_a_line = len(_opening_items(source)) == len(source.opening) and "\n\n" in source.text.strip()
     for number, line in enumerate(source.lines, 1):
-        rows = [item.rsplit(separator, tags) for item in line.replace("\t", " ").split(" ") if item]
+        rows = [_split(item, separator, tags, bool(outside)) for item in line.replace("\t", " ").split(" ") if item]
         for row in rows:
             if len(row) <= tags:
                 raise source.error(number, f"{separator.join(row)!r} is not like word{(separator + 'TAG') * tags}")
@@ -40,10 +45,17 @@ def read(source: Source) -> list[Sentence]:
     return table.tagged(source, word=0)
 
 
+def _split(item: str, separator: str, tags: int, has_entities: bool) -> list[str]:
+    """An entity's tag may hold underscores itself, as B-WORK_OF_ART does."""
+    if has_entities and not item.endswith("_O") and (found := _WITH_ENTITY.fullmatch(item)):
+        return [*found[1].rsplit(separator, tags - 1), found[2]]
+    return item.rsplit(separator, tags)
+
+
 def _opening_items(source: Source) -> list[str]:
     return [item for line in source.opening for item in line.split()]
 
 
 def _separator(source: Source) -> str:
     items = _opening_items(source)[:2000]
-    return source.options.delimiter or max("|/", key=lambda mark: sum(mark in item for item in items))
+    return source.options.delimiter or max(_SEPARATORS, key=lambda mark: sum(mark in item for item in items))

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from tabs.data.char_spans import Mark, Marked, to_sentences
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
-from tabs.data.table import find_column
+from tabs.data.table import find_column, split_cells
 from tabs.data.words import located
 
 Row = tuple[int, list[str]]
@@ -49,7 +49,7 @@ def _sentences(source: Source, width: int) -> Iterator[tuple[str, list[Row]]]:
         if line.startswith("#Text="):
             text.append(_unescaped(line.removeprefix("#Text=").rstrip("\t")))
         elif line.strip() and not line.startswith("#"):
-            cells = [cell.strip(" ") or cell for cell in line.rstrip("\t ").split("\t")]
+            cells = split_cells(line, 0)
             if len(cells) < 3 or not (_ADDRESS.fullmatch(cells[0]) and _OFFSETS.fullmatch(cells[1])):
                 raise source.error(number, "not like 1-1<tab>0-4<tab>word, as WebAnno's lines are")
             if len(cells) != width:

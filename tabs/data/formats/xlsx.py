@@ -42,10 +42,10 @@ def read(source: Source) -> list[Sentence]:
     return sentences
 
 
-def _sheets(source: Source) -> dict[str, list[cells.Row]]:
+def _sheets(source: Source) -> dict[str, list[sheet.Row]]:
     import openpyxl
 
-    found: dict[str, list[cells.Row]] = {}
+    found: dict[str, list[sheet.Row]] = {}
     try:
         if sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(source.data)).infolist()) > MAX_FILE_BYTES:
             raise too_large(source.name)

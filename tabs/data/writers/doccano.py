@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tabs.data.char_spans import cuts_a_word
+from tabs.data.char_spans import cuts_a_word, stops_a_letter_short
 from tabs.data.offsets import Ruler, countings_that_differ
-from tabs.data.span_records import span_field
+from tabs.data.span_records import span_fields
 from tabs.data.writers.item import Item, Output, as_json, with_input
 from tabs.data.writers.spanned import spanned
 
@@ -19,12 +19,13 @@ def write(pieces: Iterable[list[Item]], output: Output) -> Iterator[str]:
 
 def _record(item: Item, output: Output) -> dict[str, Any]:
     marked = spanned(item, output)
-    if len(countings_that_differ(marked.text)) > 1 or any(cuts_a_word(marked.text, span) for span in marked.spans):
+    look_off = (cuts_a_word(marked.text, span) or stops_a_letter_short(marked.text, span) for span in marked.spans)
+    if len(countings_that_differ(marked.text)) > 1 or any(look_off):
         marked.hints["offsets"] = _COUNTING
     ruler = Ruler(marked.text, _COUNTING)
     label = [[*ruler.write(start, end), kind] for kind, start, end in marked.spans]
     figures = {name: value for name, value in item.results.items() if isinstance(value, float)}  # it shows metadata
     record = {"id": item.id} | with_input(item.sentence, figures | {"text": marked.text, "label": label})
-    if span_field(record) != "label":
+    if set(span_fields([record])) - {"label"}:
         marked.hints["spans"] = "label"
     return record | marked.hint_field()
