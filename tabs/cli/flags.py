@@ -70,7 +70,7 @@ def positive(text: str) -> int:
 
 def add_reading(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("reading files (by default, told from their content)")
-    group.add_argument("--tag-column", metavar="NAME|N", help="counted from 0 (default: the last with tags; UPOS)")
+    group.add_argument("--tag-column", metavar="NAME|N", help="counted from 0 (default: entities, or else the last)")
     group.add_argument("--word-column", metavar="NAME|N")
     group.add_argument("--sentence-column", metavar="NAME|N", help="in a spreadsheet")
     group.add_argument("--format", choices=list(FORMATS))

@@ -42,10 +42,11 @@ def rank(counts: Counter[str], name: str = "") -> Rank:
     prefixed = [tag for tag in tags if len(tag) > 2 and is_span_tag(tag)]
     # Most and not all, so that a slip in the entities is reported and does not hand the choice to another layer.
     marked = tags["O"] + sum(map(tags.__getitem__, prefixed))
-    if prefixed and 2 * marked > tags.total() and ("O" in tags or any(tag[0] == "B" for tag in prefixed)):
+    are_most = 2 * marked > tags.total() or 2 * len(prefixed) >= len(tags)
+    if prefixed and are_most and ("O" in tags or any(tag[0] == "B" for tag in prefixed)):
         are_chunks = 2 * sum(tag[2:] in _CHUNKS for tag in prefixed) > len(prefixed)
         return Rank(Kind.CHUNKS if are_chunks else Kind.ENTITIES, bool(name), True)
-    if len(tags) > 1 and 3 * tags["O"] > tags.total():
+    if len(tags) > 1 and (4 * tags["O"] > tags.total() or set(tags) == {"B", "I", "O"}):
         return Rank(Kind.ENTITIES, bool(name), False)
     if not any(letter.isalnum() for value in counts for letter in value):
         return Rank(Kind.SIGNS, bool(name), False)

@@ -41,7 +41,8 @@ def from_records(
         return _from_words(objects, file, options, findings, tag_names or {})
     opening = objects[:_OPENING]
     labelled = [one for _, one in opening if any(one[key] is not None for key in _tag_fields(one, options))]
-    if text is None or 2 * sum(_has_spaced_tags(one, text, options) for one in labelled) <= len(labelled):
+    spaced = sum(_has_spaced_tags(one, text, options) for one in labelled) if text else 0
+    if text is None or 2 * spaced <= len(labelled) or _spans_win(objects, options):
         return _from_text(objects, file, options, findings)
     split = [(line, _with_lists(record, text, options)) for line, record in objects]
     sentences = _from_words(split, file, replace(options, word_column=text), findings, {})
@@ -83,6 +84,7 @@ def _is_a_word_a_record(records: Objects, names: list[str], file: str, options: 
         return False
     # Words may hold spaces, as in Vietnamese; then each has one entity tag.
     has_tags = any(cells and all(is_span_tag(cell) and len(cell.split()) == 1 for cell in cells) for cells in columns)
+    words = [at for at in words if options.needs_tags or plain_name(names[at]).startswith(("word", "token", "form"))]
     return has_tags or any(2 * sum(map(holds_words, columns[at])) < len(columns[at]) for at in words)
 
 
@@ -105,6 +107,27 @@ def _from_text(records: Objects, file: str, options: ReadOptions, findings: Find
 
 def _tag_fields(record: dict[str, Any], options: ReadOptions) -> list[str]:
     return [key for key in record if names_tags(key) or plain_name(key) == plain_name(options.tag_column or "")]
+
+
+def _spans_win(records: Objects, options: ReadOptions) -> bool:
+    """Over tags for each word: they do over parts of speech, and over the list of types that GLiNER's files have."""
+    fields = span_records.fields_of(records[:_SAMPLE])
+    spans = span_records.span_fields(record for _, record in records)
+    if options.tag_column is not None:
+        asked = [value for key, value in fields.items() if plain_name(key) == plain_name(options.tag_column)]
+        return not any(map(_tags_in, asked)) and bool(spans or any(asked))
+    for key in filter(names_tags, fields) if spans else ():
+        counts = Counter(tag for _, record in records[:_SAMPLE] for tag in _tags_in(record.get(key)))
+        kind = rank_layer(key, counts).kind
+        may_be_entities = kind == layers.Kind.OTHER and all(tag == "O" or tag.isdecimal() for tag in counts)
+        if counts and (kind == layers.Kind.ENTITIES or (may_be_entities and isinstance(fields[key], list))):
+            return False
+    return bool(spans)
+
+
+def _tags_in(value: Any) -> list[str]:
+    tags = split_tags(value) if isinstance(value, str) else value if isinstance(value, list) else []
+    return [str(tag) for tag in tags if isinstance(tag, str | int)]
 
 
 def _has_spaced_tags(record: dict[str, Any], text: str, options: ReadOptions) -> bool:
@@ -142,7 +165,7 @@ def _from_words(
     first = f"{file}:{records[0][0]}"
     named = dict.fromkeys(filter(names_words, lists), 0)
     words = _choose("--word-column", options.word_column, list(fields), named, first, findings)
-    spans = word_spans.span_field(records, file, options, findings)
+    spans = span_records.span_field(records, file, options, findings) if _spans_win(records, options) else None
     if spans and options.needs_tags and word_spans.counts_characters(records, file, words, spans):
         renamed = [(at, {"tokens" if key == words else key: one[key] for key in one}) for at, one in records]
         return _from_text(renamed, file, options, findings)
@@ -159,7 +182,8 @@ def _from_words(
     for line, record in records:
         place, found = f"{file}:{line}", []
         marks = span_records.spans_of(record, spans, place) if spans and options.needs_tags else None
-        if options.needs_tags and marks is None and (tags is None or record.get(tags, []) is None):
+        is_labelled = marks is not None if tags is None else record.get(tags, []) is not None
+        if options.needs_tags and (span_records.is_rejected(record) or not is_labelled):
             findings.count(span_records.UNLABELLED, place)
             continue
         tokens = _list(record, words, place)

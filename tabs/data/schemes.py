@@ -143,7 +143,7 @@ def respellings(counts: Counter[str], scheme: str | None = None) -> dict[str, st
     """Empty unless the tags then mark entities: parts of speech such as o and N_M are no misspellings."""
     changes = {tag: usual for tag in counts if (usual := usual_spelling(tag)) != tag}
     usuals = {changes.get(tag, tag) for tag in counts}
-    if len(blanks := usuals & BLANKS) == 1 and _are_prefixed(usuals - blanks):
+    if len(blanks := usuals & BLANKS) == 1 and _stands_for_o(min(blanks), usuals - blanks):
         changes |= dict.fromkeys(blanks, "O")
     # Spans that were labelled B-PER and I-PER in a tool. A lone type such as B-cell is none of those.
     if all(map(_DOUBLED.fullmatch, usuals - {"O"})) and any(
@@ -155,13 +155,14 @@ def respellings(counts: Counter[str], scheme: str | None = None) -> dict[str, st
         after[changes.get(tag, tag)] += count
     if _mostly_span_tags(after) and (len(after) == 1 or any(tag.startswith(("B-", "I-", "S-", "U-")) for tag in after)):
         return changes if "O" in after or all(map(is_span_tag, after)) else {}
-    return {"o": "O"} if scheme == "IO" and "o" in counts else {}
+    outside = {"o"} if "O" in usuals else BLANKS
+    return dict.fromkeys(sorted(outside & set(counts)), "O") if scheme == "IO" else {}
 
 
-def _are_prefixed(tags: set[str]) -> bool:
-    """Not in spaCy's BILOU, where a dash says that nobody labelled the word."""
-    prefixes = {tag[0] if len(tag) > 2 and is_span_tag(tag) else "" for tag in tags}
-    return "B" in prefixes and prefixes <= set("BIESM")
+def _stands_for_o(blank: str, others: set[str]) -> bool:
+    """Among entity tags that have no O. But in spaCy's BILOU, a dash says that nobody labelled the word."""
+    is_missing = blank == "-" and any(tag.startswith(("L-", "U-")) for tag in others)
+    return bool(others) and not is_missing and all(len(tag) > 2 and is_span_tag(tag) for tag in others)
 
 
 def model_tags(labels: Sequence[str]) -> list[str]:

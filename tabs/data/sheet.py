@@ -22,7 +22,7 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | No
 
 
 def sentence_column(names: Sequence[str], rows: Sequence[Sequence[str]]) -> int | None:
-    """By its name, or else a first column of numbers that repeat or stand only now and then."""
+    """By its name, or else a first column of ids that repeat or stand only now and then."""
     named = [at for at, name in enumerate(names) if _SENTENCE_NAMES.fullmatch(plain_name(name))]
     if named and any(names_words(name) for at, name in enumerate(names) if at != named[0]):
         return named[0]
@@ -32,6 +32,7 @@ def sentence_column(names: Sequence[str], rows: Sequence[Sequence[str]]) -> int 
         and ids[0] != ""
         and all(re.fullmatch(r"(sentence:? ?|s)?\d+|", value, re.IGNORECASE) for value in ids)
     )
+    numbered |= bool(ids) and list(map(plain_name, names[:1])) == ["id"]
     return 0 if numbered and 3 * sum(after in ("", before) for before, after in pairwise(ids)) > len(ids) else None
 
 

@@ -16,8 +16,7 @@ UNLABELLED = "record that is rejected, unlabelled or empty, skipped"
 SPAN_FIELDS = ("spans", "entities", "label", "labels", "annotations", "annotation", "ents", "ner")
 TEXT_FIELDS = ("text", "data", "content", "sentence", "document", "full_text", "body", "utterance", "source_text")
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,15})(\.0)?")
-_ADDRESS = re.compile(r"(/|\w+://)\S+")
-_REJECTED = ("reject", "ignore")  # Prodigy's answers, to a record or to one span
+_ADDRESS = re.compile(r"/data/.+|\w+://\S+|[^\s/]*+/\S+\.\w{1,5}")
 _TASK_FIELDS = ("annotations", "completions", "predictions")
 _STARTS = ("start", "start_offset", "start_char", "begin", "start_idx", "start_index", "offset_start")
 _ENDS = ("end", "end_offset", "end_char", "end_idx", "end_index", "offset_end")
@@ -26,6 +25,11 @@ _LABELS = ("label", "labels", "type", "entity_type", "entity_group", "tag", "ent
 
 def is_task(record: dict[str, Any]) -> bool:
     return isinstance(record.get("data"), dict) and not isinstance(record.get("text"), str)
+
+
+def is_rejected(labelled: dict[str, Any]) -> bool:
+    """Prodigy has an answer to a record, and may have one to each span."""
+    return labelled.get("answer") in ("reject", "ignore")
 
 
 def text_field(record: dict[str, Any], asked: str | None = None) -> str | None:
@@ -78,7 +82,7 @@ def span_field(records: Objects, file: str, options: ReadOptions, findings: Find
 def spans_of(record: dict[str, Any], field: str | None, place: str) -> list[Any] | None:
     """None where nobody has labelled the record, which is not to say that it has no entities."""
     value = record.get(field or "")
-    if record.get("answer") in _REJECTED:
+    if is_rejected(record):
         return None
     if value is None or (isinstance(value, str) and not value.strip()):
         # Prodigy and Label Studio leave the field out where somebody looked and found nothing.
@@ -141,6 +145,8 @@ def _refuse_addresses(items: list[Marked]) -> None:
 
 
 def _holds_spans(key: str, value: Any) -> bool:
+    if isinstance(value, list) and not isinstance(value[0], list | tuple | dict):
+        return False
     name = plain_name(key)
     if name == "tokens" or "relation" in name or (isinstance(value, dict) and name not in SPAN_FIELDS):
         return False
@@ -174,7 +180,7 @@ def _listed(value: Any) -> list[Any] | None:
 
 
 def marks_of(span: Any, place: str, findings: Findings, text: str = "") -> list[Mark]:
-    if isinstance(span, dict) and span.get("answer") in _REJECTED:
+    if isinstance(span, dict) and is_rejected(span):
         findings.count("span that was rejected, left out", place)
         return []
     if isinstance(span, dict) and isinstance(span.get("points"), list):  # Dataturks
@@ -236,7 +242,7 @@ def _from_task(
     made = [one for one in made if not (one.get("was_cancelled") or one.get("skipped"))]
     made.sort(key=lambda one: one.get("ground_truth") is True)
     results = _objects(made[-1].get("result"), "result", item.place) if made else []
-    regions = [result for result in results if result.get("type", "labels") == "labels"]
+    regions = [result for result in results if str(result.get("type", "labels")).strip() == "labels"]
     regions = [region for region in regions if options.tag_column in (None, region.get("from_name"))]
     names = next(((one["from_name"], one["to_name"]) for one in regions if {"from_name", "to_name"} <= set(one)), None)
 

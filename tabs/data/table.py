@@ -47,7 +47,8 @@ def rank_layer(name: str, counts: Counter[str]) -> layers.Rank:
 
 def split_cells(line: str, width: int, delimiter: str = "\t") -> list[str]:
     """Empty cells at the line's end count as far as the table is wide. A cell of nothing but spaces is a word."""
-    cells = [cell.strip(" ") or cell for cell in line.rstrip(" " + delimiter).split(delimiter)]
+    cells = line.rstrip(" " + delimiter).split(delimiter)
+    cells = [cell.strip(" ") or cell for cell in cells] if " " in line else cells
     return cells if len(cells) >= width else cells + [""] * (min(width, line.count(delimiter) + 1) - len(cells))
 
 

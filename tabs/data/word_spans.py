@@ -8,22 +8,8 @@ from tabs.data.char_spans import Mark, tags_from
 from tabs.data.corpus import Findings, ReadOptions
 from tabs.data.schemes import Span
 from tabs.data.span_records import Objects
-from tabs.data.table import names_tags, plain_name
 from tabs.data.words import aligned, word_offsets
 from tabs.errors import InputError
-
-
-def span_field(records: Objects, file: str, options: ReadOptions, findings: Findings) -> str | None:
-    """The field with spans, as in GLiNER's files, unless there is a list of tags."""
-    fields, asked = span_records.fields_of(records), options.tag_column
-    if asked is None and {"tokenized_text", "ner"} <= set(fields):
-        asked = "ner"  # GLiNER's label lists the types to look for
-    for key, value in fields.items():
-        is_tags = names_tags(key) if asked is None else plain_name(key) == plain_name(asked)
-        if is_tags and isinstance(value, list) and value and not isinstance(value[0], list | tuple | dict):
-            return None
-    found = span_records.span_field(records, file, options, findings)
-    return found if found and fields[found] else None
 
 
 def _marks(records: Objects, file: str, words: str, spans: str) -> Iterator[tuple[Mark, list[str], dict[str, Any]]]:

@@ -82,6 +82,9 @@ def in_a_line(item):
 
 READ = {
     "0 for O": (columns(TAGS).replace(" O", " 0"), {}),
+    "0 for O in IOB1": (columns(TAGS).replace(" O", " 0").replace("B-", "I-"), {}),
+    "0 for O without prefixes": (written(lambda at, word, tag: f"{word} {tag[2:] or 0}"), {"scheme": "IO"}),
+    "ids with underscores": (table(["id", "word", "tag"], *([f"s_{at}", *row] for at, *row in ROWS)), {}),
     "a language before each word": (written(lambda at, word, tag: f"zh-yue:{word}\t{tag}"), {}),
     "cells after an entity": (with_link("\t"), {}),
     "cells after an entity, under a header": ("word\ttag\tlink\tby\n" + with_link("\t"), {}),
@@ -117,6 +120,8 @@ def test_the_same_sentences(saved, name):
 def test_a_type_may_hold_spaces(saved):
     found = tabs.read(saved(columns(TAGS).replace("PER", "Given name").replace("LOC", "Place of birth")))
     assert found[0].tags == ["B-Given name", "I-Given name", "O", "O", "B-Place of birth"]
+    exported = "Mira -X- _ B-Name\nat -X- _ O\n4 -X- _ B-ZIP code 1\nnow -X- _ O\n"
+    assert tabs.read(saved(exported))[0].tags == ["B-Name", "O", "B-ZIP code 1", "O"]
 
 
 def test_words_stay_as_they_are_unless_all_have_a_language_or_are_comments(saved):
@@ -131,11 +136,13 @@ def test_conllu_with_an_empty_last_cell(saved):
 @pytest.mark.parametrize(
     ("content", "options", "message"),
     [
-        (with_link(" "), {}, "corpus:1: 4 columns where other lines have 2.*--tag-column"),
+        (with_link(" "), {}, "corpus:1: .*4 columns where other lines have 2.*--tag-column"),
         (columns(TAGS).replace("B-LOC", "B-LOC checked"), {}, "corpus:5: 3 columns"),
         (columns(TAGS, delimiter="\t").replace("Quito", "Quito\tcity"), {}, "corpus:5: 3 columns"),
         ("#id\t7\n" + columns(LAYERS["pos"], delimiter="\t"), {}, "corpus:1: a comment or a word"),
         (columns(TAGS).replace("left O", "left 0"), {}, "'left' has the tag '0'"),
+        (columns(TAGS, LAYERS["pos"]).replace(" O ", " none "), {}, "'left' has the tag 'none'"),
+        (columns(TAGS).replace("Quito B-LOC", "Quito B-Place Quito"), {}, "corpus:5: 3 columns"),
         ("Mira B-PER\nHolt L-PER\nsaw -\nLima U-LOC\n", {}, "'saw' has the tag '-'"),
         (conllu("A={0}|B={0}".format), {"tag_column": "MISC"}, "entities under A and B.*--tag-column"),
     ],

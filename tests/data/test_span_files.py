@@ -15,6 +15,7 @@ SPANS = [[0, 9, "PER"], [15, 20, "LOC"]]
 WANTED = [("Mira Holt", "PER"), ("Quito", "LOC")]
 OBJECTS = [{"start": start, "end": end, "label": kind} for start, end, kind in SPANS]
 RESULT = [{"type": "labels", "value": {"start": start, "end": end, "labels": [kind]}} for start, end, kind in SPANS]
+POS = ["NNP", "NNP", "VBD", "NNP", "NN"]
 CHINESE = "王明昨天去了上海。"
 IN_CHINESE = [("王 明", "PER"), ("上 海", "LOC")]
 
@@ -38,6 +39,8 @@ def in_words(*spans):
         {"text": TEXT, "label": SPANS, "entities": OBJECTS},
         {"text": TEXT, "label": "news", "mentions": SPANS, "relations": [[0, 1, "left"]]},
         {"text": TEXT, "label": [[0, 8, "PER", "Mira Holt"], [15, 19, "LOC"]], "entities": []},
+        {"text": TEXT, "pos": POS, "label": SPANS},
+        {"pos_tags": POS} | in_words((0, 2, "PER"), (3, 4, "LOC", "Quito")),
         {"id": 3, "result": RESULT, "task": {"id": 1, "data": {"text": TEXT}}},
         in_words((0, 1, "PER", "Mira Holt"), (3, 3, "LOC")),
         in_words((0, 2, "PER"), (3, 4, "LOC", "Quito")),
@@ -64,6 +67,7 @@ def test_the_text_is_under_one_name_in_the_whole_file(read):
     "records",
     [
         [{"text": TEXT, "label": None}, {"text": TEXT, "label": SPANS}],
+        [{"text": None, "label": SPANS}, {"text": TEXT, "label": SPANS}],
         [{"text": TEXT}, {"text": TEXT, "label": SPANS}],
         [{"tokens": WORDS, "tags": None}, {"tokens": WORDS, "tags": ["B-PER", "I-PER", "O", "B-LOC", "O"]}],
         [{"text": TEXT, "tags": None}, {"text": TEXT, "tags": "B-PER I-PER O B-LOC O"}],

@@ -118,11 +118,15 @@ class _Reader:
         raise self.source.error(number, f"{cause}; {advice if spaced else 'mend it, or see --tag-column, --delimiter'}")
 
     def _ends_in_spaced_type(self, fields: list[str]) -> bool:
-        """As in B-Job Title. A link or a note after the tag is in another case, or missing on some lines."""
+        """As in B-Job Title. A link or a note instead repeats the word, is in another case, or is not always there."""
         tag, rest = "".join(fields[self.width - 1 : self.width]), " ".join(fields[self.width :])
-        if len(tag) < 3 or not is_span_tag(tag) or is_span_tag(fields[-1]) or not _TYPE_GOES_ON.fullmatch(rest):
+        if len(tag) < 3 or not is_span_tag(tag) or not rest:
             return False
-        return tag.isupper() == rest.isupper() and not any(self._last_fields[f"{part}-{tag[2:]}"] for part in "BIS")
+        if fields[1:3] == ["-X-", "_"]:  # Label Studio's export, which has nothing after the tag
+            return True
+        is_name = _TYPE_GOES_ON.fullmatch(rest) and tag.isupper() == rest.isupper() and fields[0] not in rest.split()
+        stands_alone = any(self._last_fields[f"{part}-{tag[2:]}"] for part in "BIS")
+        return bool(is_name) and not (stands_alone or is_span_tag(fields[-1]))
 
     def _differs_after_its_tag(self, fields: list[str]) -> bool:
         """Between spaces, only a named column shows where the tag is."""
@@ -156,7 +160,7 @@ class _Reader:
             return True
         # Hashtags may have a tag of their own.
         is_new_tag = looks_like_tag(last) and not names_tags(last) and fields[0].count(" ") < 2
-        return self.delimiter != " " and (is_new_tag or any(map(is_span_tag, fields[1:])))
+        return self.delimiter != " " and (is_new_tag or any(own == "O" or own.startswith("B-") for own in fields[1:]))
 
     @functools.cached_property
     def _last_fields(self) -> Counter[str]:

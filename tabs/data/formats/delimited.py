@@ -36,7 +36,8 @@ def read(source: Source) -> list[Sentence]:
 
     # A line at a time: a lone " is a word here, and must not swallow the lines after it.
     parsed = [_quoted(line, delimiter) for _, line in lines]
-    uses_quotes = delimiter != "\t" or all(cells is not None for cells in parsed)
+    has_quoted_header = header is not None and lines[header][1].startswith('"')
+    uses_quotes = delimiter != "\t" or has_quoted_header or all(cells is not None for cells in parsed)
     rows = []
     for at, ((number, line), cells) in enumerate(zip(lines, parsed, strict=True)):
         if not uses_quotes or cells is None or len(cells) != width:

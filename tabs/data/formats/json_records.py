@@ -63,7 +63,9 @@ def _unwrapped(value: Any) -> list[Any]:
     )
     if "classes" in lists and "annotations" in lists:  # spaCy's pairs, with null for a text that was passed over
         return [pair for pair in lists["annotations"] if pair is not None]
-    if not lists or is_task(as_record(value)) or text_field(value) or {"annotations", "paragraphs"} & set(value):
+    if not lists or is_task(as_record(value)) or {"annotations", "paragraphs"} & set(value):
+        return [value]
+    if text_field({key: "" if item is None else item for key, item in value.items()}):
         return [value]
     if len(lists) == 1 and isinstance((only := next(iter(lists.values())))[0], dict):
         return only

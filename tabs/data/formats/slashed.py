@@ -8,6 +8,7 @@ from tabs.data.source import Source
 from tabs.data.table import Table, shows_tags
 
 _SEPARATORS = "|/_\\"
+_TAG = re.compile(r"[\w$+*.:-]+|\W+")
 _WITH_ENTITY = re.compile(r"(.+?)_([BIESLU][-_].+)")
 
 
@@ -15,9 +16,13 @@ def matches(source: Source) -> bool:
     items, separator = _opening_items(source), _separator(source)
     if separator not in _SEPARATORS or 10 * sum(separator in item[1:-1] for item in items) <= 7 * len(items):
         return False
+    tags = [item.rpartition(separator)[2] for item in items]
+    # An underscore also stands in the names and ids of a CSV file, whose every row is one item.
+    if separator == "_" and not source.options.delimiter and (len(tags) < 2 or not all(map(_TAG.fullmatch, tags))):
+        return False
     if source.options.needs_tags or source.options.delimiter:
         return True
-    tags = [item.rpartition(separator)[2] for item in items]  # or else it is a date, an address or "and/or"
+    # Or else it is a date, an address or "and/or".
     in_sentences = len(items) > 2 * len(source.opening) and 2 * len(set(tags)) < len(tags)
     return len(items) > 1 and (shows_tags(tags) or (in_sentences and not any(map(str.isdecimal, tags))))
 
