@@ -166,7 +166,7 @@ def _from_words(
     named = dict.fromkeys(filter(names_words, lists), 0)
     words = _choose("--word-column", options.word_column, list(fields), named, first, findings)
     spans = span_records.span_field(records, file, options, findings) if _spans_win(records, options) else None
-    if spans and options.needs_tags and word_spans.counts_characters(records, file, words, spans):
+    if spans and word_spans.counts_characters(records, file, words, spans):
         renamed = [(at, {"tokens" if key == words else key: one[key] for key in one}) for at, one in records]
         return _from_text(renamed, file, options, findings)
     # Other lists with an entry for each word are columns that were not chosen, and no metadata.

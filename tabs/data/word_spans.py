@@ -1,6 +1,7 @@
 """Records with a list of words, and spans that count those words, as GLiNER and SpERT have them."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 from tabs.data import span_records
@@ -16,9 +17,9 @@ def _marks(records: Objects, file: str, words: str, spans: str) -> Iterator[tupl
     """Each span, with its record's words and its record."""
     for line, record in records:
         place, tokens = f"{file}:{line}", list(map(str, record[words])) if isinstance(record.get(words), list) else []
-        for span in span_records.spans_of(record, spans, place) or ():
-            for mark in span_records.marks_of(span, place, Findings()):
-                yield mark, tokens, record
+        with suppress(InputError):  # reported when the tags are read, if they are needed
+            for span in span_records.spans_of(record, spans, place) or ():
+                yield from ((mark, tokens, record) for mark in span_records.marks_of(span, place, Findings()))
 
 
 def counts_characters(records: Objects, file: str, words: str, spans: str) -> bool:

@@ -86,7 +86,8 @@ def _table(source: Source, names: tuple[str, ...]) -> Table:
                 table.fields.append(known)
                 rows, numbers, known = [], [], {}
             continue
-        fields = split_cells(line, len(names))
+        fields = line.rstrip(" \t").split("\t")
+        fields = fields if len(fields) >= len(names) else split_cells(line, len(names))
         if line[0] == "#" and (identifier == 0 or len(fields) != len(names) or _DECLARATION.match(line)):
             if found := _ID_OR_TEXT.match(line):
                 known[found[1].removeprefix("sent_")] = found[2].strip()
