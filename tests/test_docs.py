@@ -25,12 +25,16 @@ def blocks(language):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("block", blocks("python"), ids=lambda _: "")
-def test_python_examples_run(block, tmp_path, monkeypatch):
+def test_python_examples_run(block, tabs_command, tmp_path, monkeypatch):
     """With small files and a small model in place of the named ones."""
     monkeypatch.chdir(tmp_path)
     for seed, name in enumerate(["train.txt", "dev.txt", "test.txt"]):
         samples.write_conll(tmp_path / name, samples.sentences(120, seed))
     samples.save_transformer("google-bert/bert-base-cased", labels=["a", "b"])
+    if "model.onnx" in block:
+        pytest.importorskip("onnxruntime")
+        Tagger.load(str(ROOT / "tests/stored/v1/bert")).save(tmp_path / "runs/ner/model")
+        assert tabs_command("export", "runs/ner", "--to", "onnx").status == 0
     names = {}
     exec(block, names)
     if "run" in names:

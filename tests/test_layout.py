@@ -10,6 +10,7 @@ ROOT = Path(__file__).parents[1]
 LOWEST_FIRST = [
     "errors",
     "keywords",
+    "migrations",
     "storage",
     "state_file",
     "data",

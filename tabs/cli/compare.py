@@ -67,6 +67,7 @@ def run(arguments: argparse.Namespace) -> None:
         "",
         *comparison.verdicts(found),
         *sooner.lines(runs),
+        *text.overlap_lines(runs[0].metrics),
         sep="\n",
     )
     print(f"wrote {out / 'results.csv'} and {out / 'report.html'}")

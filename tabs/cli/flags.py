@@ -18,7 +18,7 @@ from tabs.data.schemes import PLAIN, SCHEMES
 from tabs.data.splits import Splits, read_splits
 from tabs.data.streaming import stream_sentences
 from tabs.errors import InputError, harmless
-from tabs.models.settings import BiLSTMSettings
+from tabs.models.settings import BILSTM, BiLSTMSettings, ModelSettings
 from tabs.selection.settings import TeacherSettings
 from tabs.training.settings import CLOCKS, PRECISIONS, SCHEDULES, LossSettings, Recipe, TrainingSettings
 
@@ -94,7 +94,7 @@ def add_cutting(parser: Any) -> None:
 
 def add_data_and_model(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--train", required=True, metavar="FILE", help="a file, a folder, or hf:NAME[:CONFIG]:SPLIT")
-    parser.add_argument("--dev", metavar="FILE", help="default: a seeded tenth of the training sentences")
+    parser.add_argument("--dev", metavar="FILE", help="default: a seeded tenth of the training data, by document")
     parser.add_argument("--test", metavar="FILE")
     parser.add_argument("--model", required=True, metavar="NAME|FOLDER|RUN|bilstm")
     parser.add_argument("--out", required=True, metavar="DIR")
@@ -160,8 +160,12 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
 
 def splits(arguments: argparse.Namespace, recipe: Recipe | None = None) -> Splits:
     """For a study, whose runs all hold out the same sentences."""
-    options = replace(reading(arguments), tidies=recipe is None or recipe.model.tidies)
-    read = read_splits(arguments.train, arguments.dev, arguments.test, options, 0, not recipe or recipe.training.cut)
+    from tabs.models.history import load_history
+
+    model, _, settings = recipe or Recipe(ModelSettings(BILSTM))
+    options, history = replace(reading(arguments), tidies=model.tidies), load_history(model.model)
+    data = arguments.train, arguments.dev, arguments.test
+    read = read_splits(*data, options, 0, settings.cut, history, settings.disjoint)
     for part in read.corpora:
         announce(part)
     return read

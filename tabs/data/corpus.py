@@ -43,6 +43,7 @@ class Sentence:
     written_tags: list[str] | None = None  # in the file's own scheme, where that differs
     fields: dict[str, Any] | None = None  # its id and metadata
     task: Task | None = None
+    document: int = field(default=0, compare=False)  # how many marks such as -DOCSTART- stand before it in its file
 
 
 @dataclass(frozen=True)

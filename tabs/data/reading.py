@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tabs.data import plausible, schemes
 from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions, Sentence, too_many_words
+from tabs.data.documents import number_documents
 from tabs.data.formats import FORMATS, arrow, detect, is_companion
 from tabs.data.source import Source
 from tabs.errors import InputError
@@ -70,6 +71,8 @@ def _read_files(corpus: Corpus, options: ReadOptions) -> None:
             sentences = FORMATS[name].read(source)
             if name in _GUESSED and options.tidies and not (options.format or options.scheme):
                 plausible.check(sentences, source)
+        if name in ("conll", "conllu"):
+            number_documents(sentences, source.lines)
         if sentences:
             formats[name], encodings[source.encoding] = file, file
         else:

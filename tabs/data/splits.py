@@ -1,16 +1,19 @@
-"""The training, dev and test sentences of one run."""
+"""The training, dev and test sentences of one run, kept apart."""
 
 import random
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+from tabs import migrations
 from tabs.data import schemes
 from tabs.data.api import Data, as_corpus
-from tabs.data.corpus import Corpus, ReadOptions, Sentence
+from tabs.data.corpus import Corpus, Findings, ReadOptions
 from tabs.data.cutting import Cut
+from tabs.data.holding_out import FEW, HELD_OUT_SHARE, MOST_SEEN, choose_dev
+from tabs.data.overlap import History, Text, keys_of, without
 from tabs.errors import InputError
 
-HELD_OUT_SHARE = 0.1
-_FEW_DOCUMENTS = 20  # too few to hold out whole ones
+_NEW_MODEL = History()
 
 
 @dataclass(frozen=True)
@@ -18,6 +21,10 @@ class Splits:
     train: Corpus
     dev: Corpus
     test: Corpus | None = None
+    history: History = _NEW_MODEL  # the model's, once it is trained on `train`
+    left_out: int = 0  # training sentences that dev or test holds too
+    seen: dict[str, float] = field(default_factory=dict)  # for dev and test, the share of words that are trained on
+    undivided: str | None = None  # the fingerprint of the corpus that dev was held out from
 
     @property
     def corpora(self) -> list[Corpus]:
@@ -31,15 +38,27 @@ class Splits:
         """The training tags, O first."""
         return sorted(self.train.tag_counts(), key=lambda tag: (tag != "O", tag))
 
+    def overlap(self) -> dict[str, Any]:
+        """As metrics.json has it."""
+        training_scores = [name for name, share in self.seen.items() if share > MOST_SEEN]
+        return {"left_out": self.left_out, "seen_in_training": self.seen, "training_scores": training_scores}
+
 
 def read_splits(
-    train: Data, dev: Data | None, test: Data | None, options: ReadOptions, seed: int, cut: bool = True
+    train: Data,
+    dev: Data | None,
+    test: Data | None,
+    options: ReadOptions,
+    seed: int,
+    cut: bool = True,
+    history: History = _NEW_MODEL,
+    disjoint: bool = True,
 ) -> Splits:
+    """`history` is that of the model which the run starts from."""
     corpus = as_corpus(train, options, "train")
-    if cut and dev is None and len(corpus) < _FEW_DOCUMENTS:
-        corpus = replace(corpus, sentences=Cut(corpus.sentences).pieces)
-    kept, held_out = hold_out(corpus, seed) if dev is None else (corpus, as_corpus(dev, options, "dev"))
-    splits = Splits(kept, held_out, None if test is None else as_corpus(test, options, "test"))
+    given = {"dev": dev, "test": test}
+    named = {name: as_corpus(data, options, name) for name, data in given.items() if data is not None}
+    splits = _divide(corpus, named, seed, cut, history, disjoint)
     known = set(splits.labels())
     if len(known) < 2:
         raise InputError(f"{corpus.name}: every word has the tag {known.pop()!r}; is --tag-column right?")
@@ -53,16 +72,8 @@ def read_splits(
 
 
 def hold_out(corpus: Corpus, seed: int) -> tuple[Corpus, Corpus]:
-    total = len(corpus.sentences)
-    if total < 2:
-        raise InputError(f"{corpus.name}: one sentence is too few to hold some out; pass --dev")
-    chosen = set(random.Random(seed).sample(range(total), max(1, round(HELD_OUT_SHARE * total))))
-    parts: tuple[list[Sentence], list[Sentence]] = ([], [])
-    for index, sentence in enumerate(corpus.sentences):
-        parts[index in chosen].append(sentence)
-    dev = Corpus(f"{corpus.name} (held out)", parts[1], corpus.format, corpus.encoding, corpus.scheme)
-    dev.findings.chose(f"no --dev, so {len(chosen)} of the {total} training sentences are held out")
-    return replace(corpus, sentences=parts[0]), dev
+    splits = _divide(corpus, {}, seed, True, _NEW_MODEL, True)
+    return splits.train, splits.dev
 
 
 def count_unseen_tags(corpus: Corpus, known: set[str]) -> None:
@@ -70,3 +81,71 @@ def count_unseen_tags(corpus: Corpus, known: set[str]) -> None:
         for tag in sentence.tags:
             if tag not in known:
                 corpus.findings.count(f"tag {tag!r}, unseen in training", f"{sentence.file}:{sentence.line}")
+
+
+def _divide(corpus: Corpus, named: dict[str, Corpus], seed: int, cut: bool, history: History, disjoint: bool) -> Splits:
+    train = [Text.of(item) for item in corpus]
+    has_few_items = len({text.key for text in train}) < FEW if disjoint else len(train) < migrations.FEW_ITEMS
+    if cut and has_few_items and "dev" not in named:
+        train = [Text.of(piece) for piece in Cut(corpus.sentences).pieces]
+    scored = {name: [Text.of(item) for item in other] for name, other in named.items()}
+    history = history.recognising(text for texts in (train, *scored.values()) for text in texts)
+    left_out, undivided = 0, None
+
+    for name, texts in scored.items() if disjoint else ():
+        rest, gone = without(train, keys_of(texts), cut)
+        if gone and _can_train(rest):  # otherwise the two are the same data, and the score is a training score
+            train, left_out = rest, left_out + gone
+            corpus.findings.chose(f"{gone} of its sentences are also in {named[name].name}, and are not trained on")
+    if len(scored) == 2 and (both := without(scored["test"], keys_of(scored["dev"]), cut)[1]):
+        named["test"].findings.chose(f"{both} of its sentences are also in {named['dev'].name}")
+    if "dev" not in named:
+        if len(train) < 2:
+            raise InputError(f"{corpus.name}: one sentence is too few to hold some out; pass --dev")
+        dev, undivided = replace(corpus, name=f"{corpus.name} (held out)", findings=Findings()), corpus.fingerprint()
+        if disjoint:
+            train, held_out, copies = _held_out(train, seed, cut, history, dev)
+        else:
+            rows, copies = migrations.held_out_rows(len(train), seed), 0
+            held_out, train = [train[at] for at in sorted(rows)], [t for at, t in enumerate(train) if at not in rows]
+        named, scored = {"dev": _with(dev, held_out)} | named, {"dev": held_out} | scored
+        history, left_out = replace(history, held_out=history.held_out | keys_of(held_out)), left_out + copies
+
+    trained = history.trained | keys_of(train)
+    seen = {name: _share_in(texts, trained) for name, texts in scored.items()}
+    for name, share in seen.items():
+        if share > MOST_SEEN:
+            named[name].findings.chose(f"the model trains, or has trained, on {share:.0%} of it: a training score")
+    history = replace(history, trained=trained, held_out=history.held_out - trained)
+    return Splits(_with(corpus, train), named["dev"], named.get("test"), history, left_out, seen, undivided)
+
+
+def _held_out(
+    texts: list[Text], seed: int, cut: bool, history: History, dev: Corpus
+) -> tuple[list[Text], list[Text], int]:
+    """What to train on, what to score, and how many further copies of that were left out. `dev` is told why."""
+    held_out = choose_dev(texts, seed, history)
+    own = {id(text) for text in held_out}
+    train, copies = without([text for text in texts if id(text) not in own], keys_of(held_out), cut)
+    if not (held_out and train):
+        cause = "the model has trained on nearly all of it" if history.trained else "too few of its texts differ"
+        dev.name = dev.name.removesuffix(" (held out)")
+        dev.findings.chose(f"no --dev, and nothing can be held out: {cause}")
+        return texts, random.Random(seed).sample(texts, max(1, round(HELD_OUT_SHARE * len(texts)))), 0
+    unseen = ", of those that no earlier run trained on" if history.trained else ""
+    dev.findings.chose(f"no --dev, so {len(held_out)} of the {len(texts)} training sentences are held out{unseen}")
+    if copies:
+        dev.findings.chose(f"{copies} further copies of its sentences are not trained on")
+    return train, held_out, copies
+
+
+def _can_train(texts: list[Text]) -> bool:
+    return len({tag for text in texts for tag in text.item.tags}) > 1
+
+
+def _share_in(texts: list[Text], keys: frozenset[int]) -> float:
+    return sum(text.share_in(keys) * len(text.item.tokens) for text in texts) / sum(len(t.item.tokens) for t in texts)
+
+
+def _with(corpus: Corpus, texts: list[Text]) -> Corpus:
+    return replace(corpus, sentences=[text.item for text in texts])

@@ -42,7 +42,12 @@ def export(tagger: Tagger, path: Path) -> None:
             dynamic_axes={name: {0: "batch", 1: "length"} for name in [*example, *outputs]},
             dynamo=False,
         )
-        found = onnxruntime.InferenceSession(unfinished).run(None, {name: at.numpy() for name, at in check.items()})
+        if "input_ids" in example:
+            _make_token_types_optional(unfinished)
+        quiet = onnxruntime.SessionOptions()
+        quiet.log_severity_level = 3  # it warns of every input that has a default
+        session = onnxruntime.InferenceSession(unfinished, quiet)
+        found = session.run(None, {name: values.numpy() for name, values in check.items()})
         logits, *tags = map(torch.from_numpy, found)
         words = check.pop("word_mask", None)
         with torch.no_grad():
@@ -53,6 +58,17 @@ def export(tagger: Tagger, path: Path) -> None:
             raise InputError("this model does not export faithfully: its best tags differ in onnxruntime")
         for file in Path(folder).iterdir():  # a model over 2 GB has its weights in further files
             file.replace(path.parent / file.name)
+
+
+def _make_token_types_optional(path: Path) -> None:
+    """Some tokenizers give `token_type_ids` and others do not. An input with an initializer may be left out."""
+    import onnx
+
+    name, model = "token_type_ids", onnx.load(path, load_external_data=False)
+    if all(given.name != name for given in model.graph.input):  # the model has no use for them
+        model.graph.input.append(onnx.helper.make_tensor_value_info(name, onnx.TensorProto.INT64, ["batch", "length"]))
+    model.graph.initializer.append(onnx.helper.make_tensor(name, onnx.TensorProto.INT64, [1, 1], [0]))
+    onnx.save(model, path)
 
 
 def _inputs(tagger: Tagger, sentences: list[list[str]]) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:

@@ -1,5 +1,6 @@
 """The paper's BiLSTM, with optional character features. It needs no pretrained weights."""
 
+import hashlib
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -13,14 +14,14 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 from torch import Tensor, nn
 
-from tabs import storage
+from tabs import migrations, storage
 from tabs.errors import InputError
 from tabs.models.batch import Batch, Windows
 from tabs.models.settings import BiLSTMSettings
 from tabs.models.student import Student
 
 CONFIG_FILE = "bilstm.json"
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 _PADDING, _UNKNOWN, _WORD_EDGE, _RESERVED = 0, 1, 2, 3
 _SPELLING_WIDTH = 16  # a longer word keeps its two ends, where the affixes are
 _CHARACTER_SIZE = 32
@@ -31,17 +32,21 @@ class BiLSTMStudent(Student):
     learning_rate = 4e-3
 
     def __init__(
-        self, settings: BiLSTMSettings, labels: Sequence[str], words: list[str], characters: list[str], common: int
+        self,
+        settings: BiLSTMSettings,
+        labels: Sequence[str],
+        word_hashes: list[str],
+        characters: list[str],
+        common: int,
     ) -> None:
-        """The first `common` words occur more than once."""
+        """Words are known only by their hashes, so a saved model lists none. The first `common` occur repeatedly."""
         super().__init__()
         self.settings, self.labels = settings, list(labels)
-        self._vocabulary = {"words": words, "characters": characters, "common": common}
-        self._word_ids = {word: index for index, word in enumerate(words, _RESERVED)}
+        self._word_ids = {word: index for index, word in enumerate(word_hashes, _RESERVED)}
         self._character_ids = {character: index for index, character in enumerate(characters, _RESERVED)}
         self._first_rare_id = _RESERVED + common
 
-        self.words = nn.Embedding(_RESERVED + len(words), settings.embedding_size, _PADDING)
+        self.words = nn.Embedding(_RESERVED + len(word_hashes), settings.embedding_size, _PADDING)
         nn.init.normal_(self.words.weight, std=0.1)
         if settings.char_features:
             self.characters = nn.Embedding(_RESERVED + len(characters), _CHARACTER_SIZE, _PADDING)
@@ -53,9 +58,11 @@ class BiLSTMStudent(Student):
 
     @classmethod
     def for_corpus(
-        cls, settings: BiLSTMSettings, labels: Sequence[str], sentences: Sequence[Sequence[str]]
+        cls, settings: BiLSTMSettings, labels: Sequence[str], sentences: Sequence[Sequence[str]], sorts: bool = True
     ) -> "BiLSTMStudent":
-        return cls(settings, labels, *_vocabulary_of(sentences, settings))
+        words, characters, common = _vocabulary_of(sentences, settings)
+        # Sorting only when saving would not do: a rare word's vector stays near its seeded start, which shows its row.
+        return cls(settings, labels, _sorted(words, common) if sorts else words, characters, common)
 
     def with_words_of(self, sentences: Sequence[Sequence[str]]) -> "BiLSTMStudent":
         """A copy that also knows these words and characters. Each starts as the unknown one, so no score changes."""
@@ -75,18 +82,22 @@ class BiLSTMStudent(Student):
     def load(cls, folder: Path) -> "BiLSTMStudent":
         config = storage.read_json(folder / CONFIG_FILE, _FORMAT_VERSION)
         try:
+            config = migrations.bilstm_config(config, _word_hash)
             student = cls(BiLSTMSettings(**config["settings"]), config["labels"], **config["vocabulary"])
             student.load_state_dict(load_file(folder / "model.safetensors"))
-        except (OSError, SafetensorError, KeyError, TypeError, RuntimeError, InputError) as error:
+        except (OSError, SafetensorError, KeyError, TypeError, AttributeError, RuntimeError, ValueError) as error:
             raise InputError(f"{folder}: a damaged model ({error})") from error
         return student
 
     def save(self, folder: Path, head: str = "softmax") -> None:
-        config = {"settings": asdict(self.settings), "labels": self.labels, "vocabulary": self._vocabulary}
+        common = self._first_rare_id - _RESERVED
+        words = _sorted(list(self._word_ids), common)
+        vocabulary = {"word_hashes": words, "characters": list(self._character_ids), "common": common}
+        config = {"settings": asdict(self.settings), "labels": self.labels, "vocabulary": vocabulary}
         storage.write_json(folder / CONFIG_FILE, _FORMAT_VERSION, config)
-        save_file(
-            {name: value.cpu().clone() for name, value in self.state_dict().items()}, folder / "model.safetensors"
-        )
+        weights = {name: value.cpu().clone() for name, value in self.state_dict().items()}
+        weights["words.weight"] = weights["words.weight"][[*range(_RESERVED), *(self._word_ids[key] for key in words)]]
+        save_file(weights, folder / "model.safetensors")
 
     @property
     def classifier(self) -> nn.Linear:
@@ -134,7 +145,7 @@ class BiLSTMStudent(Student):
         return {"word_ids": rows[..., 0]} | ({"spellings": rows[..., 1:]} if self.settings.char_features else {})
 
     def _row(self, word: str) -> list[int]:
-        row = [self._word_ids.get(_word_key(word, self.settings), _UNKNOWN)]
+        row = [self._word_ids.get(_word_hash(_word_key(word, self.settings)), _UNKNOWN)]
         if not self.settings.char_features:
             return row
         half = _SPELLING_WIDTH // 2 - 1
@@ -172,10 +183,20 @@ class _Bidirectional(nn.Module):
 
 
 def _vocabulary_of(sentences: Sequence[Sequence[str]], settings: BiLSTMSettings) -> tuple[list[str], list[str], int]:
-    """The words, commonest first; the characters; and how many words occur more than once."""
+    """The words' hashes, commonest first; the characters; and how many words occur more than once."""
     counts = Counter(_word_key(word, settings) for word in chain.from_iterable(sentences))
     characters = sorted(set(chain.from_iterable(set(chain.from_iterable(sentences)))))
-    return [word for word, _ in counts.most_common()], characters, sum(count > 1 for count in counts.values())
+    words = [_word_hash(word) for word, _ in counts.most_common()]
+    return words, characters, sum(count > 1 for count in counts.values())
+
+
+def _sorted(word_hashes: list[str], common: int) -> list[str]:
+    """In the corpus's order, the words that occur once would spell out its sentences."""
+    return sorted(word_hashes[:common]) + sorted(word_hashes[common:])
+
+
+def _word_hash(key: str) -> str:
+    return hashlib.sha256(key.encode(errors="surrogatepass")).hexdigest()[:16]
 
 
 def _word_key(word: str, settings: BiLSTMSettings) -> str:

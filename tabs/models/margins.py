@@ -1,14 +1,15 @@
 """How each training label fared while the student learnt. A wrong label loses for long before it is memorised."""
 
-import hashlib
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from tabs import state_file, storage
 from tabs.data.corpus import Sentence
+from tabs.data.overlap import tagged_key
 from tabs.models.batch import Batch
 from tabs_kernels.tensors import sent_to
 
@@ -60,7 +61,7 @@ class Margins:
         """Sentences are named by a hash, so the file holds none of the corpus's text."""
         state = {
             "format_version": _VERSION,
-            "keys": torch.tensor([_key(sentence) for sentence in sentences]),
+            "keys": torch.tensor([tagged_key(sentence.tokens, sentence.tags) for sentence in sentences]),
             "starts": self._starts,
             "margins": (self._sums / self._visits)[:-1].half(),  # NaN where training never came
             "rivals": self._rivals[:-1].short(),
@@ -70,17 +71,24 @@ class Margins:
 
 def recorded_margins(folder: Path, sentences: Sequence[Sentence]) -> dict[int, tuple[Tensor, Tensor]]:
     """For each sentence that the model was trained on with these very tags, its mean margins and their rivals."""
-    if not (folder / MARGINS_FILE).is_file():
+    if (saved := _load(folder)) is None:
         return {}
-    saved = state_file.load(folder / MARGINS_FILE)
-    storage.check_version(saved, _VERSION, str(folder / MARGINS_FILE))
     lengths = saved["starts"].diff().tolist()
     pairs = zip(saved["margins"].float().split(lengths), saved["rivals"].split(lengths), strict=True)
     by_key = dict(zip(saved["keys"].tolist(), pairs, strict=True))
-    found = {index: by_key.get(_key(sentence)) for index, sentence in enumerate(sentences)}
+    found = {index: by_key.get(tagged_key(one.tokens, one.tags)) for index, one in enumerate(sentences)}
     return {index: pair for index, pair in found.items() if pair is not None and not pair[0].isnan().any()}
 
 
-def _key(sentence: Sentence) -> int:
-    text = "\0".join([*sentence.tokens, *sentence.tags]).encode(errors="surrogatepass")
-    return int.from_bytes(hashlib.sha256(text).digest()[:8], "little", signed=True)
+def recorded_keys(folder: Path) -> frozenset[int]:
+    """The `tagged_key` of each training sentence."""
+    saved = _load(folder)
+    return frozenset(saved["keys"].tolist() if saved else ())
+
+
+def _load(folder: Path) -> dict[str, Any] | None:
+    if not (folder / MARGINS_FILE).is_file():
+        return None
+    saved = state_file.load(folder / MARGINS_FILE)
+    storage.check_version(saved, _VERSION, str(folder / MARGINS_FILE))
+    return saved

@@ -33,9 +33,8 @@ def start(settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Se
         raise InputError(f"head must be one of {', '.join(HEADS)}; got {settings.head!r}")
     words, options = [sentence.tokens for sentence in sentences], {"beam": settings.beam} if settings.beam else {}
     if settings.model == BILSTM:
-        return Start(
-            Tagger(BiLSTMStudent.for_corpus(settings.bilstm, labels, words), settings.head, **options), False, False
-        )
+        bilstm = BiLSTMStudent.for_corpus(settings.bilstm, labels, words, settings.sorts_words)
+        return Start(Tagger(bilstm, settings.head, **options), False, False)
 
     student, missing = load_student(settings.model)
     if isinstance(student, BiLSTMStudent):

@@ -100,7 +100,10 @@ class TransformerStudent(Student):
 
     def for_export(self, batch: Batch) -> tuple[nn.Module, dict[str, Tensor]]:
         """The usual signature, with a row of logits for each sub-word."""
-        return _Logits(self.model).eval(), self._padded(batch, Packing(batch.offsets, batch.tokens.device).grid)
+        inputs = self._padded(batch, Packing(batch.offsets, batch.tokens.device).grid)
+        if getattr(self.model.config, "type_vocab_size", 0) > 1:
+            inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
+        return _Logits(self.model).eval(), inputs
 
     def freeze_unused_words(self, encoded: Sequence[Windows]) -> None:
         embedding = self.model.get_input_embeddings()
@@ -131,8 +134,10 @@ class _Logits(nn.Module):
         super().__init__()
         self.model = model
 
-    def forward(self, input_ids: Tensor, attention_mask: Tensor) -> Tensor:
-        return self.model(input_ids=input_ids, attention_mask=attention_mask).logits
+    def forward(self, input_ids: Tensor, attention_mask: Tensor, token_type_ids: Tensor | None = None) -> Tensor:
+        # Broadcast, since the exported file's default is a single 0.
+        types = {} if token_type_ids is None else {"token_type_ids": token_type_ids + torch.zeros_like(input_ids)}
+        return self.model(input_ids=input_ids, attention_mask=attention_mask, **types).logits
 
 
 def _quickest_attention(grid: Grid) -> AbstractContextManager[Any]:

@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from tabs.reports.text import measure, printable
+from tabs.reports.text import overlap_lines, printable, score_name
 
 _PIPELINE = """
 The same answers, from transformers:
@@ -22,11 +22,11 @@ another way, so it scores lower; give it a sentence at a time, since it drops wh
 
 
 def model_card(metrics: dict[str, Any], labels: list[str], is_transformer: bool) -> str:
-    settings, name = metrics["settings"], measure(metrics["entities"])
+    settings = metrics["settings"]
     for_transformers = is_transformer and settings["head"] == "softmax"
-    scores = "".join(
-        f"- {split} {name}: {100 * metrics[split]['f1']:.2f}\n" for split in ("dev", "test") if metrics[split]
-    )
+    scored = [split for split in ("dev", "test") if metrics[split]]
+    lines = [f"{score_name(metrics, split)}: {100 * metrics[split]['f1']:.2f}" for split in scored]
+    scores = "".join(f"- {line}\n" for line in lines + overlap_lines(metrics))
     library = "library_name: transformers" if for_transformers else "tags: [tabs]"
     return (
         f"---\npipeline_tag: token-classification\n{library}\n---\n\n"

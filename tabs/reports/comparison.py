@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from statistics import mean, stdev
 from typing import Any, NamedTuple
 
-from tabs.reports.text import measure
+from tabs.reports.text import score_name
 
 ALL_DATA = "none"
 FULL = "all epochs"
 COLUMNS = ("policy", "budget", "seed", "dev_f1", "test_f1", "steps", "seconds", "select_seconds", "delta")
+_TRAINING_COLUMNS = {"dev": "training_f1", "test": "training_f1_on_test"}
 
 
 class Run(NamedTuple):
@@ -70,8 +71,7 @@ def groups(runs: Sequence[Run]) -> list[Group]:
 
 
 def summary_rows(found: Sequence[Group]) -> list[list[str]]:
-    name = measure(found[0].runs[0].metrics["entities"])
-    rows = [["policy", "budget", "seeds", f"dev {name}", "seconds", "steps", "δ"]]
+    rows = [["policy", "budget", "seeds", score_name(found[0].runs[0].metrics), "seconds", "steps", "δ"]]
     for group in found:
         cost = [f"{group.seconds.mean:.1f}", f"{group.steps.mean:.0f}", f"{delta(group.f1.mean, group.steps.mean):.2f}"]
         rows.append([group.policy, group.budget, str(len(group.runs)), f"{group.f1:.2f}", *cost])
@@ -98,11 +98,20 @@ def verdicts(found: Sequence[Group]) -> list[str]:
     return lines
 
 
+def is_header(line: str) -> bool:
+    return any(line == ",".join(_columns(splits)) for splits in ([], ["dev"], ["test"], ["dev", "test"]))
+
+
+def _columns(training_scores: Sequence[str]) -> list[str]:
+    renamed = {f"{split}_f1": _TRAINING_COLUMNS[split] for split in training_scores}
+    return [renamed.get(name, name) for name in COLUMNS]
+
+
 def as_csv(runs: Sequence[Run]) -> str:
     """No cell holds a user's text."""
     text = io.StringIO()
     writer = csv.writer(text)
-    writer.writerow(COLUMNS)
+    writer.writerow(_columns(runs[0].metrics.get("training_scores", ())))
     for policy, budget, seed, metrics in runs:
         dev, test, steps, seconds = metrics["dev"]["f1"], metrics["test"], metrics["steps"], metrics["seconds"]
         writer.writerow(

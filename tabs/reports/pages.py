@@ -16,7 +16,7 @@ RUN_TITLE, COMPARISON_TITLE = "Training run", "Does selection help?"
 
 
 def run_page(metrics: dict[str, Any], errors: Sequence[dict[str, Any]]) -> str:
-    name, settings = text.measure(metrics["entities"]), metrics["settings"]
+    name, settings = text.score_name(metrics), metrics["settings"]
     counts = ["epoch", "sentences", "unsure", "disagreeing", "revisited", "steps"]
     epochs = [
         [*(epoch[key] for key in counts), f"{epoch['seconds']:.1f}", f"{100 * epoch['dev_f1']:.2f}"]
@@ -30,10 +30,11 @@ def run_page(metrics: dict[str, Any], errors: Sequence[dict[str, Any]]) -> str:
         "run",
         RUN_TITLE,
         settings=settings,
+        split=text.split_name(metrics),
         summary=text.summary(metrics).splitlines(),
         score_against_time=_score_against_time(metrics),
         curves=_curves(comparison.groups([Run(settings["select"], "", settings["seed"], metrics)])),
-        epochs=[[*counts, "seconds", f"dev {name}"], *epochs],
+        epochs=[[*counts, "seconds", name], *epochs],
         per_type=[["type", "precision", "recall", "F1", "support"], *per_type],
         confusion=text.confusion_rows(metrics["dev"]["confusion"]),
         errors=errors,
@@ -46,7 +47,7 @@ def comparison_page(runs: Sequence[Run]) -> str:
         "comparison",
         COMPARISON_TITLE,
         settings=runs[0].metrics["settings"],
-        verdicts=[*comparison.verdicts(found), *sooner.lines(runs)],
+        verdicts=[*comparison.verdicts(found), *sooner.lines(runs), *text.overlap_lines(runs[0].metrics)],
         summary=comparison.summary_rows(found),
         costs=_costs(found),
         curves=_curves(found),
@@ -61,14 +62,14 @@ def speedrun_page(runs: Sequence[Run], others: Sequence[Run]) -> str:
         curve = sorted((group.seconds.mean, *group.f1) for group in found if group.policy == policy)
         seconds, scores, spreads = zip(*curve, strict=True)
         axes.errorbar(seconds, scores, spreads, marker="o", capsize=3, label=policy)
-    axes.set(xlabel="seconds", ylabel=f"dev {text.measure(runs[0].metrics['entities'])}", xscale="log")
+    axes.set(xlabel="seconds", ylabel=text.score_name(runs[0].metrics), xscale="log")
     summary = comparison.summary_rows(found)
     return html.page("speedrun", "Speedrun", verdicts=sooner.lines(runs), curves=_as_svg(figure), summary=summary)
 
 
 def _score_against_time(metrics: dict[str, Any]) -> str:
     figure, epochs = Figure(figsize=(10, 3.2), layout="constrained"), metrics["epochs"]
-    name = f"dev {text.measure(metrics['entities'])}"
+    name = text.score_name(metrics)
     seconds, scores = list(accumulate(e["seconds"] for e in epochs)), [100 * e["dev_f1"] for e in epochs]
     axes, best = figure.subplots(), metrics["best_epoch"] - 1
     axes.plot(seconds, scores, marker="o", label="after each epoch")
@@ -80,7 +81,7 @@ def _score_against_time(metrics: dict[str, Any]) -> str:
 
 def _costs(found: Sequence[Group]) -> str:
     figure = Figure(figsize=(10, 4), layout="constrained")
-    label = f"dev {text.measure(found[0].runs[0].metrics['entities'])}"
+    label = text.score_name(found[0].runs[0].metrics)
     for axes, cost in zip(figure.subplots(1, 2, sharey=True), ("seconds", "steps"), strict=True):
         for at, group in enumerate(found):
             x, marker = getattr(group, cost), "osD^v"[at % 5]
@@ -116,7 +117,8 @@ def _curves(found: Sequence[Group]) -> str:
             held_out.plot(steps, [epoch["dev_loss"] for epoch in epochs], **style)
             sizes.plot([epoch["epoch"] for epoch in epochs], [epoch["sentences"] for epoch in epochs], **style)
     training.set(title="Training loss per word", xlabel="steps")
-    held_out.set(title="Held-out loss per word", xlabel="steps")
+    is_held_out = text.split_name(found[0].runs[0].metrics) == "dev"
+    held_out.set(title="Held-out loss per word" if is_held_out else "Training loss after each epoch", xlabel="steps")
     sizes.set(title="Sentences chosen", xlabel="epoch")
     sizes.set_ylim(bottom=0)
     sizes.xaxis.set_major_locator(MaxNLocator(integer=True))

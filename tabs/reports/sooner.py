@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from tabs.reports.comparison import ALL_DATA, Run, groups
-from tabs.reports.text import measure
+from tabs.reports.text import score_name
 
 _NEAR_F1, _NEAR_ACCURACY, _FAR = 0.5, 0.2, 2.0  # points below the best that all data reaches
 
@@ -31,9 +31,9 @@ def lines(runs: Sequence[Run]) -> list[str]:
     """Two for each policy: near the best score of all data, and well below it."""
     best = max(group.f1.mean for group in groups(runs) if group.policy == ALL_DATA)
     entities = runs[0].metrics["entities"]
-    name = measure(entities)
+    name = score_name(runs[0].metrics)
     return [
-        f"To dev {name} {best - gap:.2f}, {gap:g} below all data's best: {_ratio(runs, policy, best - gap)}."
+        f"To {name} {best - gap:.2f}, {gap:g} below all data's best: {_ratio(runs, policy, best - gap)}."
         for policy in dict.fromkeys(run.policy for run in runs if run.policy != ALL_DATA)
         for gap in (_NEAR_F1 if entities else _NEAR_ACCURACY, _FAR)
     ]

@@ -36,7 +36,32 @@ def measure(entities: bool) -> str:
     return "F1" if entities else "accuracy"
 
 
-def epoch_line(epoch: dict[str, Any], total: int, entities: bool) -> str:
+def split_name(metrics: dict[str, Any]) -> str:
+    """What to call the dev set."""
+    return "training" if "dev" in metrics.get("training_scores", ()) else "dev"
+
+
+def score_name(metrics: dict[str, Any], split: str = "dev") -> str:
+    """Such as "dev F1". On text that the model was trained on, it is a training score."""
+    name = measure(metrics["entities"])
+    if split not in metrics.get("training_scores", ()):
+        return f"{split} {name}"
+    return f"training {name}" + " on the test set" * (split == "test")
+
+
+def overlap_lines(metrics: dict[str, Any]) -> list[str]:
+    lines = []
+    if metrics.get("left_out"):
+        lines.append(f"{metrics['left_out']} sentences were left out of training, since they are also scored")
+    for split, share in metrics.get("seen_in_training", {}).items():
+        if share:
+            verdict = ", so its score does not show how the model does on new text"
+            is_training = split in metrics["training_scores"]
+            lines.append(f"the model was trained on {100 * share:.3g}% of the {split} set{verdict * is_training}")
+    return lines
+
+
+def epoch_line(epoch: dict[str, Any], total: int, score: str) -> str:
     kept = f"{epoch['sentences']} of {total} sentences"
     if epoch["unsure"] or epoch["disagreeing"] or epoch["revisited"]:
         revisited = f", {epoch['revisited']} revisited" if epoch["revisited"] else ""
@@ -45,13 +70,14 @@ def epoch_line(epoch: dict[str, Any], total: int, entities: bool) -> str:
         kept += f", {1 - epoch['sentences'] / total:.0%} saved"
     return (
         f"epoch {epoch['epoch']}: {kept}; {epoch['steps']} steps in {epoch['seconds']:.1f} s; "
-        f"loss {epoch['train_loss']:.4f}; dev {measure(entities)} {100 * epoch['dev_f1']:.2f}"
+        f"loss {epoch['train_loss']:.4f}; {score} {100 * epoch['dev_f1']:.2f}"
     )
 
 
 def summary(metrics: dict[str, Any]) -> str:
-    name, seconds, epochs = measure(metrics["entities"]), metrics["seconds"], metrics["epochs"]
-    lines = [f"{split} {name} {100 * metrics[split]['f1']:.2f}" for split in ("dev", "test") if metrics[split]]
+    name, seconds, epochs = score_name(metrics), metrics["seconds"], metrics["epochs"]
+    scored = [split for split in ("dev", "test") if metrics[split]]
+    lines = [f"{score_name(metrics, split)} {100 * metrics[split]['f1']:.2f}" for split in scored]
     lines.append(
         f"{metrics['steps']} steps in {seconds['total']:.1f} s, of which selection took {seconds['select']:.1f} s"
     )
@@ -61,9 +87,9 @@ def summary(metrics: dict[str, Any]) -> str:
     if trained < everything:
         lines.append(f"{1 - trained / everything:.0%} fewer sentences than {len(epochs)} epochs on all data")
     if metrics["settings"].get("keep_best"):
-        lines.append(f"the model is that of epoch {metrics['best_epoch']}, the best on dev")
+        lines.append(f"the model is that of epoch {metrics['best_epoch']}, the best on {split_name(metrics)}")
     if metrics.get("out_of_patience"):
-        lines.append(f"dev {name} did not rise after epoch {metrics['best_epoch']}, so training ended at {len(epochs)}")
+        lines.append(f"{name} did not rise after epoch {metrics['best_epoch']}, so training ended at {len(epochs)}")
     elif metrics["ended_early"]:
         lines.append(f"no sentence was selected after epoch {len(epochs)}, so training ended there")
-    return "\n".join(lines)
+    return "\n".join(lines + overlap_lines(metrics))

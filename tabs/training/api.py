@@ -14,6 +14,7 @@ from tabs.data.splits import Splits, read_splits
 from tabs.errors import InputError
 from tabs.inference.errors import worst_errors
 from tabs.models import hardware
+from tabs.models.history import load_history
 from tabs.models.settings import BILSTM
 from tabs.reports import text
 from tabs.selection.settings import SelectionSettings
@@ -49,6 +50,8 @@ def train(
 
     Args:
         train, dev, test: each anything that `tabs.read` takes or gives. Without `dev`, a tenth of `train` is held out.
+            What `dev` or `test` shares with `train` is not trained on. Where that cannot be avoided, as when they are
+            the same data, `metrics["training_scores"]` names the split.
         model: "bilstm", a transformers encoder by name or folder, or a finished run's folder to go on from.
         out: the run's folder. Without it nothing is written.
         on_epoch: called after each epoch with its entry in `metrics["epochs"]`; under torchrun, in every process.
@@ -82,16 +85,20 @@ def train(
     begun_with = world.from_first(folder.settings() if folder and is_resumed_here else None)
     recipe = recipe_from(given, begun_with)
     options = replace(read_options(given), tidies=recipe.model.tidies)
-    splits = read_splits(train, dev, test, options, recipe.training.seed, recipe.training.cut)
+    settings, history = recipe.training, load_history(recipe.model.model)
+    splits = read_splits(train, dev, test, options, settings.seed, settings.cut, history, settings.disjoint)
     warn_if_already_read(given, train, dev, test)
     for corpus in splits.corpora:
         announce(corpus)
     if folder is None:
         return _in_memory(splits, recipe, on_epoch)
     if ended := world.from_first(is_resumed_here and folder.last_metrics()):
-        check_unchanged(ended["settings"], describe(splits, recipe), str(folder.path))
+        now = describe(splits, recipe)
+        if splits.undivided and ended["settings"].get("undivided_data"):
+            del now["train_data"], now["dev_data"]  # they depend on the starting model, which may be gone or replaced
+        check_unchanged(ended["settings"], now, str(folder.path))
     if finished := world.from_first(is_resumed_here and folder.finished_metrics()):
-        return Run(finished, folder.path, recipe.training.device)
+        return Run(splits.overlap() | finished, folder.path, recipe.training.device)
     return _in_folder(splits, recipe, on_epoch, folder, keeping)
 
 
@@ -140,15 +147,17 @@ def _announced(training: Training) -> Iterator[loop.Pause]:
         _log.info("cut %d items into %d sentences (--no-cut)", items, sentences)
     _log.info("training on %d sentences with %d tags; the vote runs on %s", sentences, tags, training.backend)
     omens.warn_of_few_steps(training)
+    score = text.score_name({"entities": training.splits.has_entities, **training.splits.overlap()})
     for pause in loop.pauses(training):
         if pause.dev:
-            _log.info("%s", text.epoch_line(training.epochs[-1], sentences, training.splits.has_entities))
+            _log.info("%s", text.epoch_line(training.epochs[-1], sentences, score))
         yield pause
 
 
 def _result(training: Training, metrics: dict[str, Any], folder: Path | None) -> Run:
     omens.warn_of_no_entities(metrics)
-    return Run({"format_version": METRICS_VERSION, **metrics}, folder, tagger=training.tagger.eval())
+    metrics = {"format_version": METRICS_VERSION, **metrics}
+    return Run(metrics, folder, tagger=training.tagger.eval(), history=training.splits.history)
 
 
 def _plain_values(given: Mapping[str, Any]) -> dict[str, Any]:

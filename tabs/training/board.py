@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tabs.errors import InputError
+from tabs.reports.text import split_name
 from tabs.training.loop import Pause
 from tabs.training.state import Training
 
@@ -40,7 +41,8 @@ class Board:
     def write(self, pause: Pause) -> None:
         training, values = self._training, {}
         if pause.dev is not None:
-            values = {tag: training.epochs[-1][name] for name, tag in _TAGS.items()}
+            scored = f"{split_name(training.splits.overlap())}/"
+            values = {tag.replace("dev/", scored): training.epochs[-1][name] for name, tag in _TAGS.items()}
         elif pause.loss is not None:
             values = {"train/loss": pause.loss}
         if values:

@@ -8,7 +8,7 @@ from typing import Any
 from tabs import state_file, storage
 from tabs.errors import InputError
 
-_VERSION = 3
+_VERSION = 4
 
 
 class Checkpoints:

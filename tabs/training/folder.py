@@ -10,6 +10,7 @@ from typing import Any
 from tabs import storage
 from tabs.errors import InputError
 from tabs.models.bilstm import BiLSTMStudent
+from tabs.models.history import save_history
 from tabs.reports import pages
 from tabs.reports.card import model_card
 from tabs.selection.teacher import save_teacher
@@ -108,6 +109,7 @@ def _write_model(folder: Path, training: Training, metrics: dict[str, Any]) -> N
     tagger = training.tagger
     folder.mkdir(parents=True)
     training.margins.save(folder, training.sentences)
+    save_history(folder, training.splits.history)
     save_teacher(folder, training.selection.judge.state)
     card = model_card(metrics, tagger.labels, is_transformer=not isinstance(tagger.student, BiLSTMStudent))
     storage.write_text(folder / "README.md", card)

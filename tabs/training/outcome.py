@@ -28,6 +28,7 @@ def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any
     return {
         "dev": dev.scores,
         "test": test.evaluate().scores if test else None,
+        **splits.overlap(),
         "steps": sum(epoch["steps"] for epoch in epochs),
         "backend": training.backend,
         "epochs": epochs,

@@ -13,10 +13,10 @@ from tabs.models.contents import CONTENTS_FILE, checksum, read_contents
 from tabs.models.margins import MARGINS_FILE
 from tabs.reports import comparison, html, pages
 
-METRICS_VERSION = 2
+METRICS_VERSION = 3
 # What a model without a list of its contents may hold.
 _UNLISTED = re.compile(
-    r"(model[\w-]*|head|margins|teacher)\.safetensors(\.index\.json)?|merges\.txt|vocab\.(txt|json)|chat_template\.jinja"
+    r"(model[\w-]*|head|history|margins|teacher)\.safetensors(\.index\.json)?|merges\.txt|vocab\.(txt|json)|chat_template\.jinja"
     r"|(config|bilstm|tokenizer|tokenizer_config|special_tokens_map|added_tokens)\.json"
     r"|(spm|spiece|sentencepiece\.bpe|tokenizer)\.model"
 )
@@ -47,7 +47,7 @@ def check_page(path: Path, title: str) -> None:
 
 
 def check_results(path: Path) -> None:
-    if path.exists() and storage.opening(path).splitlines()[:1] != [",".join(comparison.COLUMNS)]:
+    if path.exists() and not comparison.is_header(storage.opening(path).partition("\n")[0]):
         raise foreign(path)
 
 

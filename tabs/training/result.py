@@ -6,19 +6,28 @@ from pathlib import Path
 from typing import Any
 
 from tabs import storage
+from tabs.data.overlap import History
 from tabs.errors import InputError
 from tabs.inference.predictor import Inputs, Predictor
 from tabs.models.hardware import choose_device
+from tabs.models.history import load_history, save_history
 from tabs.models.tagger import Tagger
+from tabs.reports.text import split_name
 
 
 class Run:
     """A finished run. `metrics` is what metrics.json holds, and `folder` is `out`, or None."""
 
     def __init__(
-        self, metrics: dict[str, Any], folder: Path | None, device: str = "auto", tagger: Tagger | None = None
+        self,
+        metrics: dict[str, Any],
+        folder: Path | None,
+        device: str = "auto",
+        tagger: Tagger | None = None,
+        history: History | None = None,
     ) -> None:
         self.metrics, self.folder, self._device, self._trained = metrics, folder, device, tagger
+        self._history = history
 
     def predict(self, inputs: Inputs) -> Any:
         """As `tabs.load(...).predict`."""
@@ -29,10 +38,14 @@ class Run:
         folder = storage.user_path(folder)
         if any(folder.glob("*")):
             raise InputError(f"{folder} is not empty; choose another folder")
-        self._tagger.save(folder)
+        tagger, history = self._tagger, self._history or load_history(f"{self.folder}/model")
+        folder.mkdir(parents=True, exist_ok=True)
+        save_history(folder, history)
+        tagger.save(folder)
 
     def __repr__(self) -> str:
-        return f"<Run: dev score {100 * self.metrics['dev']['f1']:.2f} after {self.metrics['steps']} steps>"
+        score = f"{split_name(self.metrics)} score {100 * self.metrics['dev']['f1']:.2f}"
+        return f"<Run: {score} after {self.metrics['steps']} steps>"
 
     @cached_property
     def _tagger(self) -> Tagger:

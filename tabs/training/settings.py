@@ -28,6 +28,8 @@ FIRST_DEFAULTS = {
     "gated": False,
     "cut": False,
     "tidies": False,
+    "disjoint": False,
+    "sorts_words": False,
 }
 
 
@@ -64,6 +66,7 @@ class TrainingSettings:
     keep_best: bool = False
     patience: int | None = None  # epochs
     cut: bool = True  # long items into sentences
+    disjoint: bool = True  # no text of dev or test is trained on; only a stored run turns this off
 
     def __post_init__(self) -> None:
         check_range("batch_size", self.batch_size, 1, 10**12)
@@ -107,7 +110,7 @@ class FolderSettings:
 
 def describe(splits: Splits, recipe: Recipe) -> dict[str, Any]:
     """Flat, and fit for JSON."""
-    described: dict[str, Any] = {"train": splits.train.name}
+    described: dict[str, Any] = {"train": splits.train.name, "undivided_data": splits.undivided}
     for name in ("train", "dev", "test"):
         corpus = getattr(splits, name)
         described[f"{name}_data"] = corpus and corpus.fingerprint()

@@ -10,6 +10,7 @@ from tabs import storage
 from tabs.data.splits import Splits
 from tabs.models.settings import ModelSettings
 from tabs.reports.comparison import ALL_DATA, FULL, Run
+from tabs.reports.text import split_name
 from tabs.selection.settings import SelectionSettings
 from tabs.training import loop
 from tabs.training.ownership import METRICS_VERSION, read_metrics
@@ -42,14 +43,15 @@ class Study:
         name = f"{selection.select}, {budget_name}, seed {seed}"
         metrics: dict[str, Any]
         if path.exists():
-            metrics = read_metrics(path)
+            metrics = self.splits.overlap() | read_metrics(path)
             check_unchanged(metrics["settings"], describe(self.splits, recipe), str(path))
         else:
             training = set_up(self.splits, recipe)
             path.parent.mkdir(parents=True, exist_ok=True)
             metrics = loop.run(training)
             storage.write_json(path, METRICS_VERSION, metrics)
-        self.announce(f"{name}: dev {100 * metrics['dev']['f1']:.2f} after {metrics['seconds']['total']:.1f} s")
+        score = f"{split_name(metrics)} {100 * metrics['dev']['f1']:.2f}"
+        self.announce(f"{name}: {score} after {metrics['seconds']['total']:.1f} s")
         return Run(selection.select, budget_name, seed, metrics)
 
     def compare(

@@ -58,3 +58,19 @@ def test_an_exported_crf_decodes_as_predict_does(tabs_command, runs, tmp_path, n
         (tags,) = session.run(["tags"], inputs | {"word_mask": mask})
         assert (tags[~mask] == -100).all()
         assert [tagger.labels[tag] for tag in tags[mask]] == tabs.load(runs / name).predict([words])[0]["tags"]
+
+
+@pytest.mark.parametrize("architecture", ["bert", "distilbert"])
+def test_an_exported_file_takes_token_types_or_does_without(tabs_command, tmp_path, architecture):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    folder = samples.save_transformer(tmp_path, architecture)
+    assert tabs_command("export", folder, "--to", "onnx").status == 0
+    session, student = onnxruntime.InferenceSession(tmp_path / "model.onnx"), Tagger.load(folder).student
+    pairs = ["Ada met Bo", "saw"], ["in Oslo", "Lima"]
+    encoded = student.tokenizer(*pairs, padding=True, return_token_type_ids=True, return_tensors="pt")
+    assert encoded["token_type_ids"].any()
+    for names in (list(encoded), ["input_ids", "attention_mask"]):
+        (logits,) = session.run(None, {name: encoded[name].numpy() for name in names})
+        used = [name for name in names if architecture == "bert" or name != "token_type_ids"]
+        wanted = student.model(**{name: encoded[name] for name in used}).logits
+        np.testing.assert_allclose(logits, wanted.detach(), atol=1e-5)
