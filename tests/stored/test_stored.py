@@ -11,15 +11,19 @@ from torch.utils.data import default_collate
 import tabs
 from tabs import state_file
 from tabs.cli import main
+from tabs.data.corpus import ReadOptions
+from tabs.data.splits import read_splits
+from tabs.models.history import load_history
 from tests import samples
 from tests.selection.toy import Loop
-from tests.stored.write import COMMANDS, stopping_past
+from tests.stored.write import COMMANDS, COMMON, stopping_past
 
 # The sentences and the loss of epochs 6 to 8 of "unfinished-auto", as the release that wrote it went on.
 WITHOUT_A_STOP = {
     "v1": [(37, 0.062283), (31, 0.073441), (28, 0.062258)],
     "v2": [(15, 0.011830), (9, 0.002383), (7, 0.027647)],
     "v3": [(10, 0.009558), (9, 0.013111), (9, 0.00212)],
+    "v4": [(6, 0.00702), (9, 0.00385), (9, 0.001326)],
 }
 
 
@@ -38,6 +42,11 @@ def test_a_run_gives_its_scores_again(tabs_command, name):
     assert "64 were judged by what training saw" in tabs_command("audit", name, "corpus.txt").err
     assert len(tabs_command("rank", name, "corpus.txt").out.splitlines()) == 64
     assert "already finished" in tabs_command(*COMMANDS[name].split(), "--out", name, "--resume").out
+
+
+def test_a_model_knows_what_it_was_trained_on():
+    splits = read_splits(samples.sentences(9, 5), "corpus.txt", None, ReadOptions(), 0, history=load_history("crf"))
+    assert splits.seen == {"dev": 1}
 
 
 @pytest.mark.slow
@@ -149,6 +158,7 @@ def test_a_selectors_state_loads(select):
         ("crf/model/teacher.safetensors", "rank crf corpus.txt"),
         ("crf/model/margins.safetensors", "audit crf corpus.txt"),
         ("crf/model/contents.json", "predict crf corpus.txt"),
+        ("crf/model/history.safetensors", f"train {COMMON} --model crf --out more"),
         ("crf/metrics.json", f"{COMMANDS['crf']} --out crf --resume"),
         ("unfinished/checkpoints/*", f"{COMMANDS['unfinished']} --out unfinished --resume"),
         ("study/runs/auto-time*", f"{COMMANDS['study']} --out study"),
@@ -158,6 +168,8 @@ def test_a_selectors_state_loads(select):
 def test_a_newer_version_is_refused(tabs_command, pattern, command, stored):
     if "contents" in pattern and stored < "v3":
         pytest.skip("these models list no contents")
+    if "history" in pattern and stored < "v4":
+        pytest.skip("these models keep no history")
     (path,) = Path().glob(pattern)
     if path.suffix == ".json":
         path.write_text(json.dumps(json.loads(path.read_text()) | {"format_version": 99}))
