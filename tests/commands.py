@@ -31,11 +31,9 @@ def tabs_command(capsys):
 @pytest.fixture
 def data(tmp_path):
     """The flags that name a training and a dev file."""
-    train, dev = (
-        samples.write_conll(tmp_path / name, samples.sentences(count, count))
-        for name, count in (("train", 200), ("dev", 40))
-    )
-    return ["--train", train, "--dev", dev]
+    pairs = samples.sentences(200, 200)
+    train = samples.write_conll(tmp_path / "train", pairs)
+    return ["--train", train, "--dev", samples.write_conll(tmp_path / "dev", samples.unlike(pairs, 40, 40))]
 
 
 @pytest.fixture

@@ -26,6 +26,11 @@ def sentences(count, seed=0):
     return made
 
 
+def unlike(others, count, seed):
+    """Sentences for a dev set that takes none of `others` out of training."""
+    return [pair for pair in sentences(2 * count, seed) if pair not in others][:count]
+
+
 def write_conll(path, pairs):
     blocks = ["".join(f"{word} {tag}\n" for word, tag in zip(*pair, strict=True)) for pair in pairs]
     path.write_text("\n".join(blocks), encoding="utf-8")

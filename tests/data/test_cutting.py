@@ -75,7 +75,7 @@ def test_one_enormous_document_is_cut_for_training_and_held_out_by_sentences():
 def test_documents_train_as_their_sentences_do_and_every_command_keeps_them_whole(tabs_command, tmp_path):
     path, out = samples.write_conll(tmp_path / "documents", documents(20)), tmp_path / "run"
     metrics = tabs.train(path, documents(3, 50), out=out, epochs=2, **SMALL).metrics
-    assert (metrics["training_sentences"], metrics["dev"]["f1"] > 0.9) == (400, True)
+    assert (metrics["training_sentences"] + metrics["left_out"], metrics["dev"]["f1"] > 0.9) == (400, True)
     assert tabs.train(path, path, epochs=1, cut=False, **SMALL).metrics["training_sentences"] == 20
     for command in ("predict", "audit", "rank"):
         listed = [json.loads(line) for line in tabs_command(command, out, path).out.splitlines()]

@@ -5,7 +5,8 @@ import pytest
 import tabs
 from tests import samples
 
-_TRAIN, _DEV = samples.sentences(120), samples.sentences(40, 1)
+_TRAIN = samples.sentences(120)
+_DEV = samples.unlike(_TRAIN, 40, 1)
 
 
 @pytest.fixture
