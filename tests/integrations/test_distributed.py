@@ -104,7 +104,7 @@ def flags(tmp_path):
 def test_tabs_train_under_torchrun(flags, tmp_path):
     done = python(*TORCHRUN, "-m", "tabs", "train", *flags)
     metrics = json.loads((tmp_path / "run" / "metrics.json").read_text())
-    assert done.stdout.count("dev F1") == 1
+    assert done.stdout.count("training F1") == 1
     first = metrics["epochs"][0]
     assert first["sentences"] / 16 <= first["steps"] <= 11
     assert metrics["dev"]["f1"] > 0.9
