@@ -8,6 +8,7 @@ from pathlib import Path
 
 from tabs.data import plausible, schemes
 from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions, Sentence, too_many_words
+from tabs.data.documents import number_documents
 from tabs.data.formats import FORMATS, arrow, detect, is_companion
 from tabs.data.source import Source
 from tabs.errors import InputError
@@ -77,6 +78,8 @@ def _read_files(corpus: Corpus, options: ReadOptions) -> None:
                 f"{corpus.name}: words and tags seem to be the columns {columns} in {first}, but {source.columns} "
                 f"in {file}; name them with --word-column and --tag-column"
             )
+        if name in ("conll", "conllu"):
+            number_documents(sentences, source.lines)
         if sentences:
             formats[name], encodings[source.encoding] = file, file
         else:
