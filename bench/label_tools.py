@@ -93,7 +93,7 @@ def compare_rank(splits: Splits) -> list[list[str]]:
         start, pool = shuffled[:500], shuffled[500:]
         tagger = train(splits, start, selection, seed, 8).tagger
         with tempfile.TemporaryDirectory() as folder:
-            orders = {"tabs rank": [item["sentence"] for item in rank(tagger, Path(folder), pool)]}
+            orders = {"tabs rank": [item["sentence"] for _, item in rank(tagger, Path(folder), pool)]}
         orders["least confidence"] = np.argsort(
             [np.log(found.max(axis=1)).sum() for found in probabilities(tagger, pool)]
         )

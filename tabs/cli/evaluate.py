@@ -30,35 +30,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     gold = flags.corpus(arguments.gold, arguments)
-    predicted = _from_model(gold, arguments) if arguments.model else _from_file(arguments)
+    predicted = _from_model(gold, arguments) if arguments.model else _from_file(gold, arguments)
     found = evaluation.compare(gold, predicted, arguments.mode)
     print(as_json(found, indent=1) if arguments.json else _as_text(found))
 
 
-def _from_file(arguments: argparse.Namespace) -> Corpus:
+def _from_file(gold: Corpus, arguments: argparse.Namespace) -> Corpus:
     """The flags describe the gold file. Predictions may have its layout, or one of their own."""
+    options = evaluation.like_gold(flags.reading(arguments), gold)
     try:
-        return flags.corpus(arguments.pred, arguments)
+        predicted = read_corpus(arguments.pred, options)
     except InputError as error:
         try:
-            predicted = read_corpus(arguments.pred, ReadOptions(scheme=arguments.scheme))
+            predicted = read_corpus(arguments.pred, ReadOptions(scheme=options.scheme))
         except InputError:
             raise error from None
-    flags.note(f"{arguments.pred}: does not fit the flags for reading, so it was read without them")
+        flags.note(f"{arguments.pred}: does not fit the flags for reading, so it was read without them")
     announce(predicted)
     return predicted
 
 
 def _from_model(gold: Corpus, arguments: argparse.Namespace) -> Corpus:
-    from dataclasses import replace
-
-    from tabs.inference.predictor import predict_sentences
+    from tabs.inference.predictor import predictions
 
     tagger, unseen = flags.tagger(arguments), Corpus(gold.name, gold.sentences, "", "", "")
-    results = predict_sentences(tagger, gold.sentences, arguments.cut is not False)
-    sentences = [
-        replace(s, tags=result["tags"], written_tags=None) for s, result in zip(gold.sentences, results, strict=True)
-    ]
+    sentences = [found.sentence for found in predictions(tagger, gold.sentences, arguments.cut is not False)]
     predicted = Corpus(arguments.model, sentences, "", "", schemes.PLAIN)
     if tagger.has_entities:
         known = "IOB2" if all(label[0] in "OBI" for label in tagger.labels) else None

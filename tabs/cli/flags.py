@@ -161,6 +161,7 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
 def splits(arguments: argparse.Namespace, recipe: Recipe | None = None) -> Splits:
     """For a study, whose runs all hold out the same sentences."""
     options = replace(reading(arguments), tidies=recipe is None or recipe.model.tidies)
+    options = replace(options, by_spans=recipe is None or recipe.model.by_spans)
     read = read_splits(arguments.train, arguments.dev, arguments.test, options, 0, not recipe or recipe.training.cut)
     for part in read.corpora:
         announce(part)

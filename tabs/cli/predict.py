@@ -17,16 +17,15 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     output.check(arguments)
 
-    from tabs.inference.predictor import predict_sentences
+    from tabs.inference.predictor import predictions
 
     tagger, numbers = flags.tagger(arguments), count()
 
     def pieces() -> Iterator[list[Item]]:
         for sentences in flags.streamed(arguments.file, arguments):
-            results = predict_sentences(tagger, sentences, cut=arguments.cut is not False)
             yield [
-                Item(next(numbers), sentence, result["tags"], result, min(result["confidences"], default=1.0))
-                for sentence, result in zip(sentences, results, strict=True)
+                Item(next(numbers), sentence, sentence.tags, result, min(result["confidences"], default=1.0))
+                for sentence, result in predictions(tagger, sentences, cut=arguments.cut is not False)
             ]
 
     output.write(pieces(), arguments, tagger.has_entities)

@@ -22,7 +22,6 @@ def run(arguments: argparse.Namespace) -> None:
     tagger = flags.tagger(arguments)
     listed = rank(tagger, model_folder(arguments.model), sentences)[: arguments.top]
     items = [
-        Item(found["sentence"], sentences[found["sentence"]], found["suggested"], found, 1 / (1 + found["doubt"]))
-        for found in listed
+        Item(found["sentence"], sentence, sentence.tags, found, 1 / (1 + found["doubt"])) for sentence, found in listed
     ]
     output.write([items], arguments, tagger.has_entities)

@@ -18,7 +18,7 @@ from tabs.errors import InputError
 from tabs.storage import user_path
 
 Data = str | os.PathLike[str] | Corpus | Iterable[Any]
-READING_KEYWORDS = [name for name in keywords.names(ReadOptions) if name not in ("needs_tags", "tidies")]
+READING_KEYWORDS = [name for name in keywords.names(ReadOptions) if name not in ("needs_tags", "tidies", "by_spans")]
 _log = logging.getLogger(__name__)
 
 
@@ -77,7 +77,11 @@ def as_corpus(source: Data, options: ReadOptions, name: str) -> Corpus:
     if is_dataset(source):
         corpus.sentences = arrow.from_dataset(source, name, options, corpus.findings)
     else:
-        corpus.sentences = from_records(enumerate(_records(source, name), 1), name, options, corpus.findings)
+        items = source if is_table(source) else list(source)
+        corpus.sentences = from_records(enumerate(_records(items, name), 1), name, options, corpus.findings)
+        for read in corpus.sentences if isinstance(items, list) else ():
+            if isinstance(given := items[read.line - 1], Sentence):  # it is still to be scored as the text that it was
+                read.text, read.offsets, read.joins = given.text, given.offsets, given.joins
     return checked(corpus, options)
 
 

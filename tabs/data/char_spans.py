@@ -42,7 +42,7 @@ class Marked:
 
 
 def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) -> list[Sentence]:
-    words = [item.words or word_offsets(item.text, options.tidies, item.place) for item in items]
+    words = [item.words or word_offsets(item.text, options.tidies, item.place, options.by_spans) for item in items]
     fits = [_fits(item, own, options) for item, own in zip(items, words, strict=True)]
     leads: Counter[str] = Counter()
     for fit in fits:
@@ -54,19 +54,22 @@ def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) 
             findings.count("record that is rejected, unlabelled or empty, skipped", item.place)
             continue
         tags: list[str] = []
+        joins: list[int] = []
         if options.needs_tags:
             ranked = sorted(fit, key=lambda name: (-fit[name], -leads[name]))
             _report(item, ranked, [(fit[name], leads[name]) for name in ranked], findings)
             entities = _entities(item, ranked)
             if not (options.offsets or item.counting) and all(mark.quoted is None for mark in item.marks):
                 unchecked += [(item, entity) for entity in entities]
-            whole, offsets = len(offsets), split_at_edges(offsets, entities)
-            if len(offsets) > whole:
-                findings.count("span edge inside a word, which was split there", item.place, len(offsets) - whole)
+            starts, offsets = {start for start, _ in offsets}, split_at_edges(offsets, entities)
+            if joins := [at for at, (start, _) in enumerate(offsets) if start not in starts]:
+                findings.count("span edge inside a word, which was split there", item.place, len(joins))
             tags = tags_from(_in_words(entities, offsets), len(offsets), item.place, findings)
         tokens = [item.text[start:end] for start, end in offsets]
         tags = [tag[2:] or tag for tag in tags] if item.is_plain else tags
-        sentences.append(Sentence(tokens, tags, item.line, item.file, item.text, offsets, None, item.fields, item.task))
+        sentences.append(
+            Sentence(tokens, tags, item.line, item.file, item.text, offsets, None, item.fields, item.task, joins)
+        )
     cut = [(item, entity) for item, entity in unchecked if options.tidies and _is_one_off(item.text, entity)]
     if len(cut) > 2 and 10 * len(cut) > 6 * len(unchecked):
         item, entity = cut[0]

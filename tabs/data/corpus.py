@@ -43,6 +43,12 @@ class Sentence:
     written_tags: list[str] | None = None  # in the file's own scheme, where that differs
     fields: dict[str, Any] | None = None  # its id and metadata
     task: Task | None = None
+    joins: list[int] | None = None  # in a text, the words that only a span's edge parts from the one before
+
+    @property
+    def is_text(self) -> bool:
+        """Whether its words were cut from a text, or else given."""
+        return self.offsets is not None or self.joins is not None
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,7 @@ class ReadOptions:
     offsets: str | None = None  # how a span's start and end are counted
     needs_tags: bool = True
     tidies: bool = True  # invisible marks, drifting offsets and odd spellings of tags; not for a run begun without that
+    by_spans: bool = True  # an address is one word, and bare types among O are entities; likewise
 
 
 @dataclass

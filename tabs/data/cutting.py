@@ -104,7 +104,8 @@ def _piece(item: Sentence, first: int, end: int) -> Sentence:
     tags = item.tags[first:end]
     if tags and _continues(tags[0]):  # a head that knows the scheme would refuse to score it
         tags[0] = "B" + tags[0][1:]
-    return Sentence(item.tokens[first:end], tags, item.line, item.file)
+    joins = [at - first for at in item.joins or () if first < at < end] if item.is_text else None
+    return Sentence(item.tokens[first:end], tags, item.line, item.file, joins=joins)
 
 
 def _seam(left: tuple[tuple[int, int], list[str]], right: tuple[tuple[int, int], list[str]]) -> int:

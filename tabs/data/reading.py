@@ -45,7 +45,12 @@ def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
         counts = corpus.tag_counts()
     if len(counts) > MAX_TAGS:
         raise InputError(f"{corpus.name}: more than {MAX_TAGS:,} different tags; is --tag-column right?")
-    corpus.scheme = schemes.normalise(corpus.sentences, counts, options.scheme, corpus.findings)
+    scheme = options.scheme
+    if scheme is None and options.by_spans and schemes.are_bare_types(counts):
+        cause = "the tags have no prefixes but are mostly O, so they are read as entities"
+        corpus.findings.chose(f"{cause}; pass --scheme IO to say so, or --scheme plain to keep them")
+        scheme = "IO"
+    corpus.scheme = schemes.normalise(corpus.sentences, counts, scheme, corpus.findings)
     if corpus.scheme == schemes.PLAIN and options.scheme is None and (spaced := [tag for tag in counts if " " in tag]):
         first = next(sentence for sentence in corpus.sentences if spaced[0] in sentence.tags)
         raise InputError(

@@ -98,6 +98,11 @@ def spell(entities: Sequence[Span], length: int, scheme: str = "IOB2") -> list[s
     return tags
 
 
+def continued(tag: str) -> str:
+    """In IOB2, the tag of what follows inside the same word."""
+    return "I" + tag[1:] if tag[0] == "B" else tag
+
+
 def allowed_steps(tags: Sequence[str], scheme: str) -> list[list[bool]]:
     """`[from][to]`, with one more row and column for the sentence's edge.
 
@@ -179,7 +184,7 @@ def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str |
             return PLAIN
         if scheme == "IO":
             for sentence in sentences:
-                sentence.tags = [tag if tag == "O" else f"I-{tag}" for tag in sentence.tags]
+                sentence.tags = ["O" if tag in ("O", "o") else f"I-{tag}" for tag in sentence.tags]
             counts = Counter(tag for sentence in sentences for tag in sentence.tags)
     _refuse_strays(sentences, {tag for tag in counts if not is_span_tag(tag)})
     entities = [spans(sentence.tags) for sentence in sentences]
@@ -202,6 +207,12 @@ def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str |
         if in_iob2 != sentence.tags:
             sentence.tags, sentence.written_tags = in_iob2, sentence.tags
     return scheme
+
+
+def are_bare_types(counts: Counter[str]) -> bool:
+    """Such as PER among O. No set of parts of speech is mostly O."""
+    is_mostly_outside = 2 * (counts["O"] + counts["o"]) > counts.total()
+    return is_mostly_outside and not (_mostly_span_tags(counts) or all(map(is_span_tag, counts)))
 
 
 def _rank(scheme: str) -> int:

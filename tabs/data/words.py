@@ -15,10 +15,19 @@ _BEFORE_A_NAME = r"(?:[\p{Lu}--I]|Mrs?|Ms|Dr|Prof|St)\.(?= \p{Lu})(?! (?:Th(?:e[
 _ABBREVIATED = r"(?:Corp|Inc|Co|Ltd|Bros|[JS]r)\.(?= ?\S)|\p{Lu}\p{Ll}{1,4}\.(?= ?,|-)|[A-Z]{1,3}\$|--+|['\u2019]S\b"
 _NUMBERED = r"(?<![^\r\n])\d{1,3}\.(?= )"  # a list's item
 _LINK = r"-|['\u2019](?!s\b)"
+# Every repeat before the last is bounded, or a long row of dots and letters would be read again from each.
+_HOST = r"(?:[A-Za-z0-9][A-Za-z0-9-]{0,62}\.){1,6}"
+_PATH = r"(?::\d{1,5})?[/?#](?:[\w\-.~%/?#=&+:@]*[\w/])?"
+_MAIL = r"(?:mailto:)?[\w--UNSPACED][[\w.+'%\-]--UNSPACED]{0,63}+@(?:[[\w\-]--UNSPACED]{1,63}+\.){1,6}[A-Za-z]{2,24}"
+_ADDRESS = (
+    rf"{_MAIL.replace('UNSPACED', f'[{_UNSPACED}]')}|[A-Za-z]{{2,10}}://\S*[\p{{L}}\p{{N}}_/]"
+    rf"|(?=[A-Za-z0-9-]{{1,63}}+\.\w)(?:(?i:www)\.{_HOST}[A-Za-z]{{2,24}}|{_HOST}(?:com|org|net|edu|gov|info|io|co\.uk)"
+    rf"|{_HOST}[a-z]{{2,3}}(?=/\w))(?![A-Za-z0-9])(?:(?![?#](?!\w)){_PATH})?"
+)
 
 
 @functools.cache
-def _word(tidies: bool) -> Any:
+def _word(tidies: bool, addresses: bool) -> Any:
     import regex
 
     if not tidies:
@@ -29,19 +38,29 @@ def _word(tidies: bool) -> Any:
     joiner = rf"[{_INVISIBLE}--\u200b]+"  # a zero-width space parts words
     sign = rf"(?![\s\x1c-\x1f{_INVISIBLE}])\X"
     word = rf"{letter}+(?:(?:{_LINK}|{joiner}){letter}+)*"
-    return regex.compile(
-        rf"(?V1)(?:[A-Z]\.){{2,}}-{word}|{_WHOLE}|{_BEFORE_A_NAME}|{_ABBREVIATED}|{_NUMBERED}|{word}|\.\.\.|{sign}"
-    )
+    usual = rf"(?:[A-Z]\.){{2,}}-{word}|{_WHOLE}|{_BEFORE_A_NAME}|{_ABBREVIATED}|{_NUMBERED}|{word}|\.\.\.|{sign}"
+    return regex.compile(f"(?V1){_ADDRESS}|{usual}" if addresses else f"(?V1){usual}")
 
 
-def word_offsets(text: str, tidies: bool = True, place: str | None = None) -> Offsets:
+@functools.cache
+def _address() -> Any:
+    import regex
+
+    return regex.compile(f"(?V1){_ADDRESS}")
+
+
+def is_address(word: str) -> bool:
+    """Of mail or of the web."""
+    return _address().fullmatch(word) is not None
+
+
+def word_offsets(text: str, tidies: bool = True, place: str | None = None, addresses: bool = True) -> Offsets:
     """As in most tagged corpora, 's and punctuation stand apart, but for an initial's dot. Some scripts go by letter.
 
-    A text with a `place` in a file is held to the limit on words.
+    A mail address or a URL is one word. A text with a `place` in a file is held to the limit on words.
     """
-    offsets = [
-        match.span() for match in islice(_word(tidies).finditer(text), MAX_SENTENCE_WORDS + 1 if place else None)
-    ]
+    matches = _word(tidies, addresses).finditer(text)
+    offsets = [match.span() for match in islice(matches, MAX_SENTENCE_WORDS + 1 if place else None)]
     if place and len(offsets) > MAX_SENTENCE_WORDS:
         raise too_many_words(place)
     return offsets

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -11,8 +12,10 @@ import torch
 from torch import Tensor
 
 from tabs.data import schemes
+from tabs.data.alignment import retagged
 from tabs.data.corpus import Sentence
 from tabs.data.cutting import Cut
+from tabs.data.parts import in_parts
 from tabs.models.margins import margins_of, recorded_margins
 from tabs.models.tagger import Tagger
 
@@ -47,13 +50,15 @@ class _CorpusEvidence:
 
 def audit(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[dict[str, Any]]:
     """Every sentence, worst first, by its weakest label's margin: the mean of what it is now and what training saw."""
-    uncut = recorded_margins(folder, sentences)  # short ones, or those of a run that did not cut
-    cuts = [[item] if at in uncut else Cut([item]).pieces for at, item in enumerate(sentences)]
+    items = [in_parts(sentence, tagger.splitting) for sentence in sentences]
+    uncut = recorded_margins(folder, items)  # short ones, or those of a run that did not cut
+    cuts = [[item] if at in uncut else Cut([item]).pieces for at, item in enumerate(items)]
     judged, has_entities, listed = iter(_judged(tagger, folder, list(chain(*cuts)))), tagger.has_entities, []
-    for index, (sentence, pieces) in enumerate(zip(sentences, cuts, strict=True)):
+    for index, (sentence, item, pieces) in enumerate(zip(sentences, items, cuts, strict=True)):
         margins, rivals, seen = zip(*islice(judged, len(pieces)), strict=True)
-        words = zip(sentence.tags, chain(*margins), chain(*rivals), strict=True)
+        words = zip(item.tags, chain(*margins), chain(*rivals), strict=True)
         suggested = [tag if lead >= 0 else tagger.labels[other] for tag, lead, other in words]
+        suggested = retagged(replace(item, tags=suggested), sentence.tokens, has_entities)
         listed.append(
             {
                 "sentence": index,

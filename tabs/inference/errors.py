@@ -3,8 +3,9 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tabs.data.alignment import covering, retagged
 from tabs.data.corpus import Sentence
-from tabs.inference.predictor import predict_sentences
+from tabs.inference.predictor import predictions
 from tabs.models.tagger import Tagger
 
 _SENTENCES = 20
@@ -13,8 +14,9 @@ _CONTEXT = 40  # words on either side, of an item that is a whole document
 
 def worst_errors(tagger: Tagger, sentences: Sequence[Sentence], cut: bool = True) -> list[dict[str, Any]]:
     found = []
-    for sentence, result in zip(sentences, predict_sentences(tagger, sentences, cut), strict=True):
-        tags, confidences = result["tags"], result["confidences"]
+    for sentence, (tagged, result) in zip(sentences, predictions(tagger, sentences, cut), strict=True):
+        tags = retagged(tagged, sentence.tokens, tagger.has_entities)
+        confidences = [result["confidences"][at] for at in covering(tagged.tokens, sentence.tokens)]
         if wrong := [at for at, tag in enumerate(tags) if tag != sentence.tags[at]]:
             worst = max(wrong, key=confidences.__getitem__)
             near = slice(max(0, worst - _CONTEXT), worst + _CONTEXT + 1)

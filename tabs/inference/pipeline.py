@@ -7,7 +7,7 @@ from transformers import TokenClassificationPipeline
 
 from tabs.data.words import from_text
 from tabs.errors import InputError
-from tabs.inference.predictor import predict_sentences
+from tabs.inference.predictor import predictions
 from tabs.models.tagger import Tagger
 from tabs.models.transformer import TransformerStudent
 
@@ -36,8 +36,8 @@ class Pipeline(TokenClassificationPipeline):
         texts = [inputs] if isinstance(inputs, str) else list(inputs)
         if not all(isinstance(text, str) for text in texts):
             raise InputError("inputs must be a text or a list of texts; for lists of words, use tabs.load")
-        sentences, found = list(map(from_text, texts)), []
-        for sentence, result in zip(sentences, predict_sentences(self._tagger, sentences), strict=True):
+        found = []
+        for sentence, result in predictions(self._tagger, list(map(from_text, texts))):
             spans = [(one["type"], one["confidence"], (one["start"], one["end"])) for one in result["entities"]]
             if not self._tagger.has_entities:
                 spans = list(zip(result["tags"], result["confidences"], sentence.offsets or [], strict=True))

@@ -1,19 +1,25 @@
 """`tabs.load`: tags and entities for text or words."""
 
 import os
-from collections.abc import Iterable, Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
 
 from tabs.data import schemes
+from tabs.data.api import Data
 from tabs.data.corpus import Sentence
-from tabs.data.cutting import Cut
-from tabs.data.words import from_text, located
+from tabs.data.parts import ToTag
+from tabs.data.unlabelled import as_sentences
+from tabs.data.words import located
 from tabs.data.writers.item import with_input
-from tabs.errors import InputError
 from tabs.models import hardware
 from tabs.models.tagger import Tagger
 
-Inputs = str | Iterable[str | Sequence[str] | Sentence]
+Inputs = Data | Sentence | Mapping[str, Any]
+
+
+class Prediction(NamedTuple):
+    sentence: Sentence  # with the model's tags, and a text's words split where its entities need that
+    result: dict[str, Any]
 
 
 def load(path: str | os.PathLike[str], device: str = "auto", *, cut: bool = True) -> "Predictor":
@@ -49,35 +55,27 @@ class Predictor:
         """Tags texts or words.
 
         Args:
-            inputs: one text; or a corpus, or a list of texts or of word lists.
+            inputs: one text, record or sentence of a corpus; a list of those or of word lists; or anything else that
+                `tabs.read` takes or gives, which needs no tags here. A string is a text, so give a file as a `Path`.
 
         Returns:
-            For one text a result, and otherwise a list of them. A result has `tokens`, `tags`, `confidences` and
+            For one input a result, and otherwise a list of them. A result has `tokens`, `tags`, `confidences` and
             `entities`, and the input's `text`, id and metadata where it has any. An entity has `type`, `text`,
             `token_start`, `token_end`, `confidence`, and `start` and `end` in characters of the text, or else of the
-            words joined by spaces.
+            words joined by spaces. Words that were given stay as they are; a text's word is split where an entity
+            starts or ends inside it.
         """
-        if isinstance(inputs, str):
+        if isinstance(inputs, str | Sentence | Mapping):
             return self.predict([inputs])[0]
-        return predict_sentences(self._tagger, list(map(_sentence, inputs)), self._cut)
+        return [result for _, result in predictions(self._tagger, as_sentences(inputs), self._cut)]
 
 
-def predict_sentences(tagger: Tagger, sentences: Sequence[Sentence], cut: bool = True) -> list[dict[str, Any]]:
-    parts = Cut(sentences, to_tag=True, enabled=cut)
-    tags, confidences = _tagged(tagger, parts.pieces)
-    found = zip(sentences, parts.joined(tags, tags), parts.joined(confidences, tags), strict=True)
-    has_entities = tagger.has_entities
-    return [_result(*one, has_entities) for one in found]
-
-
-def _sentence(item: object) -> Sentence:
-    if isinstance(item, Sentence):
-        return item
-    if isinstance(item, str):
-        return from_text(item)
-    if not isinstance(item, Sequence) or not all(isinstance(word, str) for word in item):
-        raise InputError(f"each input must be a text or a list of words, got {item!r:.60}")
-    return Sentence(list(item), [])
+def predictions(tagger: Tagger, sentences: Sequence[Sentence], cut: bool = True) -> list[Prediction]:
+    items, has_entities = ToTag(sentences, tagger.splitting, cut), tagger.has_entities
+    return [
+        Prediction(sentence, _result(sentence, confidences, has_entities))
+        for sentence, confidences in items.tagged(*_tagged(tagger, items.pieces))
+    ]
 
 
 def _tagged(tagger: Tagger, sentences: Sequence[Sentence]) -> tuple[list[list[str]], list[list[float]]]:
@@ -94,8 +92,8 @@ def _tagged(tagger: Tagger, sentences: Sequence[Sentence]) -> tuple[list[list[st
     return tags, confidences
 
 
-def _result(sentence: Sentence, tags: list[str], confidences: list[float], has_entities: bool) -> dict[str, Any]:
-    text, offsets = located(sentence)
+def _result(sentence: Sentence, confidences: list[float], has_entities: bool) -> dict[str, Any]:
+    tags, (text, offsets) = sentence.tags, located(sentence)
     entities = [
         {
             "type": kind,

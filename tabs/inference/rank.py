@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 import torch
 
 from tabs.data.corpus import Sentence
-from tabs.data.cutting import Cut
+from tabs.data.parts import ToTag
+from tabs.inference.predictor import Prediction
 from tabs.models.batch import Example
 from tabs.models.tagger import Tagger
 from tabs.selection.teacher import centred_on, load_teacher
@@ -22,26 +23,26 @@ class _Word(NamedTuple):
     confidence: float
 
 
-def rank(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[dict[str, Any]]:
+def rank(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[Prediction]:
     """Most doubted first. The doubt is the number of words that a draw of the teacher is expected to tag otherwise."""
-    cut = Cut(sentences, to_tag=True)
+    cut = ToTag(sentences, tagger.splitting)
     filled = [at for at, piece in enumerate(cut.pieces) if piece.tokens]
     judged: list[list[_Word]] = [[] for _ in cut.pieces]
     for index, words in _judged(tagger, folder, tagger.examples([cut.pieces[at] for at in filled])):
         judged[filled[index]] = words
-    listed = [
-        {
+    listed = []
+    for at, (sentence, words) in enumerate(cut.tagged([[word.tag for word in words] for words in judged], judged)):
+        found = {
             "sentence": at,
             "doubt": math.fsum(1 - word.frequency for word in words),
             "frequency": min((word.frequency for word in words), default=1.0),
             "confidence": math.prod((word.confidence for word in words), start=1.0),
-            "tokens": sentences[at].tokens,
-            "suggested": [word.tag for word in words],
+            "tokens": sentence.tokens,
+            "suggested": sentence.tags,
         }
-        for at, words in enumerate(cut.joined(judged, [[word.tag for word in words] for words in judged]))
-    ]
+        listed.append(Prediction(sentence, found))
     # Where all draws agree, the student's own confidence decides.
-    return sorted(listed, key=lambda item: (-item["doubt"], item["confidence"]))
+    return sorted(listed, key=lambda item: (-item.result["doubt"], item.result["confidence"]))
 
 
 def _judged(tagger: Tagger, folder: Path, examples: list[Example]) -> Iterator[tuple[int, list[_Word]]]:

@@ -1,7 +1,7 @@
 """Sentences as a student reads them: their tokens end to end, with no padding."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ class Windows:
 
     tokens: list[NDArray[np.int32]]
     first_tokens: list[NDArray[np.int32]]  # per window, the positions of the words that are read from it
+    ends: list[int] = field(default_factory=list)  # per window, where the last of those ends; only with sub-words
 
     def __len__(self) -> int:
         return sum(map(len, self.tokens))
@@ -40,6 +41,7 @@ class Batch(NamedTuple):
     first_tokens: Tensor  # [all words], into `tokens`
     words: Tensor  # [sentences, words], true where there is a word
     labels: Tensor  # [sentences, words]
+    subwords: Tensor  # [3, sub-words that start no word]: their places in `tokens`, sentences and words; on the host
 
     def by_sentence(self, values: Tensor) -> Tensor:
         """From `[all words, width]` to `[sentences, words, width]`. Padding repeats a sentence's last word."""
@@ -57,12 +59,25 @@ def pack(examples: Sequence[Example], ids: Sequence[int], device: torch.device) 
     labels = np.full(words.shape, IGNORED, np.int64)
     labels[words] = np.concatenate([example.labels for example in chosen])
     sent = (np.concatenate(windows, dtype=np.int64), first_tokens, words, labels)
+    ends = [end for example in chosen for end in example.encoded.ends]
+    subwords = _later_subwords(first_tokens, firsts, offsets[:-1] + ends, words) if ends else np.zeros((3, 0), np.int64)
     return Batch(
         torch.tensor(ids),
         torch.tensor([example.start for example in chosen]),
         torch.from_numpy(offsets),
         *(sent_to(torch.from_numpy(values), device) for values in sent),
+        torch.from_numpy(subwords),
     )
+
+
+def _later_subwords(
+    first_tokens: NDArray[np.int64], firsts: list[NDArray[np.int32]], ends: NDArray[np.int64], words: NDArray[np.bool_]
+) -> NDArray[np.int64]:
+    word_ends = np.roll(first_tokens, -1)
+    word_ends[np.cumsum(list(map(len, firsts))) - 1] = ends
+    counts = word_ends - first_tokens - 1
+    tokens = np.arange(counts.sum()) + (word_ends - counts.cumsum()).repeat(counts)
+    return np.stack([tokens, *(axis.repeat(counts) for axis in words.nonzero())])
 
 
 def token_counts(examples: Sequence[Example]) -> NDArray[np.int64]:

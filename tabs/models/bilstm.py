@@ -77,13 +77,14 @@ class BiLSTMStudent(Student):
         try:
             student = cls(BiLSTMSettings(**config["settings"]), config["labels"], **config["vocabulary"])
             student.load_state_dict(load_file(folder / "model.safetensors"))
+            student.splitting = config.get("splitting")
         except (OSError, SafetensorError, KeyError, TypeError, RuntimeError, InputError) as error:
             raise InputError(f"{folder}: a damaged model ({error})") from error
         return student
 
     def save(self, folder: Path, head: str = "softmax") -> None:
         config = {"settings": asdict(self.settings), "labels": self.labels, "vocabulary": self._vocabulary}
-        storage.write_json(folder / CONFIG_FILE, _FORMAT_VERSION, config)
+        storage.write_json(folder / CONFIG_FILE, _FORMAT_VERSION, config | {"splitting": self.splitting})
         save_file(
             {name: value.cpu().clone() for name, value in self.state_dict().items()}, folder / "model.safetensors"
         )

@@ -37,6 +37,7 @@ class ModelSettings:
     lora: int | None = None  # the adapters' rank
     keeps_tags: bool = True  # whether a trained model's head lives on beside new tags; not in the first release's runs
     tidies: bool = True  # whether odd spellings, in files and in a model's labels, are mended; likewise
+    by_spans: bool = True  # whether the parts of words and their sub-words are labelled; not in earlier releases' runs
 
     def __post_init__(self) -> None:
         if self.beam is not None and (self.head != "autoregressive" or self.beam < 1):

@@ -17,6 +17,7 @@ class Student(nn.Module, ABC):
     labels: list[str]
     learning_rate: float  # a good default
     saved_with: str | None = None  # the kind of head, where its own files say
+    splitting: str | None = None  # of words into parts, likewise
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from tabs.data.parts import Attached
 from tabs.models.batch import Windows
 
 _LARGEST_CACHE = 500_000
@@ -15,7 +16,7 @@ _LARGEST_CACHE = 500_000
 class WordSplitter:
     def __init__(self, tokenizer: Any, max_positions: int) -> None:
         self._tokenizer = tokenizer
-        self._pieces: dict[str, list[int]] = {}
+        self._pieces: dict[str | tuple[str], list[int]] = {}  # an attached part stands in a tuple
         probe = tokenizer(["a"], is_split_into_words=True, return_special_tokens_mask=True)
         ids, special = probe["input_ids"], probe["special_tokens_mask"]
         self._prefix, self._suffix = ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
@@ -26,21 +27,35 @@ class WordSplitter:
     def split(self, sentences: Sequence[Sequence[str]]) -> list[Windows]:
         if len(self._pieces) > _LARGEST_CACHE:
             self._pieces.clear()
+        keys = [[(word,) if type(word) is Attached else word for word in sentence] for sentence in sentences]
         # Words given one by one are tokenised one by one, so each distinct word is needed only once.
-        words = list(set(chain.from_iterable(sentences)) - self._pieces.keys())
-        if words:
-            encoded = self._tokenizer(
-                [[word] for word in words],
-                is_split_into_words=True,
-                add_special_tokens=False,
-                return_attention_mask=False,
-                return_token_type_ids=False,
-                verbose=False,
-            )
-            longest = self._capacity - 2 * self._context
-            for word, ids in zip(words, encoded["input_ids"], strict=True):
-                self._pieces[word] = ids[:longest] or self._unknown
-        return [self._windows([self._pieces[word] for word in sentence]) for sentence in sentences]
+        new = set(chain.from_iterable(keys)) - self._pieces.keys()
+        words, attached = [key for key in new if isinstance(key, str)], [key for key in new if isinstance(key, tuple)]
+        found = [*self._ids(words), *self._attached_ids([part for (part,) in attached])]
+        for key, ids in zip([*words, *attached], found, strict=True):
+            self._pieces[key] = ids[: self._capacity - 2 * self._context] or self._unknown
+        return [self._windows([self._pieces[key] for key in sentence]) for sentence in keys]
+
+    def _ids(self, words: list[str]) -> list[list[int]]:
+        if not words:
+            return []
+        return self._tokenizer(
+            [[word] for word in words],
+            is_split_into_words=True,
+            add_special_tokens=False,
+            return_attention_mask=False,
+            return_token_type_ids=False,
+            verbose=False,
+        )["input_ids"]
+
+    def _attached_ids(self, parts: list[str]) -> list[list[int]]:
+        """As inside a word, without the space that some tokenizers put in front: so each is read after a stand-in."""
+        stand_ins = ["-" if part[0].isalnum() else "x" for part in parts]
+        joined = [before + part for before, part in zip(stand_ins, parts, strict=True)]
+        return [
+            both[len(before) :] if both[: len(before)] == before else alone
+            for before, both, alone in zip(self._ids(stand_ins), self._ids(joined), self._ids(parts), strict=True)
+        ]
 
     def _windows(self, pieces: list[list[int]]) -> Windows:
         starts = [0, *accumulate(map(len, pieces))]
@@ -53,5 +68,6 @@ class WordSplitter:
             read_until = end if end == len(pieces) else max(done + 1, bisect_left(starts, starts[end] - self._context))
             windows.tokens.append(np.array(self._prefix + flat[starts[first] : starts[end]] + self._suffix, np.int32))
             windows.first_tokens.append(np.array(starts[done:read_until], np.int32) + len(self._prefix) - starts[first])
+            windows.ends.append(starts[read_until] + len(self._prefix) - starts[first])
             done = read_until
         return windows

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from tabs import state_file, storage
 from tabs.data.batching import for_inference
 from tabs.data.corpus import Sentence
+from tabs.data.parts import CUT_ADDRESSES, SPLITTINGS, WORDS
 from tabs.data.schemes import mark_spans, model_tags
 from tabs.errors import InputError
 from tabs.models import bilstm, damage
@@ -53,6 +54,10 @@ class Tagger(nn.Module):
     def with_saved_head(cls, student: Student, name: str) -> "Tagger":
         if not damage.is_own(model_folder(name)):
             student.labels = model_tags(student.labels)
+        elif student.splitting is None:
+            student.splitting = CUT_ADDRESSES
+        if student.splitting not in (None, *SPLITTINGS):
+            raise InputError(f"{name}: splits words by {student.splitting!r}, which this version of tabs does not know")
         if (saved := head_for(student, name)) is None:
             return cls(student).eval()
         tagger = cls(student, saved["head"], **saved["options"])
@@ -62,6 +67,7 @@ class Tagger(nn.Module):
     def save(self, folder: Path) -> None:
         """The list of contents comes last, and names all that is in the folder by then."""
         folder.mkdir(parents=True, exist_ok=True)
+        self.student.splitting = self.splitting
         self.student.save(folder, self._head_config["head"])
         if weights := self.head.state_dict():
             state_file.save(
@@ -72,6 +78,10 @@ class Tagger(nn.Module):
     @property
     def has_entities(self) -> bool:
         return mark_spans(self.labels)
+
+    @property
+    def splitting(self) -> str:
+        return self.student.splitting or WORDS
 
     @property
     def device(self) -> torch.device:

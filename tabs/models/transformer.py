@@ -36,6 +36,7 @@ class TransformerStudent(Student):
             raise InputError(f"{model.name_or_path}: a damaged model: its id2label does not count from 0 without a gap")
         self.labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
         self.saved_with = getattr(model.config, "tabs_head", None)
+        self.splitting = getattr(model.config, "tabs_splitting", None)
         # Small encoders want far larger steps: 5e-4 at width 128, 4e-5 at 768.
         self.learning_rate = float(np.interp(self.classifier.in_features, [128, 384, 768], [5e-4, 3e-4, 4e-5]))
         self._splitter = WordSplitter(tokenizer, _max_positions(model, tokenizer))
@@ -109,7 +110,7 @@ class TransformerStudent(Student):
             self.model.set_input_embeddings(UsedRows(embedding, torch.from_numpy(np.unique(ids)).long()))
 
     def save(self, folder: Path, head: str = "softmax") -> None:
-        self.model.config.tabs_head = head
+        self.model.config.tabs_head, self.model.config.tabs_splitting = head, self.splitting
         self.tokenizer.model_max_length = _max_positions(self.model, self.tokenizer)  # or a long text crashes pipelines
         embedding = self.model.get_input_embeddings()
         if isinstance(embedding, UsedRows):

@@ -2,11 +2,12 @@
 
 import os
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
-from tabs.data import schemes
+from tabs.data import alignment, schemes
 from tabs.data.api import Data, announce, as_corpus, is_table, plain_list
-from tabs.data.corpus import Corpus, ReadOptions
+from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
 from tabs.errors import InputError
 from tabs.keywords import check_choice
 
@@ -18,10 +19,11 @@ class _Place(str):
 
 
 def evaluate(gold: Data, predicted: Data, mode: str = "conlleval") -> dict[str, Any]:
-    """Scores entities as seqeval does, and plain tags by accuracy.
+    """Scores entities as seqeval does, and plain tags by accuracy. What the reader has to say is logged as a warning.
 
     Args:
         gold, predicted: each a list of tag lists, what `predict` returned, or anything that `tabs.read` takes or gives.
+            Entities are matched by their characters, so the two sides may split a text into other words.
         mode: "strict" leaves out entities whose tags break the scheme.
 
     Returns:
@@ -37,37 +39,73 @@ def evaluate(gold: Data, predicted: Data, mode: str = "conlleval") -> dict[str, 
     gold, predicted = _listed(gold), _listed(predicted)
     _check_empty_alike(gold, predicted)
     wanted = _corpus(gold, ReadOptions(), "gold")
-    # Predictions may be too few to tell their own kind by: all O, say.
-    options = ReadOptions(scheme=schemes.PLAIN if wanted.scheme == schemes.PLAIN else None)
-    return compare(wanted, _corpus(predicted, options, "predicted"), mode)
+    return compare(wanted, _corpus(predicted, like_gold(ReadOptions(), wanted), "predicted"), mode)
+
+
+def like_gold(options: ReadOptions, gold: Corpus) -> ReadOptions:
+    """For reading predictions, which may be too few to tell their own kind by: all O, say."""
+    return replace(options, scheme=gold.scheme) if gold.scheme == schemes.PLAIN else options
+
+
+def _with_bare_types(gold: Corpus, predicted: Corpus) -> Corpus:
+    """Predictions such as PER, of which too few are O to show that they mark entities."""
+    types = {tag[2:] for tag in gold.tag_counts()} | {"O"}
+    if gold.scheme != "IO" or predicted.scheme != schemes.PLAIN or not types & set(predicted.tag_counts()):
+        return predicted
+    sentences = [replace(sentence) for sentence in predicted]
+    return replace(
+        predicted, sentences=sentences, scheme=schemes.normalise(sentences, predicted.tag_counts(), "IO", Findings())
+    )
 
 
 def compare(gold: Corpus, predicted: Corpus, mode: str) -> dict[str, Any]:
+    """Entities are matched by their characters, so the two may split a text into other words."""
     from tabs.reports import scores  # loads numpy, which `tabs --help` should not wait for
 
+    predicted = _without_unlabelled(gold, _with_bare_types(gold, predicted))
     _check_aligned(gold, predicted)
-    entities, strict = gold.scheme != schemes.PLAIN, mode == "strict"
     # A file with few or broken entities can look like IO; the gold file's scheme is then the better guide.
-    sides = [(gold, gold.scheme), (predicted, gold.scheme if predicted.scheme == "IO" else predicted.scheme)]
-    wanted, given = (
-        scores.items([s.written_tags or s.tags for s in corpus], entities, scheme if strict else None)
-        for corpus, scheme in sides
+    kinds = gold.scheme, gold.scheme if predicted.scheme == "IO" else predicted.scheme
+    ours, theirs = (
+        [replace(s, tags=s.written_tags or s.tags) for s in corpus] if scheme == "IOB2" else corpus.sentences
+        for corpus, scheme in zip((gold, predicted), kinds, strict=True)
     )
-    tags = [[(s.written_tags or s.tags) if scheme == "IOB2" else s.tags for s in corpus] for corpus, scheme in sides]
+    theirs = [b if _have_words(a, b) else replace(b, tokens=a.tokens) for a, b in zip(ours, theirs, strict=True)]
+    found = scores.matched(ours, theirs, gold.scheme != schemes.PLAIN, kinds if mode == "strict" else (None, None))
     return {
-        **scores.score_items(wanted, given),
-        "accuracy": scores.accuracy(*tags),
-        "f1_interval": scores.f1_interval(wanted, given),
+        **found.scores(),
+        "f1_interval": scores.f1_interval(found.gold, found.predicted),
         "mode": mode,
-        "confusion": scores.confusion_table(*tags),
+        "confusion": scores.confusion_table(found.gold_tags, found.predicted_tags),
     }
 
 
 def _corpus(source: Data, options: ReadOptions, name: str) -> Corpus:
     corpus = as_corpus(source, options, name)
-    if isinstance(source, str | os.PathLike):  # in a list, a tag that breaks the scheme is only a mistake to score
-        announce(corpus)
+    announce(corpus)
     return corpus
+
+
+def _without_unlabelled(gold: Corpus, predicted: Corpus) -> Corpus:
+    """`predict` also tags the rejected and unlabelled texts of a file, which its reading as gold skips."""
+    if len(predicted) <= len(gold) or not all(sentence.is_text for sentence in gold):
+        return predicted
+    texts = [alignment.characters(sentence.tokens) for sentence in gold]
+    kept = replace(predicted, sentences=[], findings=Findings())
+    for sentence in predicted:
+        if texts[len(kept) : len(kept) + 1] == [alignment.characters(sentence.tokens)]:
+            kept.sentences.append(sentence)
+        else:
+            kept.findings.count("text without gold labels, not scored", f"{sentence.file}:{sentence.line}")
+    if len(kept) < len(gold):
+        missing = gold[len(kept)]
+        raise InputError(f"{predicted.name} lacks the text at {missing.file}:{missing.line}, or has it out of order")
+    announce(kept)
+    return kept
+
+
+def _have_words(*sentences: Sentence) -> bool:
+    return not any(isinstance(word, _Place) for sentence in sentences for word in sentence.tokens[:1])
 
 
 def _listed(source: Data) -> Data:
@@ -96,11 +134,11 @@ def _with_words(item: Any) -> Any:
 def _check_aligned(gold: Corpus, predicted: Corpus) -> None:
     for ours, theirs in zip(gold, predicted, strict=False):
         here, there = f"{theirs.file}:{theirs.line}", f"{ours.file}:{ours.line}"
-        has_words = not any(isinstance(word, _Place) for word in ours.tokens[:1] + theirs.tokens[:1])
-        if has_words and ours.tokens != theirs.tokens:
+        if not _have_words(ours, theirs):
+            if len(ours.tags) != len(theirs.tags):
+                raise InputError(f"{here}: {len(theirs.tags)} tags, but {there} has {len(ours.tags)}")
+        elif ours.tokens != theirs.tokens and alignment.characters(ours.tokens) != alignment.characters(theirs.tokens):
             raise InputError(f"{here}: this sentence's words differ from those at {there}")
-        if len(ours.tags) != len(theirs.tags):
-            raise InputError(f"{here}: {len(theirs.tags)} tags, but {there} has {len(ours.tags)}")
     if len(gold) != len(predicted):
         raise InputError(f"{predicted.name} has {len(predicted)} sentences, but {gold.name} has {len(gold)}")
     if (gold.scheme == schemes.PLAIN) != (predicted.scheme == schemes.PLAIN):

@@ -3,16 +3,29 @@
 from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabs.data import schemes
+from tabs.data import alignment, schemes
+from tabs.data.corpus import Sentence
 
 Tags = Sequence[Sequence[str]]
 Item = tuple[str, int, int]  # what is counted: an entity or a plain tag, with its first and last word
 
 _RESAMPLES = 1000
+
+
+class Matched(NamedTuple):
+    """For each sentence, both sides' items, and both sides' tags on the gold words."""
+
+    gold: list[set[Item]]
+    predicted: list[set[Item]]
+    gold_tags: Tags
+    predicted_tags: Tags
+
+    def scores(self) -> dict[str, Any]:
+        return {**score_items(self.gold, self.predicted), "accuracy": accuracy(self.gold_tags, self.predicted_tags)}
 
 
 def score(gold: Tags, predicted: Tags, *, entities: bool) -> dict[str, Any]:
@@ -35,6 +48,27 @@ def items(tags: Tags, entities: bool, strict_scheme: str | None = None) -> list[
         # In IOB2, since seqeval does not know the M, L and U prefixes.
         found.append(set(get_entities(schemes.spell(spans, len(sentence)))))
     return found
+
+
+def matched(
+    gold: Sequence[Sentence], predicted: Sequence[Sentence], entities: bool, strict: Sequence[str | None] = (None, None)
+) -> Matched:
+    """Where the two split a text into other words, items count characters. `strict` has each side's scheme."""
+    wanted, given = (
+        items([(scheme and sentence.written_tags) or sentence.tags for sentence in side], entities, scheme)
+        for side, scheme in zip((gold, predicted), strict, strict=True)
+    )
+    tags = [sentence.tags for sentence in predicted]
+    for at, (ours, theirs) in enumerate(zip(gold, predicted, strict=True)):
+        if ours.tokens != theirs.tokens:
+            wanted[at], given[at] = _in_characters(wanted[at], ours), _in_characters(given[at], theirs)
+            tags[at] = alignment.retagged(theirs, ours.tokens, entities)
+    return Matched(wanted, given, [sentence.tags for sentence in gold], tags)
+
+
+def _in_characters(found: set[Item], sentence: Sentence) -> set[Item]:
+    edges = alignment.edges(sentence.tokens)
+    return {(kind, edges[first], edges[last + 1]) for kind, first, last in found}
 
 
 def score_items(gold: Sequence[set[Item]], predicted: Sequence[set[Item]]) -> dict[str, Any]:

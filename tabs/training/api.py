@@ -81,7 +81,7 @@ def train(
     is_resumed_here = folder is not None and keeping.resume and world.rank == 0  # only it has to see the folder
     begun_with = world.from_first(folder.settings() if folder and is_resumed_here else None)
     recipe = recipe_from(given, begun_with)
-    options = replace(read_options(given), tidies=recipe.model.tidies)
+    options = replace(read_options(given), tidies=recipe.model.tidies, by_spans=recipe.model.by_spans)
     splits = read_splits(train, dev, test, options, recipe.training.seed, recipe.training.cut)
     warn_if_already_read(given, train, dev, test)
     for corpus in splits.corpora:

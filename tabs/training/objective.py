@@ -4,18 +4,29 @@ import torch
 from torch import Tensor
 
 from tabs.data.cost_file import read_costs
+from tabs.data.schemes import continued, mark_spans
 from tabs.errors import InputError
+from tabs.models.batch import IGNORED
 from tabs.models.heads.autoregressive import Autoregressive
 from tabs.models.heads.base import Head
 from tabs.models.heads.costs import NAMED_COSTS, Cost, Costs
 from tabs.models.heads.losses import COST_LOSSES, SEQUENCE_LOSSES, TOKEN_LOSSES
+from tabs.models.heads.softmax import Softmax
 from tabs.training.settings import LossSettings
 
 _PRETRAIN_SHARE = 0.5  # a loss that sees a few paths learns slowly from a random start
+_LATER_PIECE_WEIGHT = 0.5
 
 
 class Objective:
-    def __init__(self, head: Head, labels: list[str], settings: LossSettings, device: torch.device) -> None:
+    def __init__(
+        self, head: Head, labels: list[str], settings: LossSettings, device: torch.device, subwords: bool = False
+    ) -> None:
+        """With `subwords`, the softmax head learns those too, since transformers' pipeline reads their tags."""
+        self.labels_subwords = subwords and isinstance(head, Softmax)
+        inner = map(continued, labels) if mark_spans(labels) else labels
+        ids = [labels.index(tag) if tag in labels else IGNORED for tag in inner]
+        self._inner_labels = torch.tensor(ids, device=device)
         self._head, self._settings, self._kind = head, settings, settings.loss or head.losses[0]
         head.check_loss(self._kind)
         self._cost: Cost = settings.cost or "hamming"
@@ -45,3 +56,7 @@ class Objective:
             self._head.sampling_rate = self._settings.scheduled_sampling * progress
         kind = self._kind if progress >= self._pretrain else None
         return self._head.loss(scores, labels, None, kind, "none", cost=self._cost, n_best=self._settings.n_best)
+
+    def subword_losses(self, scores: Tensor, word_labels: Tensor, progress: float) -> Tensor:
+        """Of `[sub-words, tags]` that start no word. Each continues its word's entity, or repeats its plain tag."""
+        return _LATER_PIECE_WEIGHT * self.losses(scores[:, None], self._inner_labels[word_labels, None], progress)

@@ -14,7 +14,7 @@ from tabs.selection.policies import POLICIES
 from tabs.selection.settings import LEARNING_SETTINGS, SelectionSettings
 from tabs.training.settings import FIRST_DEFAULTS, Recipe, TrainingSettings
 
-_BY_RELEASE = ("keeps_tags", "gated", "tidies")  # settings that only a stored run turns off
+_BY_RELEASE = ("keeps_tags", "gated", "tidies", "by_spans")  # settings that only a stored run turns off
 RECIPE_KEYWORDS = [
     name for name in keywords.names(ModelSettings, SelectionSettings, TrainingSettings) if name not in _BY_RELEASE
 ]
@@ -30,7 +30,7 @@ def recipe_from(given: Mapping[str, Any], begun_with: Mapping[str, Any] | None =
     if begun_with and not begun_with.get("keeps_tags"):
         values |= FIRST_DEFAULTS
     if begun_with:
-        values |= {name: begun_with.get(name, False) for name in ("gated", "tidies", "cut")}
+        values |= {name: begun_with.get(name, False) for name in ("gated", "tidies", "cut", "by_spans")}
     values |= given
     return Recipe(
         keywords.filled(ModelSettings, values),

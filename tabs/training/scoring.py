@@ -3,9 +3,9 @@
 from typing import Any, NamedTuple
 
 from tabs.data.corpus import Corpus, Sentence
-from tabs.data.cutting import Cut
+from tabs.data.parts import ToTag
 from tabs.models.tagger import Tagger
-from tabs.reports.scores import confusion_table, score
+from tabs.reports import scores
 
 
 class Evaluation(NamedTuple):
@@ -14,16 +14,17 @@ class Evaluation(NamedTuple):
 
 
 class ToScore:
-    """It is cut as `predict` would cut it, without a look at its tags, and scored whole."""
+    """It is split and cut as in `predict`, without a look at its tags, and scored whole."""
 
     def __init__(self, tagger: Tagger, corpus: Corpus, has_entities: bool, cut: bool) -> None:
-        self._tagger, self._corpus, self._has_entities = tagger, corpus, has_entities
-        self._cut = Cut(corpus.sentences, to_tag=True, enabled=cut)
-        self._examples = tagger.examples(self._cut.pieces)
+        self._tagger, self._gold, self._has_entities = tagger, corpus.sentences, has_entities
+        self._items = ToTag(corpus.sentences, tagger.splitting, cut, has_entities)
+        self._examples = tagger.examples(self._items.pieces)
 
     def evaluate(self) -> Evaluation:
         in_pieces, loss = self._tagger.tag_examples(self._examples)
-        gold, tags = [sentence.tags for sentence in self._corpus], self._cut.joined(in_pieces, in_pieces)
-        scores = score(gold, tags, entities=self._has_entities)
-        mistagged = [sentence for sentence, given in zip(self._corpus, tags, strict=True) if given != sentence.tags]
-        return Evaluation({**scores, "loss": loss, "confusion": confusion_table(gold, tags)}, mistagged)
+        predicted = [sentence for sentence, _ in self._items.tagged(in_pieces, in_pieces)]
+        found = scores.matched(self._gold, predicted, self._has_entities)
+        mistagged = [one for one, tags in zip(self._gold, found.predicted_tags, strict=True) if tags != one.tags]
+        confusion = scores.confusion_table(found.gold_tags, found.predicted_tags)
+        return Evaluation({**found.scores(), "loss": loss, "confusion": confusion}, mistagged)

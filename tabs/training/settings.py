@@ -28,6 +28,7 @@ FIRST_DEFAULTS = {
     "gated": False,
     "cut": False,
     "tidies": False,
+    "by_spans": False,
 }
 
 

@@ -6,13 +6,17 @@ import time
 import torch
 from torch.nn.parallel import DistributedDataParallel
 
+from tabs.data.corpus import Sentence
 from tabs.data.cutting import LONGEST_TO_LEARN, Cut
+from tabs.data.parts import CUT_ADDRESSES, LETTERS, PARTS, WORDS, in_parts, splitting_for
+from tabs.data.schemes import continued
 from tabs.data.splits import Splits
 from tabs.errors import InputError
 from tabs.models import hardware, partial
 from tabs.models.dropout import use_quick_dropout
 from tabs.models.heads import Softmax
 from tabs.models.margins import Margins
+from tabs.models.settings import BILSTM
 from tabs.models.starting import start
 from tabs.models.tagger import Tagger
 from tabs.selection.checks import check_settings
@@ -42,17 +46,21 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     check_settings(selection.select, selection.epochs, selection.budget, selection.keep)
     device, world = hardware.choose_device(settings.device), World.current()
     longest = LONGEST_TO_LEARN if model.tidies else math.inf
-    sentences = Cut(splits.train.sentences, enabled=settings.cut, longest=longest).pieces
+    splitting = _splitting(splits, model.by_spans)
+    sentences = Cut([in_parts(item, splitting) for item in splits.train], enabled=settings.cut, longest=longest).pieces
     try:
         backend = backend_for(selection.teacher.backend, device)
     except (ValueError, RuntimeError) as error:
         raise InputError(str(error)) from error
     labels = splits.labels()
+    if splitting in (PARTS, LETTERS):
+        labels = _with_inner_tags(labels, sentences, has_subwords=model.model != BILSTM)
     _check_tag_count(splits, len(labels))
 
     torch.manual_seed(settings.seed)
     tagger, encoder_is_trained, classifier_is_trained = start(model, labels, sentences)
     _check_tag_count(splits, len(tagger.labels))
+    tagger.student.splitting = splitting
     examples = tagger.examples(sentences)
     if model.freeze:
         partial.freeze_lowest(tagger.student, model.freeze)
@@ -61,7 +69,7 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     tagger.student.freeze_unused_words([example.encoded for example in examples])
     use_quick_dropout(tagger)
     tagger.to(device)
-    objective = Objective(tagger.head, tagger.labels, settings.objective, device)
+    objective = Objective(tagger.head, tagger.labels, settings.objective, device, model.by_spans)
     encoder: torch.nn.Module = tagger
     if world.size > 1:
         encoder = DistributedDataParallel(tagger, broadcast_buffers=False)
@@ -107,6 +115,18 @@ def selection_for(
     return build_selection(
         selection, sentences, tagger.student.classifier, decoder, settings.seed, _CLOCKS[settings.clock]
     )
+
+
+def _splitting(splits: Splits, by_spans: bool) -> str:
+    if not by_spans:
+        return CUT_ADDRESSES
+    return splitting_for(splits.train.sentences) if splits.has_entities else WORDS
+
+
+def _with_inner_tags(labels: list[str], sentences: list[Sentence], has_subwords: bool) -> list[str]:
+    """A type whose entities are all one word long still needs its I tag, for their parts and sub-words."""
+    inner = map(continued, labels) if has_subwords else (tag for sentence in sentences for tag in sentence.tags)
+    return sorted({*labels, *inner}, key=lambda tag: (tag != "O", tag))
 
 
 def _check_tag_count(splits: Splits, tags: int) -> None:
