@@ -95,7 +95,10 @@ def compare_pipelines(given: argparse.Namespace, folder: Path) -> list[list[str]
     ways = {
         "tabs predict": tabs.load(model).predict,
         "pipeline with tabs.Pipeline": pipeline("token-classification", model, pipeline_class=tabs.Pipeline),
-        "pipeline without tabs": pipeline("token-classification", model, aggregation_strategy="first"),
+        **{
+            f'pipeline without tabs, "{name}"': pipeline("token-classification", model, aggregation_strategy=name)
+            for name in ("first", "simple")
+        },
     }
     rows = [[name, f1(way, sentences), f1(way, documents)] for name, way in ways.items()]
     return [["Call", "F1 on sentences", "On documents"], *rows]

@@ -39,10 +39,10 @@ def _from_file(gold: Corpus, arguments: argparse.Namespace) -> Corpus:
     """The flags describe the gold file. Predictions may have its layout, or one of their own."""
     options = evaluation.like_gold(flags.reading(arguments), gold)
     try:
-        predicted = read_corpus(arguments.pred, options)
+        predicted = evaluation.aligned(gold, read_corpus(arguments.pred, options))
     except InputError as error:
         try:
-            predicted = read_corpus(arguments.pred, ReadOptions(scheme=options.scheme))
+            predicted = evaluation.aligned(gold, read_corpus(arguments.pred, ReadOptions(scheme=options.scheme)))
         except InputError:
             raise error from None
         flags.note(f"{arguments.pred}: does not fit the flags for reading, so it was read without them")
@@ -61,7 +61,7 @@ def _from_model(gold: Corpus, arguments: argparse.Namespace) -> Corpus:
         predicted.scheme = schemes.normalise(sentences, predicted.tag_counts(), known, predicted.findings)
     count_unseen_tags(unseen, {*tagger.labels, *predicted.tag_counts()})
     announce(unseen)
-    return predicted
+    return evaluation.aligned(gold, predicted)
 
 
 def _as_text(found: dict[str, Any]) -> str:

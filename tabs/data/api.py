@@ -79,8 +79,8 @@ def as_corpus(source: Data, options: ReadOptions, name: str) -> Corpus:
     else:
         items = source if is_table(source) else list(source)
         corpus.sentences = from_records(enumerate(_records(items, name), 1), name, options, corpus.findings)
-        for read in corpus.sentences if isinstance(items, list) else ():
-            if isinstance(given := items[read.line - 1], Sentence):  # it is still to be scored as the text that it was
+        for read in corpus.sentences:  # one from a corpus is still to be scored as the text that it was
+            if isinstance(items, list) and isinstance(given := items[read.line - 1], Sentence):
                 read.text, read.offsets, read.joins = given.text, given.offsets, given.joins
     return checked(corpus, options)
 

@@ -10,25 +10,19 @@ from tabs.data import schemes
 from tabs.data.alignment import retagged
 from tabs.data.corpus import Sentence
 from tabs.data.cutting import Cut
-from tabs.data.words import is_address, word_offsets
+from tabs.data.words import Attached, is_address, word_offsets
 
 Value = TypeVar("Value")
 
 # How a model splits words. It is saved with the model.
 WORDS = "words"  # not at all: plain tags, and models from elsewhere
-PARTS = "parts"  # at hyphens, apostrophes, slashes and underscores
+PARTS = "parts"  # at hyphens, apostrophes, slashes, underscores and the dots of abbreviations
 LETTERS = "letters"  # and at each letter of a script without capitals
 CUT_ADDRESSES = "cut-addresses"  # as WORDS, for a model that learnt mail addresses as several words
 SPLITTINGS = (WORDS, PARTS, LETTERS, CUT_ADDRESSES)
 
 _LONGEST_TO_SPLIT = 100  # characters
 _SHARE_FOR_LETTERS = 0.2  # of the entities. Letters are harder to learn from, so a few are not worth it
-
-
-class Attached(str):
-    """A part that follows another without a space, which some tokenizers spell differently."""
-
-    __slots__ = ()
 
 
 def splitting_for(sentences: Sequence[Sentence]) -> str:
@@ -83,6 +77,7 @@ class ToTag:
             if len(parts.tokens) == len(words.tokens):
                 yield replace(words, tags=own_tags), own_values
                 continue
+            own_tags = _without_stray_starts(parts.tokens, own_tags) if words.is_text else own_tags
             # A text's word stays split where an entity starts or ends. Words that were given stay as they are.
             edges = {edge for span in schemes.spans(own_tags) for edge in span[1:]} if words.is_text else set()
             firsts = [at for at, part in enumerate(parts.tokens) if at in edges or not isinstance(part, Attached)]
@@ -107,6 +102,15 @@ def _merged(item: Sentence, firsts: list[int], tags: list[str]) -> Sentence:
     return replace(item, tokens=tokens, tags=tags, offsets=offsets)
 
 
+def _without_stray_starts(parts: list[str], tags: list[str]) -> list[str]:
+    """Inside a word, only a B tag starts an entity. An I tag continues whatever is before it."""
+    tags = list(tags)
+    for at, part in enumerate(parts):
+        if isinstance(part, Attached) and tags[at][0] == "I":
+            tags[at] = schemes.continued(tags[at - 1])
+    return tags
+
+
 def _word_tags(tags: list[str], firsts: list[int]) -> list[str]:
     """Each word has its first part's. An entity that began in a later part begins with the next word."""
     found = [tags[at] for at in firsts]
@@ -128,7 +132,6 @@ def _parts(word: str, splitting: str) -> tuple[str, ...]:
 def _part(splitting: str) -> Any:
     import regex
 
-    links = r"\-'\u2019/_"
-    if splitting == LETTERS:
-        return regex.compile(rf"(?s)^['\u2019][sS]$|[{links}]+|(?=\p{{Lo}})\X|[^{links}\p{{Lo}}]+")
-    return regex.compile(rf"^['\u2019][sS]$|[{links}]+|[^{links}]+")
+    link = r"(?:[-'\u2019/_]|(?<=\p{L})\.)"
+    alone = r"(?=\p{Lo})\X" if splitting == LETTERS else "(?!)"
+    return regex.compile(rf"(?s)^['\u2019][sS]$|{link}+|{alone}|(?:(?!{link}|{alone}).)+")

@@ -117,7 +117,7 @@ def _from_words(
     line, first = records[0]
     words = _choose("--word-column", options.word_column, first, f"{file}:{line}", findings)
     spans = word_spans.span_field(records, options)
-    if spans and options.needs_tags and word_spans.counts_characters(records, words, spans):
+    if spans and word_spans.counts_characters(records, words, spans):
         renamed = [(at, {"tokens" if key == words else key: one[key] for key in one}) for at, one in records]
         return _from_text(renamed, file, options, findings)
     tags = None

@@ -26,6 +26,12 @@ _ADDRESS = (
 )
 
 
+class Attached(str):
+    """A part that follows another without a space, which some tokenizers spell differently."""
+
+    __slots__ = ()
+
+
 @functools.cache
 def _word(tidies: bool, addresses: bool) -> Any:
     import regex

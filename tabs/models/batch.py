@@ -61,12 +61,10 @@ def pack(examples: Sequence[Example], ids: Sequence[int], device: torch.device) 
     sent = (np.concatenate(windows, dtype=np.int64), first_tokens, words, labels)
     ends = [end for example in chosen for end in example.encoded.ends]
     subwords = _later_subwords(first_tokens, firsts, offsets[:-1] + ends, words) if ends else np.zeros((3, 0), np.int64)
+    tokens, places, is_word, tags = (sent_to(torch.from_numpy(values), device) for values in sent)
+    starts = torch.tensor([example.start for example in chosen])
     return Batch(
-        torch.tensor(ids),
-        torch.tensor([example.start for example in chosen]),
-        torch.from_numpy(offsets),
-        *(sent_to(torch.from_numpy(values), device) for values in sent),
-        torch.from_numpy(subwords),
+        torch.tensor(ids), starts, torch.from_numpy(offsets), tokens, places, is_word, tags, torch.from_numpy(subwords)
     )
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tabs.data.parts import Attached
+from tabs.data.words import Attached
 from tabs.models.batch import Windows
 
 _LARGEST_CACHE = 500_000
@@ -32,8 +32,8 @@ class WordSplitter:
         new = set(chain.from_iterable(keys)) - self._pieces.keys()
         words, attached = [key for key in new if isinstance(key, str)], [key for key in new if isinstance(key, tuple)]
         found = [*self._ids(words), *self._attached_ids([part for (part,) in attached])]
-        for key, ids in zip([*words, *attached], found, strict=True):
-            self._pieces[key] = ids[: self._capacity - 2 * self._context] or self._unknown
+        longest = self._capacity - 2 * self._context
+        self._pieces.update(zip(words + attached, (ids[:longest] or self._unknown for ids in found), strict=True))
         return [self._windows([self._pieces[key] for key in sentence]) for sentence in keys]
 
     def _ids(self, words: list[str]) -> list[list[int]]:

@@ -16,8 +16,8 @@ pipeline("token-classification", FOLDER, pipeline_class=tabs.Pipeline)("Some tex
 ```
 """
 _WITHOUT_TABS = """
-Where tabs is not installed, pass `aggregation_strategy="first"` in place of `pipeline_class`. That finds words in
-another way, so it scores lower; give it a sentence at a time, since it drops what is past the model's length.
+Where tabs is not installed, pass `aggregation_strategy="first"` in place of `pipeline_class`. Give that a sentence
+at a time, since it drops what is past the model's length.
 """
 
 

@@ -38,8 +38,11 @@ def evaluate(gold: Data, predicted: Data, mode: str = "conlleval") -> dict[str, 
     check_choice("mode", mode, MODES)
     gold, predicted = _listed(gold), _listed(predicted)
     _check_empty_alike(gold, predicted)
-    wanted = _corpus(gold, ReadOptions(), "gold")
-    return compare(wanted, _corpus(predicted, like_gold(ReadOptions(), wanted), "predicted"), mode)
+    wanted = as_corpus(gold, ReadOptions(), "gold")
+    announce(wanted)
+    given = aligned(wanted, as_corpus(predicted, like_gold(ReadOptions(), wanted), "predicted"))
+    announce(given)
+    return compare(wanted, given, mode)
 
 
 def like_gold(options: ReadOptions, gold: Corpus) -> ReadOptions:
@@ -47,23 +50,17 @@ def like_gold(options: ReadOptions, gold: Corpus) -> ReadOptions:
     return replace(options, scheme=gold.scheme) if gold.scheme == schemes.PLAIN else options
 
 
-def _with_bare_types(gold: Corpus, predicted: Corpus) -> Corpus:
-    """Predictions such as PER, of which too few are O to show that they mark entities."""
-    types = {tag[2:] for tag in gold.tag_counts()} | {"O"}
-    if gold.scheme != "IO" or predicted.scheme != schemes.PLAIN or not types & set(predicted.tag_counts()):
-        return predicted
-    sentences = [replace(sentence) for sentence in predicted]
-    return replace(
-        predicted, sentences=sentences, scheme=schemes.normalise(sentences, predicted.tag_counts(), "IO", Findings())
-    )
+def aligned(gold: Corpus, predicted: Corpus) -> Corpus:
+    """The predictions for the gold sentences, one for each, or else an error that says where the two part."""
+    predicted = _without_unlabelled(gold, _with_bare_types(gold, predicted))
+    _check_aligned(gold, predicted)
+    return predicted
 
 
 def compare(gold: Corpus, predicted: Corpus, mode: str) -> dict[str, Any]:
-    """Entities are matched by their characters, so the two may split a text into other words."""
+    """The predictions must be `aligned`. Entities are matched by their characters, however the words were split."""
     from tabs.reports import scores  # loads numpy, which `tabs --help` should not wait for
 
-    predicted = _without_unlabelled(gold, _with_bare_types(gold, predicted))
-    _check_aligned(gold, predicted)
     # A file with few or broken entities can look like IO; the gold file's scheme is then the better guide.
     kinds = gold.scheme, gold.scheme if predicted.scheme == "IO" else predicted.scheme
     ours, theirs = (
@@ -80,10 +77,15 @@ def compare(gold: Corpus, predicted: Corpus, mode: str) -> dict[str, Any]:
     }
 
 
-def _corpus(source: Data, options: ReadOptions, name: str) -> Corpus:
-    corpus = as_corpus(source, options, name)
-    announce(corpus)
-    return corpus
+def _with_bare_types(gold: Corpus, predicted: Corpus) -> Corpus:
+    """Predictions such as PER, of which too few are O to show that they mark entities."""
+    types = {tag[2:] for tag in gold.tag_counts()} | {"O"}
+    if gold.scheme != "IO" or predicted.scheme != schemes.PLAIN or not types & set(predicted.tag_counts()):
+        return predicted
+    sentences = [replace(sentence) for sentence in predicted]
+    return replace(
+        predicted, sentences=sentences, scheme=schemes.normalise(sentences, predicted.tag_counts(), "IO", Findings())
+    )
 
 
 def _without_unlabelled(gold: Corpus, predicted: Corpus) -> Corpus:
@@ -91,7 +93,7 @@ def _without_unlabelled(gold: Corpus, predicted: Corpus) -> Corpus:
     if len(predicted) <= len(gold) or not all(sentence.is_text for sentence in gold):
         return predicted
     texts = [alignment.characters(sentence.tokens) for sentence in gold]
-    kept = replace(predicted, sentences=[], findings=Findings())
+    kept = replace(predicted, sentences=[])
     for sentence in predicted:
         if texts[len(kept) : len(kept) + 1] == [alignment.characters(sentence.tokens)]:
             kept.sentences.append(sentence)
@@ -100,7 +102,6 @@ def _without_unlabelled(gold: Corpus, predicted: Corpus) -> Corpus:
     if len(kept) < len(gold):
         missing = gold[len(kept)]
         raise InputError(f"{predicted.name} lacks the text at {missing.file}:{missing.line}, or has it out of order")
-    announce(kept)
     return kept
 
 

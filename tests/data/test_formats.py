@@ -186,11 +186,13 @@ def test_sentence_ids_may_start_again_in_each_document(read):
     assert pairs(read(content)) == [(["Ada", "left"], ["B-PER", "O"]), (["Lima"], ["B-LOC"])]
 
 
-def test_entity_types_without_prefixes_are_pointed_out_and_can_be_read(tmp_path):
+def test_entity_types_without_prefixes_are_entities(tmp_path):
     (tmp_path / "f").write_text("Ada PERSON\nLund PERSON\nwas O\nnot O\nin O\nold O\nLima PLACE\n")
     assert "pass --scheme IO" in "".join(read_corpus(str(tmp_path / "f")).findings.lines())
-    (sentence,) = read_corpus(str(tmp_path / "f"), ReadOptions(scheme="IO")).sentences
-    assert sentence.tags == ["B-PERSON", "I-PERSON", "O", "O", "O", "O", "B-PLACE"]
+    for options in (ReadOptions(), ReadOptions(scheme="IO")):
+        (sentence,) = read_corpus(str(tmp_path / "f"), options).sentences
+        assert sentence.tags == ["B-PERSON", "I-PERSON", "O", "O", "O", "O", "B-PLACE"]
+    assert read_corpus(str(tmp_path / "f"), ReadOptions(scheme="plain"))[0].tags[0] == "PERSON"
 
 
 words = st.text("abé#\"',;/| ", min_size=1, max_size=5).map(lambda word: f"a{word}b") | st.sampled_from(

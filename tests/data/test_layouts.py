@@ -62,6 +62,15 @@ def test_odd_spellings_of_tags(read, tags):
         ("Tar\xadbeck می\u200cروم", ["Tar\xadbeck", "می\u200cروم"]),
         ("1. J. Eide of Acme Corp. paid C$5", ["1.", "J.", "Eide", "of", "Acme", "Corp.", "paid", "C$", "5"]),
         ("U.S.-led -- at Acme Corp.", ["U.S.-led", "--", "at", "Acme", "Corp", "."]),
+        (
+            "<a.b+c@d-e.co.uk>, 请联系josé@b.es了",
+            ["<", "a.b+c@d-e.co.uk", ">", ",", "请", "联", "系", "josé@b.es", "了"],
+        ),
+        (
+            "(www.a.de/b?c=1). a.com? t.co/A ftp://a/b",
+            ["(", "www.a.de/b?c=1", ")", ".", "a.com", "?", "t.co/A", "ftp://a/b"],
+        ),
+        ("left.Then @ada km/h", ["left", ".", "Then", "@", "ada", "km", "/", "h"]),
         ("a\u200bb \u200e c", ["a", "b", "c"]),
         ("👩\u200d🔬 won", ["👩\u200d🔬", "won"]),
         ("去北京 2024年", ["去", "北", "京", "2024", "年"]),
