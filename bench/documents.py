@@ -8,6 +8,7 @@ import json
 import re
 import tempfile
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -92,13 +93,11 @@ def compare_pipelines(given: argparse.Namespace, folder: Path) -> list[list[str]
 
     tabs.train(given.train, given.dev, model=TINY_BERT, out=folder, epochs=2)
     model, sentences, documents = str(folder / "model"), texts(given.dev, None), texts(given.dev, " ")
+    plain = partial(pipeline, "token-classification", model, batch_size=16)
     ways = {
         "tabs predict": tabs.load(model).predict,
         "pipeline with tabs.Pipeline": pipeline("token-classification", model, pipeline_class=tabs.Pipeline),
-        **{
-            f'pipeline without tabs, "{name}"': pipeline("token-classification", model, aggregation_strategy=name)
-            for name in ("first", "simple")
-        },
+        **{f'pipeline without tabs, "{name}"': plain(aggregation_strategy=name) for name in ("first", "simple")},
     }
     rows = [[name, f1(way, sentences), f1(way, documents)] for name, way in ways.items()]
     return [["Call", "F1 on sentences", "On documents"], *rows]

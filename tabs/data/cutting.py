@@ -8,7 +8,7 @@ from itertools import pairwise
 from typing import TypeVar
 
 from tabs.data.corpus import Sentence
-from tabs.data.words import Attached, Offsets, located
+from tabs.data.words import Offsets, located
 
 Value = TypeVar("Value")
 
@@ -87,11 +87,7 @@ def _sentence_starts(item: Sentence) -> list[int]:
     datelines = (dateline.start() for dateline in _DATELINE.finditer(text))
     places = [*(sentence["start_index"] for sentence in found), *_line_starts(text), *datelines]
     words = {bisect_left(starts, at) for at in places}
-    return [at for at in sorted(words - {0, len(offsets)}) if not _TITLE.fullmatch(_word_before(item.tokens, at))]
-
-
-def _word_before(tokens: list[str], at: int) -> str:
-    return "".join(tokens[at - 1 - isinstance(tokens[at - 1], Attached) : at])
+    return [at for at in sorted(words - {0, len(offsets)}) if not _TITLE.fullmatch(item.tokens[at - 1])]
 
 
 def _line_starts(text: str) -> Iterator[int]:

@@ -16,7 +16,7 @@ Value = TypeVar("Value")
 
 # How a model splits words. It is saved with the model.
 WORDS = "words"  # not at all: plain tags, and models from elsewhere
-PARTS = "parts"  # at hyphens, apostrophes, slashes, underscores and the dots of abbreviations
+PARTS = "parts"  # at hyphens, apostrophes, slashes and underscores
 LETTERS = "letters"  # and at each letter of a script without capitals
 CUT_ADDRESSES = "cut-addresses"  # as WORDS, for a model that learnt mail addresses as several words
 SPLITTINGS = (WORDS, PARTS, LETTERS, CUT_ADDRESSES)
@@ -132,6 +132,7 @@ def _parts(word: str, splitting: str) -> tuple[str, ...]:
 def _part(splitting: str) -> Any:
     import regex
 
-    link = r"(?:[-'\u2019/_]|(?<=\p{L})\.)"
-    alone = r"(?=\p{Lo})\X" if splitting == LETTERS else "(?!)"
-    return regex.compile(rf"(?s)^['\u2019][sS]$|{link}+|{alone}|(?:(?!{link}|{alone}).)+")
+    links = r"\-'\u2019/_"
+    if splitting == LETTERS:
+        return regex.compile(rf"(?s)^['\u2019][sS]$|[{links}]+|(?=\p{{Lo}})\X|[^{links}\p{{Lo}}]+")
+    return regex.compile(rf"^['\u2019][sS]$|[{links}]+|[^{links}]+")

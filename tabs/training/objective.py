@@ -15,7 +15,7 @@ from tabs.models.heads.softmax import Softmax
 from tabs.training.settings import LossSettings
 
 _PRETRAIN_SHARE = 0.5  # a loss that sees a few paths learns slowly from a random start
-_LATER_PIECE_WEIGHT = 0.5
+_SUBWORD_WEIGHT = 0.5  # beside a word's first; 1 did the pipeline no good, on CoNLL-2003's dev set
 
 
 class Objective:
@@ -59,4 +59,4 @@ class Objective:
 
     def subword_losses(self, scores: Tensor, word_labels: Tensor, progress: float) -> Tensor:
         """Of `[sub-words, tags]` that start no word. Each continues its word's entity, or repeats its plain tag."""
-        return _LATER_PIECE_WEIGHT * self.losses(scores[:, None], self._inner_labels[word_labels, None], progress)
+        return _SUBWORD_WEIGHT * self.losses(scores[:, None], self._inner_labels[word_labels, None], progress)
