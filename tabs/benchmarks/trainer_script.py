@@ -67,7 +67,10 @@ def run(
         trainer.remove_callback(transformers.PrinterCallback)
         timer.began = _now()
         steps = trainer.train().global_step
-        result = {"seconds": (timer.ended or _now()) - timer.began, "steps": len(timed_steps or range(steps))}
+        result: dict[str, Any] = {
+            "seconds": (timer.ended or _now()) - timer.began,
+            "steps": len(timed_steps or range(steps)),
+        }
     if way in ("none", "auto", "selective"):
         result["savings"] = asdict(tabs.savings(model))
     return result if dev is None else result | {"f1": 100 * _score(model, collator, dev)}

@@ -163,7 +163,8 @@ def splits(arguments: argparse.Namespace, recipe: Recipe | None = None) -> Split
     from tabs.models.history import load_history
 
     model, _, settings = recipe or Recipe(ModelSettings(BILSTM))
-    options, history = replace(reading(arguments), tidies=model.tidies), load_history(model.model)
+    options = replace(reading(arguments), tidies=model.tidies, by_spans=model.by_spans)
+    history = load_history(model.model)
     data = arguments.train, arguments.dev, arguments.test
     read = read_splits(*data, options, 0, settings.cut, history, settings.disjoint)
     for part in read.corpora:

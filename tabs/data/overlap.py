@@ -4,7 +4,6 @@ import hashlib
 import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
-from itertools import chain
 from typing import NamedTuple
 
 from tabs import migrations
@@ -76,13 +75,19 @@ def without(texts: Sequence[Text], keys: Collection[int], cut: bool) -> tuple[li
 
 
 def _as_items(whole: Sentence, parts: list[Text], cut: bool) -> list[Text]:
-    def item(words: list[str], tags: list[str]) -> Sentence:
-        return Sentence(words, tags, whole.line, whole.file, fields=whole.fields, document=whole.document)
+    def joined(some: list[Text]) -> Sentence:
+        item = Sentence([], [], whole.line, whole.file, fields=whole.fields, document=whole.document)
+        joins: list[int] = []
+        for part in some:
+            joins += [len(item.tokens) + at for at in part.item.joins or ()]
+            item.tokens.extend(part.item.tokens)
+            item.tags.extend(part.item.tags)
+        return replace(item, joins=joins if whole.is_text else None)
 
     if cut:
-        return [part._replace(item=item(part.item.tokens, part.item.tags)) for part in parts]
-    words = list(chain.from_iterable(part.item.tokens for part in parts))
-    return [Text(item(words, list(chain.from_iterable(part.item.tags for part in parts))), text_key(words), parts)]
+        return [part._replace(item=joined([part])) for part in parts]
+    rest = joined(parts)
+    return [Text(rest, text_key(rest.tokens), parts)]
 
 
 @dataclass(frozen=True)

@@ -69,13 +69,13 @@ class QuickEncoder:
 
     def __call__(self, model: nn.Module, labels: Any, /, *args: Any, **kwargs: Any) -> Any:
         encoder = encoder_of(model)
-        given = dict(zip(_parameter_names(type(encoder)), args, strict=False)) | kwargs
+        given = dict(zip(_parameter_names(type(encoder).forward), args, strict=False)) | kwargs
         inputs = {name: given[name] for name in _INPUTS if given.get(name) is not None}
         is_training = model.training and torch.is_grad_enabled()
         labels = labels if isinstance(labels, Tensor) and not labels.is_floating_point() else None
         try:
             _check_call(encoder, given)
-            found, batch = survey(encoder), unpad(encoder, *map(inputs.get, _INPUTS), labels)
+            found, batch = survey(encoder), unpad(encoder, **inputs, labels=labels)
             path = self._paths.choose(model, found, batch.tokens, batch.is_left_padded)
         except NotPackable as reason:
             self.warn_once(model, str(reason))
@@ -116,7 +116,7 @@ class QuickEncoder:
             states = PATHS[path](view_of(encoder, evaluating=True), batch.tokens, in_int8=in_int8)
             features = head_output(model, batch.padded(states), inputs, evaluating=True)
             # The seed leaves torch's stream alone, so a scan that does not pay changes no result.
-            chances = in_batch.chances(features, labels, classifier, zlib.crc32(lengths))
+            chances = in_batch.chances(features, labels, classifier, zlib.crc32(lengths.tobytes()))
         self.savings.scanned_tokens += len(states)
         self._backoff.record(has_paid := costs.pays(chances @ lengths / len(states)))
         return (states, in_batch.sample(chances).repeat(lengths)) if has_paid else None
@@ -152,5 +152,5 @@ def _check_call(encoder: Any, given: dict[str, Any]) -> None:
 
 
 @cache
-def _parameter_names(encoder_class: Any) -> list[str]:
-    return list(inspect.signature(encoder_class.forward).parameters)[1:]
+def _parameter_names(forward: Any) -> list[str]:
+    return list(inspect.signature(forward).parameters)[1:]

@@ -94,7 +94,7 @@ def _patch(model: Any, selects: bool) -> None:
     own = model.forward
     if _is_patched(model):
         vars(model)[_STATE].selects = selects
-    elif getattr(own, "__self__", None) is model:
+    elif hasattr(own, "__func__") and own.__self__ is model:
         vars(model)[_STATE] = QuickEncoder(selects)
         quick = _bound(_QuickForward(own.__func__), model)
         if "forward" in vars(model):  # Accelerate's mixed precision, which it takes off again by this name

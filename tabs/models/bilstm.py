@@ -85,6 +85,7 @@ class BiLSTMStudent(Student):
             config = migrations.bilstm_config(config, _word_hash)
             student = cls(BiLSTMSettings(**config["settings"]), config["labels"], **config["vocabulary"])
             student.load_state_dict(load_file(folder / "model.safetensors"))
+            student.splitting = config.get("splitting")
         except (OSError, SafetensorError, KeyError, TypeError, AttributeError, RuntimeError, ValueError) as error:
             raise InputError(f"{folder}: a damaged model ({error})") from error
         return student
@@ -94,7 +95,7 @@ class BiLSTMStudent(Student):
         words = _sorted(list(self._word_ids), common)
         vocabulary = {"word_hashes": words, "characters": list(self._character_ids), "common": common}
         config = {"settings": asdict(self.settings), "labels": self.labels, "vocabulary": vocabulary}
-        storage.write_json(folder / CONFIG_FILE, _FORMAT_VERSION, config)
+        storage.write_json(folder / CONFIG_FILE, _FORMAT_VERSION, config | {"splitting": self.splitting})
         weights = {name: value.cpu().clone() for name, value in self.state_dict().items()}
         weights["words.weight"] = weights["words.weight"][[*range(_RESERVED), *(self._word_ids[key] for key in words)]]
         save_file(weights, folder / "model.safetensors")

@@ -14,7 +14,8 @@ from tabs.selection.policies import POLICIES
 from tabs.selection.settings import LEARNING_SETTINGS, SelectionSettings
 from tabs.training.settings import FIRST_DEFAULTS, Recipe, TrainingSettings
 
-_BY_RELEASE = ("keeps_tags", "gated", "tidies", "disjoint", "sorts_words")  # only a stored run turns these off
+# Only a stored run turns these off.
+_BY_RELEASE = ("keeps_tags", "gated", "tidies", "disjoint", "sorts_words", "by_spans")
 RECIPE_KEYWORDS = [
     name for name in keywords.names(ModelSettings, SelectionSettings, TrainingSettings) if name not in _BY_RELEASE
 ]

@@ -30,6 +30,7 @@ FIRST_DEFAULTS = {
     "tidies": False,
     "disjoint": False,
     "sorts_words": False,
+    "by_spans": False,
 }
 
 

@@ -20,12 +20,12 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
     view, device = view_of(encoder, swaps=quick_layers(tokens.ids.is_cpu, in_int8)), tokens.ids.device
     starts, lengths = tokens.packing.offsets.numpy()[:-1], tokens.packing.lengths.numpy()
     embedded = view.get_input_embeddings()(tokens.ids)  # once, since each look-up's gradient is as large as the table
-    parts, cells = [], np.empty(len(tokens.ids), np.int64)
+    parts, cells = list[Tensor](), np.empty(len(tokens.ids), np.int64)
     for group in by_length(lengths, _PASS_ON_CPU if tokens.ids.is_cpu else _PASS_ELSEWHERE):
         columns = np.arange(lengths[group].max())
         filled = columns < lengths[group, None]
         rows = starts[group, None] + columns * filled
-        cells[rows[filled]] = sum(map(len, parts)) + np.flatnonzero(filled)
+        cells[rows[filled]] = sum(len(part) for part in parts) + np.flatnonzero(filled)
         indices, mask = sent_to(torch.from_numpy(np.stack([rows, filled])), device)
         inputs = {"inputs_embeds": torch.embedding(embedded, indices), "position_ids": tokens.positions[indices]}
         if tokens.types is not None:

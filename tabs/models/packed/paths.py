@@ -57,7 +57,7 @@ def head_output(model: nn.Module, states: Tensor, inputs: dict[str, Tensor], *, 
 def _first_exact(model: nn.Module, names: list[str], tokens: Tokens, is_left_padded: bool) -> str | None:
     encoder, device = view_of(encoder_of(model), evaluating=True), tokens.ids.device
     inputs = _trial_batch(tokens, getattr(encoder.config, "pad_token_id", None) or 0, is_left_padded)
-    batch, filled = unpad(encoder, *inputs.values()), inputs["attention_mask"].bool()
+    batch, filled = unpad(encoder, **inputs), inputs["attention_mask"].bool()
     with torch.no_grad(), torch.autocast(device.type, enabled=False):
         try:
             own = classifier_input(model, inputs, evaluating=True)

@@ -46,9 +46,14 @@ class NotPackable(Exception):
 
 
 def unpad(
-    encoder: Any, ids: Tensor, mask: Tensor | None = None, types: Tensor | None = None, labels: Tensor | None = None
+    encoder: Any,
+    input_ids: Tensor,
+    attention_mask: Tensor | None = None,
+    token_type_ids: Tensor | None = None,
+    labels: Tensor | None = None,
 ) -> Unpadded:
     """The host waits for the device once, and makes one copy to it."""
+    ids, mask, types = input_ids, attention_mask, token_type_ids
     parts = {"ids": ids, "mask": mask, "types": types, "labels": labels}
     given = {name: part for name, part in parts.items() if part is not None}
     if not all(isinstance(part, Tensor) and part.dim() == 2 and part.shape == ids.shape for part in given.values()):
