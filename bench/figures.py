@@ -15,6 +15,8 @@ from pathlib import Path
 
 from matplotlib.figure import Figure
 
+from bench.one_line_tables import TABLES
+
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "bench/results/training", ROOT / "docs/benchmarks.md"
 _MINI = "--model sentence-transformers/all-MiniLM-L6-v2"
@@ -57,7 +59,8 @@ def saved(name: str) -> list[str]:
 
 def filled(page: str) -> str:
     def block(found: re.Match[str]) -> str:
-        return "\n".join([f"<!--{found[1]}-->", *saved(found[1]), "", "<!--end-->"])
+        lines = [TABLES[found[1]]()] if found[1] in TABLES else saved(found[1])
+        return "\n".join([f"<!--{found[1]}-->", *lines, "", "<!--end-->"])
 
     return re.sub(r"<!--([\w-]+)-->\n.*?<!--end-->", block, page, flags=re.DOTALL)
 

@@ -37,6 +37,8 @@ _INDICES = "tabs_indices"  # in a batch, until Trainer has fetched it
 class SelectiveTrainer(MeasuringEachEpoch, Trainer):
     """transformers' Trainer, with selection. `trainer.selector.history` counts what was trained on.
 
+    Unless `select` is "none", training begins with `tabs.speed_up` and `tabs.fit_head`.
+
     `num_train_epochs` is a ceiling, and `max_steps` stands for as many epochs as it would be on all the data.
     Evaluation and saving by steps count real steps. Each checkpoint gains a `selector.safetensors`.
 
