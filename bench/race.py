@@ -104,7 +104,7 @@ def _contend(script: Script, corpora: Path, steps_a_turn: int, pipe: Connection)
     if script.model in SHAPES:
         tokenizer.model_input_names = ["input_ids", "attention_mask"]  # not every family takes token types
     rows = [trainer_script.encoded(tokenizer, part, labels) for part in (train, dev)]
-    _ = tabs.speed_up, tabs.SelectiveTrainer, tabs.train  # loaded off the clock, as Trainer is
+    _ = tabs.train  # loaded off the clock, as Trainer is
     pipe.send(round(script.epochs * -(-len(train) // 32)))
     pipe.recv()
     turns = _Turns(pipe, steps_a_turn)

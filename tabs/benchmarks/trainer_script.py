@@ -9,9 +9,11 @@ from typing import Any
 import torch
 import transformers
 
-import tabs
 from tabs.data.corpus import Sentence
+from tabs.integrations.speed_up import savings, speed_up
+from tabs.integrations.trainer import SelectiveTrainer
 from tabs.models.batch import IGNORED
+from tabs.reports.evaluation import evaluate
 
 Row = dict[str, list[int]]
 WAYS = {
@@ -53,7 +55,7 @@ def run(
     `arguments` are TrainingArguments'.
     """
     if way in ("none", "auto"):
-        tabs.speed_up(model, select=way)
+        speed_up(model, select=way)
     if way == "grouped":
         arguments["train_sampling_strategy"] = "group_by_length"
     quiet = {"save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True, "report_to": []}
@@ -62,7 +64,7 @@ def run(
             folder, **{"per_device_train_batch_size": 32, "dataloader_pin_memory": _has_gpu()} | quiet | arguments
         )
         timer, collator = _Timer(timed_steps), transformers.DataCollatorForTokenClassification(tokenizer)
-        kind: Callable[..., Any] = tabs.SelectiveTrainer if way == "selective" else transformers.Trainer
+        kind: Callable[..., Any] = SelectiveTrainer if way == "selective" else transformers.Trainer
         trainer = kind(model, settings, collator, train, callbacks=[timer, *callbacks])
         trainer.remove_callback(transformers.PrinterCallback)
         timer.began = _now()
@@ -72,7 +74,7 @@ def run(
             "steps": len(timed_steps or range(steps)),
         }
     if way in ("none", "auto", "selective"):
-        result["savings"] = asdict(tabs.savings(model))
+        result["savings"] = asdict(savings(model))
     return result if dev is None else result | {"f1": 100 * _score(model, collator, dev)}
 
 
@@ -87,7 +89,7 @@ def _score(model: Any, collator: Any, rows: list[Row]) -> float:
         for found, wanted in zip(best, labels, strict=True):
             predicted.append([names[tag] for tag in found[wanted != IGNORED].tolist()])
             gold.append([names[tag] for tag in wanted[wanted != IGNORED].tolist()])
-    return float(tabs.evaluate(gold, predicted)["f1"])
+    return float(evaluate(gold, predicted)["f1"])
 
 
 class _Timer(transformers.TrainerCallback):
