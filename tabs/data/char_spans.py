@@ -14,6 +14,8 @@ from tabs.data.schemes import Span
 from tabs.data.words import Offsets, word_offsets
 from tabs.errors import InputError
 
+UNLABELLED = "record that is rejected, unlabelled or empty, skipped"
+
 
 class Mark(NamedTuple):
     """A span as the file gives it."""
@@ -53,7 +55,7 @@ def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) 
     unchecked: list[tuple[Marked, Span]] = []
     for item, offsets, fit in zip(items, words, fits, strict=True):
         if not offsets and options.needs_tags:
-            findings.count("record that is rejected, unlabelled or empty, skipped", item.place)
+            findings.count(UNLABELLED, item.place)
             continue
         tags: list[str] = []
         joins: list[int] = []

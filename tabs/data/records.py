@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Any
 
 from tabs.data import layers, sheet, span_records, word_spans
-from tabs.data.char_spans import to_sentences
+from tabs.data.char_spans import UNLABELLED, to_sentences
 from tabs.data.corpus import Findings, ReadOptions, Sentence
 from tabs.data.plausible import holds_words
 from tabs.data.schemes import is_span_tag, usual_spelling
@@ -184,7 +184,7 @@ def _from_words(
         marks = span_records.spans_of(record, spans, place) if spans and options.needs_tags else None
         is_labelled = marks is not None if tags is None else record.get(tags, []) is not None
         if options.needs_tags and (span_records.is_rejected(record) or not is_labelled):
-            findings.count(span_records.UNLABELLED, place)
+            findings.count(UNLABELLED, place)
             continue
         tokens = _list(record, words, place)
         if not all(isinstance(token, str) and token for token in tokens):

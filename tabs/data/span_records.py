@@ -5,14 +5,13 @@ from collections.abc import Iterable
 from typing import Any
 
 from tabs.data import hints
-from tabs.data.char_spans import Mark, Marked
+from tabs.data.char_spans import UNLABELLED, Mark, Marked
 from tabs.data.corpus import Findings, ReadOptions, Task
 from tabs.data.table import names_words, plain_name
 from tabs.data.words import aligned
 from tabs.errors import InputError
 
 Objects = list[tuple[int, dict[str, Any]]]  # each with its line
-UNLABELLED = "record that is rejected, unlabelled or empty, skipped"
 SPAN_FIELDS = ("spans", "entities", "label", "labels", "annotations", "annotation", "ents", "ner")
 TEXT_FIELDS = ("text", "data", "content", "sentence", "document", "full_text", "body", "utterance", "source_text")
 _WHOLE_NUMBER = re.compile(r"([0-9]{1,15})(\.0)?")

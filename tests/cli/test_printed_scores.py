@@ -217,7 +217,8 @@ def test_particles_of_a_script_without_capitals_are_learnt():
 
 
 def test_predictions_for_rejected_and_empty_records_are_left_out_with_a_note(tabs_command, model, tmp_path):
-    lines = [{"text": "met Bo", "label": [], "answer": "reject"}, {"text": "", "label": []}, *records(5, 3)]
+    lines = [{"text": "met Bo", "label": [], "answer": "reject"}, {"text": "", "label": []}]
+    lines += [{"text": "saw Ada", "label": None}, *records(5, 3)]
     _lines(tmp_path / "gold", map(json.dumps, lines))
     (tmp_path / "predicted").write_text(tabs_command("predict", model, tmp_path / "gold").out)
     done = tabs_command("evaluate", "--gold", tmp_path / "gold", "--pred", tmp_path / "predicted", "--json")
