@@ -5,7 +5,7 @@ from typing import Any
 from torch import Tensor, nn
 
 from tabs_kernels.backends import Backends
-from tabs_kernels.encoder import flash, plain_torch
+from tabs_kernels.encoder import plain_torch
 from tabs_kernels.encoder.problem import Packing
 
 _BACKENDS = Backends(__package__)
@@ -20,13 +20,10 @@ def attention(
     """
     if qkv.dim() != 2 or qkv.shape[1] % (3 * heads) or len(qkv) < packing.rows:
         raise ValueError(f"qkv has shape {list(qkv.shape)}, for {packing.rows} rows and {heads} heads")
-    width = qkv.shape[1] // (3 * heads)
     reach = reach if reach is not None and reach < packing.longest else None
-    if len(qkv) == packing.rows and flash.takes(qkv, width):
-        return flash.attention(qkv, packing, heads, dropout, is_causal, reach)
     if is_causal or reach is not None:
         return plain_torch.attention(qkv, packing, heads, dropout, is_causal, reach)
-    return _backend(qkv, width, dropout).attention(qkv, packing, heads, dropout)
+    return _backend(qkv, qkv.shape[1] // (3 * heads), dropout).attention(qkv, packing, heads, dropout)
 
 
 def gelu(values: Tensor) -> Tensor:

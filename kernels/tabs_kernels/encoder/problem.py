@@ -27,10 +27,6 @@ class Packing:
             raise ValueError(f"offsets must rise from 0, got {offsets.tolist()!s:.80}")
 
     @cached_property
-    def device_offsets(self) -> Tensor:
-        return sent_to(self.offsets.int(), self._device)
-
-    @cached_property
     def grid(self) -> Grid:
         filled = torch.arange(self.longest) < self.lengths[:, None]
         parts = filled, filled.flatten().cumsum(0).view_as(filled) - 1, filled.flatten().nonzero().squeeze(1)
