@@ -1,5 +1,6 @@
 """A linear layer's products, on a CPU by the library that is quickest for them, and in few shapes."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -9,8 +10,18 @@ from tabs_kernels import encoder
 from tabs_kernels.tensors import PLAIN_TYPES
 
 # torch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it on all.
-_ONEDNN_IS_QUICKER = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+_ONEDNN_IS_QUICKER = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "Intel" not in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+)
 _FEWEST_ROWS, _SIGNIFICANT_BITS = 32, 4
+
+
+def row_padding(model: nn.Module, in_int8: bool) -> Callable[[Tensor], Tensor]:
+    """`in_common_shape` if oneDNN will make this model's products. MKL and our int8 kernel take any shape."""
+    in_fp32 = next(model.parameters()).dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
+    return (lambda indices: indices) if in_fp32 and (in_int8 or not _ONEDNN_IS_QUICKER) else in_common_shape
 
 
 def in_common_shape(indices: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from tabs.data.corpus import Sentence
 from tabs.errors import InputError
 from tabs.models.batch import pack
-from tabs.models.products import in_common_shape
+from tabs.models.products import row_padding
 from tabs.models.settings import BiLSTMSettings, ModelSettings
 from tabs.models.starting import start
 from tabs.models.subwords import WordSplitter
@@ -104,7 +104,7 @@ def test_the_last_layer_of_a_bert_works_on_words_alone(tmp_path, monkeypatch):
     monkeypatch.setattr(encoder, "gelu", lambda values: rows.append(len(values)) or values)
     scores(tagger, SENTENCES)
     batch = batch_of(tagger)
-    assert rows == [len(in_common_shape(batch.first_tokens))] < [len(batch.tokens)]
+    assert rows == [len(row_padding(tagger, in_int8=False)(batch.first_tokens))] < [len(batch.tokens)]
 
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert", "roberta"])

@@ -1,5 +1,6 @@
 """BERT's layers on packed tokens, with fused kernels between the products."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
@@ -7,7 +8,7 @@ from torch import Tensor, nn
 
 from tabs.models.packed.tokens import Tokens
 from tabs.models.packed.views import quick_layers, view_of
-from tabs.models.products import in_common_shape, linear
+from tabs.models.products import linear, row_padding
 from tabs_kernels import encoder as kernels
 
 MODEL_TYPES = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
@@ -27,15 +28,15 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
     """The last hidden states of the tokens numbered in `wanted`, or of all."""
     if tokens.ids.is_cpu:
         encoder = view_of(encoder, swaps=quick_layers(on_cpu=True, in_int8=in_int8))
-    layers = encoder.encoder.layer
+    layers, padded = encoder.encoder.layer, row_padding(encoder, in_int8)
     # `states` goes into the residual sums, and `inputs`, the same values, into the products.
-    states = inputs = embedded = _embedded(encoder, tokens)
+    states = inputs = embedded = _embedded(encoder, tokens, padded)
     for layer in layers:
         block = layer.attention.self
         qkv = linear(inputs, block.query, block.key, block.value)
         attended = kernels.attention(qkv, tokens.packing, block.num_attention_heads, _rate(block.dropout))
         if wanted is not None and layer is layers[-1]:  # from here on no token reads another
-            rows = in_common_shape(wanted)
+            rows = padded(wanted)
             states, attended = states.index_select(0, rows), attended.index_select(0, rows)
         states, inputs = _added(layer.attention.output, linear(attended, layer.attention.output.dense), states)
         if encoder.config.hidden_act == "gelu":
@@ -46,9 +47,9 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
     return states[: len(tokens.ids if wanted is None else wanted)].to(embedded.dtype)
 
 
-def _embedded(encoder: Any, tokens: Tokens) -> Tensor:
-    ids, positions = in_common_shape(tokens.ids), in_common_shape(tokens.positions)
-    types = torch.zeros_like(ids) if tokens.types is None else in_common_shape(tokens.types)
+def _embedded(encoder: Any, tokens: Tokens, padded: Callable[[Tensor], Tensor]) -> Tensor:
+    ids, positions = padded(tokens.ids), padded(tokens.positions)
+    types = torch.zeros_like(ids) if tokens.types is None else padded(tokens.types)
     states = encoder.embeddings(ids[None], token_type_ids=types[None], position_ids=positions[None]).squeeze(0)
     return encoder.embeddings_project(states) if hasattr(encoder, "embeddings_project") else states
 

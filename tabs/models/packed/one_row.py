@@ -9,7 +9,7 @@ from torch import Tensor
 
 from tabs.models.packed.tokens import NotPackable, Tokens
 from tabs.models.packed.views import quick_layers, view_of
-from tabs.models.products import in_common_shape
+from tabs.models.products import row_padding
 from tabs_kernels import encoder as kernels
 
 _ATTENTION = "tabs_packed"
@@ -26,7 +26,8 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
     """The last hidden states of the tokens numbered in `wanted`, or of all."""
     view = view_of(encoder, swaps=quick_layers(tokens.ids.is_cpu, in_int8), attention=_ATTENTION)
     given = {"input_ids": tokens.ids, "position_ids": tokens.positions, "token_type_ids": tokens.types}
-    inputs = {name: in_common_shape(part)[None] for name, part in given.items() if part is not None}
+    padded = row_padding(encoder, in_int8)
+    inputs = {name: padded(part)[None] for name, part in given.items() if part is not None}
     sentences = _Sentences(tokens.packing)
     states = view(**inputs, use_cache=False, tabs_sentences=sentences)[0].squeeze(0)
     if not sentences.were_kept_apart:
