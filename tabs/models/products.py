@@ -13,7 +13,7 @@ from tabs_kernels.tensors import PLAIN_TYPES
 _ONEDNN_IS_QUICKER = (
     torch.backends.mkldnn.is_available()
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and "Intel" not in getattr(torch.cpu, "get_capabilities", dict)().get("cpu_name", "")
+    and "Intel" not in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
 )
 _FEWEST_ROWS, _SIGNIFICANT_BITS = 32, 4
 
