@@ -28,7 +28,8 @@ def races() -> dict[str, tuple[list[Script], dict[str, Any]]]:
     for family in SHAPES:
         rounds = 31 if family == "MiniLM" else 7
         listed[f"family-{family}"] = [Script(way, family, every=1) for way in ("stock", "none")], {"rounds": rounds}
-    listed["aside-penn"] = [Script("auto", task="penn"), Script("none", task="penn", every=4)], {}
+    listed["aside-penn"] = [Script("auto", task="penn"), Script("none", task="penn")], {}
+    listed["selective"] = [Script("selective"), Script("stock", every=44)], {}
     listed["aside-tiny"] = [Script(way, TINY) for way in ("auto", "none")], {"steps_a_turn": 10}
     for seed in SEEDS:
         small = [Script(way, TINY, seed=seed, sentences=1500) for way in ("stock", "selective", "tabs.train")]

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from tabs.integrations.head import last_layer
 from tabs.integrations.work import costs_of
 from tabs.models import products
+from tabs.models.packed.context import Context
 from tabs.models.packed.paths import PATHS, PathChooser, encoder_output, head_output
 from tabs.models.packed.survey import survey
 from tabs.models.packed.tokens import NotPackable, Unpadded, unpad
@@ -35,7 +36,7 @@ class Savings:
 
     Args:
         calls: the calls in training mode with gradients.
-        selecting_calls: those that left some sentences out of the backward pass.
+        selecting_calls: those that left some tokens out of the backward pass.
         padded_tokens: the size of their batches, padding included. The plain model trains on all of these.
         scanned_tokens: the tokens that went through the cheap pass without gradients.
         trained_tokens: the tokens that went through the encoder with gradients.
@@ -89,7 +90,7 @@ class QuickEncoder:
         if scan is None:
             states, trained = PATHS[path](encoder, batch.tokens), len(batch.cells)
         else:
-            states, trained = _with_gradients(encoder, path, batch, *scan)
+            states, trained = _with_gradients(encoder, path, *scan)
             self.savings.selecting_calls += 1
         self._count(is_training, path, batch.mask.size, trained)
         return encoder_output(batch.padded(states), given.get("return_dict"))
@@ -101,7 +102,7 @@ class QuickEncoder:
 
     def _scan(
         self, model: nn.Module, path: str, batch: Unpadded, inputs: dict[str, Tensor], labels: Tensor
-    ) -> tuple[Tensor, NDArray[np.float64]] | None:
+    ) -> tuple[Context, Tensor, NDArray[np.float64]] | None:
         """Every token's rough states, and the weight of its gradient. None if the whole batch is to be trained on."""
         if not self._backoff.take_turn():
             return None
@@ -110,16 +111,20 @@ class QuickEncoder:
         costs = costs_of(encoder, batch.tokens, in_int8)
         if costs is None or classifier is None or not 2 <= classifier.out_features <= MAX_CLASSES:
             return None
+        context = Context(batch.tokens)
+        # Gradient checkpointing is there to save memory, and the context takes three times what it keeps.
+        tokens = batch.tokens if survey(encoder).is_checkpointed else context.recording()
         # Autocast would keep the weights that it casts here, without their gradients, for the training pass.
         precision = torch.get_autocast_dtype(device.type), torch.is_autocast_enabled(device.type) and not in_int8
         with torch.no_grad(), torch.autocast(device.type, *precision, cache_enabled=False):
-            states = PATHS[path](view_of(encoder, evaluating=True), batch.tokens, in_int8=in_int8)
+            states = PATHS[path](view_of(encoder, evaluating=True), tokens, in_int8=in_int8)
             features = head_output(model, batch.padded(states), inputs, evaluating=True)
             # The seed leaves torch's stream alone, so a scan that does not pay changes no result.
-            chances = in_batch.chances(features, labels, classifier, zlib.crc32(lengths.tobytes()))
+            doubts = in_batch.doubts(features, labels, classifier, zlib.crc32(lengths.tobytes()))
+        lottery = in_batch.lottery(doubts[batch.mask], lengths, whole_sentences=not context.is_recorded)
         self.savings.scanned_tokens += len(states)
-        self._backoff.record(has_paid := costs.pays(chances @ lengths / len(states)))
-        return (states, in_batch.sample(chances).repeat(lengths)) if has_paid else None
+        self._backoff.record(has_paid := costs.pays(lottery.trained_share))
+        return (context, states, lottery.draw()) if has_paid else None
 
     def _count(self, is_training: bool, path: str, padded: int, trained: int) -> None:
         self.savings.path = path
@@ -130,10 +135,10 @@ class QuickEncoder:
 
 
 def _with_gradients(
-    encoder: Any, path: str, batch: Unpadded, scanned: Tensor, weights: NDArray[np.float64]
+    encoder: Any, path: str, context: Context, scanned: Tensor, weights: NDArray[np.float64]
 ) -> tuple[Tensor, int]:
     """The scan's states, with those of the chosen tokens computed anew; and how many those are."""
-    chosen, rows = batch.tokens.subset(weights > 0)
+    chosen, rows = context.subset(weights > 0)
     fresh = PATHS[path](encoder, chosen)
     scale = sent_to(torch.from_numpy(weights[weights > 0, None]).to(fresh.dtype), fresh.device)
     fresh = torch.addcmul(fresh.detach(), fresh - fresh.detach(), scale)  # the same values, with scaled gradients

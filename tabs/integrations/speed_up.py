@@ -27,9 +27,9 @@ _left_alone = WeakSet[nn.Module]()
 def speed_up(model: Model, select: str = "auto") -> Model:
     """Makes a transformers token classifier train and evaluate faster, in place. Call it as before.
 
-    It skips the padding, and in training computes the encoder's gradients only for the sentences that the teacher
-    doubts and a small, reweighted sample of the rest. Logits at padded places mean nothing. A model or a call that
-    cannot be sped up runs as it did, and the log says why, once.
+    It skips the padding, and in training computes the encoder's gradients only for the tokens that the teacher
+    doubts, their neighbours, and a small, reweighted sample of the rest. Logits at padded places mean nothing. A model
+    or a call that cannot be sped up runs as it did, and the log says why, once.
 
     Args:
         model: the token classifier, or a module that holds it, such as a peft model or a LightningModule.

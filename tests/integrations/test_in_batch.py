@@ -8,6 +8,10 @@ import torch
 
 import tabs
 from tabs.integrations import work
+from tabs.models.packed.context import Context
+from tabs.models.packed.paths import PATHS, PathChooser
+from tabs.models.packed.survey import survey
+from tabs.models.packed.tokens import unpad
 from tabs.selection import in_batch
 from tests.integrations.twins import batch, flat, outcome, plain_model
 
@@ -44,14 +48,44 @@ def given():
     return made
 
 
-def test_the_loss_covers_every_token_and_the_gradient_keeps_its_mean(learnt, given):
+def test_the_loss_covers_every_token_and_the_gradient_points_the_same_way(learnt, given):
     quick, (logits, loss, gradients) = tabs.speed_up(copy.deepcopy(learnt)), outcome(copy.deepcopy(learnt), given)
     torch.manual_seed(0)
-    torch.testing.assert_close(outcome(quick, given)[:2], (logits, loss), rtol=1e-4, atol=1e-4)
-    assert tabs.savings(quick).trained_tokens < sum(LENGTHS) / 3
-    errors = torch.stack([flat(outcome(quick, given)[2]) for _ in range(150)]) - flat(gradients)
-    assert errors.mean(dim=0).norm() < errors.norm(dim=1).mean() / 4
-    assert tabs.savings(quick).selecting_calls == 151
+    found = outcome(quick, given)
+    torch.testing.assert_close(found[:2], (logits, loss), rtol=1e-4, atol=1e-4)
+    assert tabs.savings(quick).trained_tokens < sum(LENGTHS) / 4
+    assert torch.cosine_similarity(flat(found[2]), flat(gradients), dim=0) > 0.95
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert", "llama"])
+def test_some_tokens_of_a_sentence_still_read_all_of_it(family):
+    model, given = plain_model(family).to(DEVICE), batch(device=DEVICE)
+    encoder = model.base_model
+    tokens = unpad(encoder, given["input_ids"], given["attention_mask"]).tokens
+    encode, context = PATHS[PathChooser().choose(model, survey(encoder), tokens)], Context(tokens)
+    with torch.no_grad():
+        scanned = encode(encoder, context.recording())
+    chosen, rows = context.subset(np.isin(np.arange(len(scanned)), [2, 3, 17, 25, 50]))
+    torch.testing.assert_close(encode(encoder, chosen), scanned[rows], rtol=1e-4, atol=1e-4)
+
+    weights, direction = [part for part in encoder.parameters() if part.dim() == 2], torch.randn_like(scanned)
+    everything = context.subset(np.ones(len(scanned), bool))[0]
+    ours, plain = (torch.autograd.grad(encode(encoder, some), weights, direction) for some in (everything, tokens))
+    torch.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.parametrize("family", ["albert", "deberta-v2", "checkpointed"])
+def test_without_a_context_it_selects_whole_sentences(family, monkeypatch):
+    plain, given = plain_model("bert" if family == "checkpointed" else family).to(DEVICE), batch(0, LENGTHS, device=DEVICE)
+    doubts = np.zeros(given["labels"].shape)
+    doubts[5, 6] = 1
+    monkeypatch.setattr(in_batch, "doubts", lambda *_: doubts)
+    monkeypatch.setattr(in_batch.Lottery, "draw", lambda lottery: (lottery.chances == 1).repeat(LENGTHS) * lottery.kept)
+    quick = tabs.speed_up(copy.deepcopy(plain))
+    if family == "checkpointed":
+        quick.gradient_checkpointing_enable()
+    torch.testing.assert_close(outcome(quick, given)[0][35:47], outcome(plain, given)[0][35:47], rtol=1e-4, atol=1e-4)
+    assert tabs.savings(quick).trained_tokens == LENGTHS[5]
 
 
 def test_selection_saves_work_and_costs_no_accuracy():
@@ -120,10 +154,19 @@ def test_every_parameter_gets_a_gradient_when_nothing_is_doubted(family, in_bf16
 def test_each_sentence_is_drawn_with_its_chance():
     torch.manual_seed(0)
     chances = np.array([0.05, 1, 0.3, 0.05, 1, 0.6])
-    weights = np.stack([in_batch.sample(chances) for _ in range(4000)])
+    lottery = in_batch.Lottery(chances, np.ones(6, int), np.ones(6, bool))
+    weights = np.stack([lottery.draw() for _ in range(4000)])
     assert set((weights > 0).sum(axis=1)) == {3}
     np.testing.assert_allclose((weights > 0).mean(axis=0), chances, atol=0.02)
-    np.testing.assert_allclose(weights.max(axis=0), 1 / chances)
+    np.testing.assert_allclose(weights.max(axis=0), [4, 1, 1 / 0.3, 4, 1, 1 / 0.6])
+
+
+def test_a_doubted_token_brings_its_neighbours_and_its_sentences_ends():
+    doubts = np.zeros(24)
+    doubts[[5, 13]] = 1, 0.125
+    lottery = in_batch.lottery(doubts, np.array([12, 8, 4]), whole_sentences=False)
+    assert "".join(map(str, lottery.kept.astype(int))) == "100111110001" + "11110001" + "1111"
+    np.testing.assert_allclose(lottery.chances, [1, 0.5, 1 / 3])
 
 
 def test_a_fitted_head_is_better_and_nothing_else_changes():

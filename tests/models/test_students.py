@@ -101,6 +101,7 @@ def test_a_scans_rough_features_are_close_but_rounded_and_need_no_kernel(tmp_pat
 
 def test_the_last_layer_of_a_bert_works_on_words_alone(tmp_path, monkeypatch):
     tagger, rows = create("bert", tmp_path), []
+    scores(tagger, SENTENCES)  # the first call tries the paths
     monkeypatch.setattr(encoder, "gelu", lambda values: rows.append(len(values)) or values)
     scores(tagger, SENTENCES)
     batch = batch_of(tagger)

@@ -207,7 +207,8 @@ def test_the_loop_learns_in_bf16_as_in_fp32(small_run, encoder, monkeypatch, stu
         return forward(tagger, batch)
 
     monkeypatch.setattr(Tagger, "forward", watched)
-    model = {} if student == "bilstm" else {"model": encoder(student), "lr": 0.01}
+    no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}  # bf16 pads rows, so its masks differ
+    model = {} if student == "bilstm" else {"model": encoder(student, **no_dropout), "lr": 0.01}
     same_start = {"epochs": 4, "select": "none", "fit_head": False}  # a head fitted in bf16 is another head
     exact = small_run(**model, **same_start, precision="fp32").metrics
     assert seen == {False}

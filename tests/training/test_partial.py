@@ -49,8 +49,8 @@ def test_lora_leaves_an_ordinary_model_that_differs_by_a_low_rank(small_run, enc
         elif not name.startswith("head."):
             assert not change.any(), name
     assert not list(out.glob("model/adapter*"))
-    entities = transformers.pipeline("token-classification", str(out / "model"))(text)
-    assert [entity["entity"] for entity in entities][:2] == ["B-PER", "B-LOC"]
+    entities = transformers.pipeline("token-classification", str(out / "model"), aggregation_strategy="first")(text)
+    assert [(entity["entity_group"], entity["start"]) for entity in entities] == [("PER", 15), ("LOC", 22)]
     assert tabs.load(out).predict(text)["tags"] == ["O", "O", "O", "B-PER", "O", "B-LOC"]
 
 

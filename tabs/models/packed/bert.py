@@ -34,7 +34,7 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
     for layer in layers:
         block = layer.attention.self
         qkv = linear(inputs, block.query, block.key, block.value)
-        attended = kernels.attention(qkv, tokens.packing, block.num_attention_heads, _rate(block.dropout))
+        attended = tokens.attention(block, qkv, tokens.packing, block.num_attention_heads, _rate(block.dropout))
         if wanted is not None and layer is layers[-1]:  # from here on no token reads another
             rows = padded(wanted)
             states, attended = states.index_select(0, rows), attended.index_select(0, rows)

@@ -10,7 +10,6 @@ from torch import Tensor
 from tabs.models.packed.tokens import NotPackable, Tokens
 from tabs.models.packed.views import quick_layers, view_of
 from tabs.models.products import row_padding
-from tabs_kernels import encoder as kernels
 
 _ATTENTION = "tabs_packed"
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias")
@@ -18,7 +17,7 @@ _UNSUPPORTED = ("softcap", "s_aux", "position_bias")
 
 @dataclass
 class _Sentences:
-    packing: kernels.Packing
+    tokens: Tokens
     were_kept_apart: bool = False
 
 
@@ -28,7 +27,7 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
     given = {"input_ids": tokens.ids, "position_ids": tokens.positions, "token_type_ids": tokens.types}
     padded = row_padding(encoder, in_int8)
     inputs = {name: padded(part)[None] for name, part in given.items() if part is not None}
-    sentences = _Sentences(tokens.packing)
+    sentences = _Sentences(tokens)
     states = view(**inputs, use_cache=False, tabs_sentences=sentences)[0].squeeze(0)
     if not sentences.were_kept_apart:
         raise NotPackable("it does not use transformers' attention interface")
@@ -60,7 +59,8 @@ def _attend(
     # Under autocast, rotary embeddings leave queries and keys in fp32.
     qkv = torch.cat([part.to(values.dtype).transpose(1, 2) for part in (queries, keys, values)], dim=2)
     is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    attended = kernels.attention(qkv.view(rows, -1), tabs_sentences.packing, heads, dropout, is_causal, sliding_window)
+    tokens = tabs_sentences.tokens
+    attended = tokens.attention(module, qkv.view(rows, -1), tokens.packing, heads, dropout, is_causal, sliding_window)
     tabs_sentences.were_kept_apart = True
     return attended.view(1, rows, heads, width), None
 

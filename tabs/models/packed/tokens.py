@@ -1,14 +1,19 @@
 """Packed tokens, and the way to them from a padded batch."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor
+from torch import Tensor, nn
 
-from tabs_kernels.encoder import Packing
+from tabs_kernels.encoder import Packing, attention
 from tabs_kernels.tensors import sent_to
+
+
+def _attention(layer: nn.Module, *arguments: Any) -> Tensor:
+    return attention(*arguments)
 
 
 class Tokens(NamedTuple):
@@ -16,6 +21,7 @@ class Tokens(NamedTuple):
     positions: Tensor  # [tokens], as the encoder itself would number them
     types: Tensor | None  # [tokens]
     packing: Packing
+    attention: Callable[..., Tensor] = _attention  # takes the layer, and then the kernel's arguments
 
     def subset(self, kept: NDArray[np.bool_]) -> tuple["Tokens", Tensor]:
         """The tokens marked in `kept`, `[tokens]`, and their indices."""

@@ -1,0 +1,54 @@
+"""Lets a pass compute only some of a sentence's tokens. The others lend it their keys and values from a scan."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from tabs.models.packed.tokens import Tokens
+from tabs_kernels.encoder import Packing
+from tabs_kernels.tensors import sent_to
+
+
+class Context:
+    def __init__(self, tokens: Tokens) -> None:
+        self._tokens, self._qkv, self._shares_layers = tokens, dict[int, Tensor](), False
+
+    @property
+    def is_recorded(self) -> bool:
+        """Not for the grouped path, which has its own attention, nor for ALBERT, whose one layer runs many times."""
+        return bool(self._qkv) and not self._shares_layers
+
+    def recording(self) -> Tokens:
+        """The tokens, for the scan."""
+
+        def attention(layer: nn.Module, qkv: Tensor, *arguments: Any) -> Tensor:
+            self._shares_layers |= _key(layer) in self._qkv
+            self._qkv[_key(layer)] = qkv
+            return self._tokens.attention(layer, qkv, *arguments)
+
+        return self._tokens._replace(attention=attention)
+
+    def subset(self, kept: NDArray[np.bool_]) -> tuple[Tokens, Tensor]:
+        """As `Tokens.subset`, but they still attend to the rest of their sentences."""
+        (chosen, chosen_rows), packing = self._tokens.subset(kept), self._tokens.packing
+        if not self.is_recorded:
+            return chosen, chosen_rows
+        around = np.logical_or.reduceat(kept, packing.offsets.numpy()[:-1]).repeat(packing.lengths.numpy())
+        sentences, rows = self._tokens.subset(around)
+        places = sent_to(torch.from_numpy(np.flatnonzero(kept[around])), rows.device)
+        scanned = {key: qkv.index_select(0, rows) for key, qkv in self._qkv.items()}
+
+        def attention(layer: nn.Module, qkv: Tensor, _: Packing, *arguments: Any) -> Tensor:
+            whole = scanned[_key(layer)].to(qkv.dtype).index_copy(0, places, qkv[: len(places)])
+            attended = sentences.attention(layer, whole, sentences.packing, *arguments).index_select(0, places)
+            return nn.functional.pad(attended, (0, 0, 0, len(qkv) - len(places)))
+
+        return chosen._replace(attention=attention), chosen_rows
+
+
+def _key(layer: nn.Module) -> int:
+    """The same for every view of a layer."""
+    return id(layer._parameters)
