@@ -13,6 +13,7 @@ from pathlib import Path
 from typing import Any
 
 import tabs
+from bench.race import MINI
 from bench.report import markdown_table
 from bench.workloads import TINY_BERT, TRAINED_MODEL
 from tabs.data import schemes
@@ -73,7 +74,7 @@ def compare_training(given: argparse.Namespace, folder: Path) -> list[list[str]]
     for seed in range(given.seeds):
         for name, (train, dev) in files.items():
             runs[name].append(tabs.train(train, dev, model=TINY_BERT, seed=seed).metrics)
-    rows = [["Trained and scored on", "Dev F1", "Seconds", "Epochs"]]
+    rows = [["Trained and scored on", "F1", "Seconds", "Epochs"]]
     for name, made in runs.items():
         columns = [[100 * m["dev"]["f1"] for m in made], [m["seconds"]["total"] for m in made]]
         epochs = ", ".join(str(len(m["epochs"])) for m in made)
@@ -91,16 +92,14 @@ def compare_prediction(given: argparse.Namespace, _: Path) -> list[list[str]]:
 def compare_pipelines(given: argparse.Namespace, folder: Path) -> list[list[str]]:
     from transformers import pipeline
 
-    tabs.train(given.train, given.dev, model=TINY_BERT, out=folder, epochs=2)
-    model, sentences, documents = str(folder / "model"), texts(given.dev, None), texts(given.dev, " ")
-    plain = partial(pipeline, "token-classification", model, batch_size=16)
-    ways = {
-        "tabs predict": tabs.load(model).predict,
-        "pipeline with tabs.Pipeline": pipeline("token-classification", model, pipeline_class=tabs.Pipeline),
-        **{f'pipeline without tabs, "{name}"': plain(aggregation_strategy=name) for name in ("first", "simple")},
-    }
-    rows = [[name, f1(way, sentences), f1(way, documents)] for name, way in ways.items()]
-    return [["Call", "F1 on sentences", "On documents"], *rows]
+    rows, sentences = [], texts(given.dev, None)
+    for student, name in (("tiny BERT", TINY_BERT), ("MiniLM", MINI)):
+        tabs.train(given.train, given.dev, model=name, out=folder / student, epochs=2)
+        model = str(folder / student / "model")
+        plain = partial(pipeline, "token-classification", model, batch_size=16)
+        ways = [tabs.load(model).predict, *(plain(aggregation_strategy=way) for way in ("first", "simple"))]
+        rows.append([student, *(f1(way, sentences) for way in ways)])
+    return [["Student", "`tabs predict`", '`pipeline`, "first"', '`pipeline`, "simple"'], *rows]
 
 
 def main() -> None:

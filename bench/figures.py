@@ -1,8 +1,8 @@
 """Measures the figures of docs/benchmarks.md, saves them in bench/results/training, and writes them into the page.
 
-python -m bench.figures [NAME ...] --corpus FOLDER       # with CoNLL-2003's train.txt and dev.txt
+python -m bench.figures [NAME ...] --corpus FOLDER       # with CoNLL-2003's train.txt, dev.txt and test.txt
 
-Without a name, it only writes the page and the README's picture from what is saved.
+Without a name, it only writes the page from what is saved.
 """
 
 import argparse
@@ -13,18 +13,12 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from matplotlib.figure import Figure
-
-from bench.one_line_tables import TABLES
+from bench import one_line_tables, selection
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "bench/results/training", ROOT / "docs/benchmarks.md"
-_MINI = "--model sentence-transformers/all-MiniLM-L6-v2"
-_BILSTM = "--model bilstm --embedding-size 64 --hidden-size 64 --layers 1 --char-features 32"
+TABLES = one_line_tables.TABLES | {"selection": selection.table}
 COMMANDS = {
-    "selection": f"speedrun {_MINI} --out OUT --seeds 1 --auto 45 90 170 --all-data 90 170 300",
-    "sparse": f"speedrun {_MINI} --out OUT --seeds 1 --only MISC --auto 25 45 80 --all-data 45 110 220",
-    "bilstm": f"speedrun {_BILSTM} --out OUT --seeds 1 --unlimited",
     "loop": "loop_costs trainer --epochs 1 --seeds 2",
     "documents": "documents train --seeds 3",
     "long-text": "documents predict",
@@ -34,14 +28,14 @@ COMMANDS = {
     "reading": "reading scale",
     "limits": "reading limits",
 }
-_PICTURED = {"selection": "CoNLL-2003", "sparse": "CoNLL-2003, one entity type"}
 
 
 def measure(name: str, corpus: Path) -> None:
     import cpuinfo
 
-    script, *flags = COMMANDS[name].replace("OUT", f"build/figures/{name}").split()  # a speedrun resumes from there
-    data = ["--train", str(corpus / "train.txt"), "--dev", str(corpus / "dev.txt")]
+    script, *flags = COMMANDS[name].split()
+    train, dev = ("dev.txt", "test.txt") if name == "documents" else ("train.txt", "dev.txt")  # small data shows more
+    data = ["--train", str(corpus / train), "--dev", str(corpus / dev)]
     output = subprocess.check_output([sys.executable, "-m", f"bench.{script}", *flags, *data], text=True, cwd=ROOT)
     found = {
         "command": f"python -m bench.{COMMANDS[name]}",
@@ -65,20 +59,6 @@ def filled(page: str) -> str:
     return re.sub(r"<!--([\w-]+)-->\n.*?<!--end-->", block, page, flags=re.DOTALL)
 
 
-def draw(path: Path) -> None:
-    figure = Figure(figsize=(9, 3.2), layout="constrained")
-    for axes, (name, title) in zip(figure.subplots(1, 2), _PICTURED.items(), strict=True):
-        header, _, *rows = (line.strip("| ").split(" | ") for line in saved(name) if line.startswith("|"))
-        for policy, label, colour in (("auto", "with selection", "C0"), ("none", "on all data", "C7")):
-            own = [dict(zip(header, row, strict=True)) for row in rows if row[0] == policy]
-            curve = ([float(row[column].split()[0]) for row in own] for column in ("seconds", "dev F1"))
-            axes.plot(*curve, marker="o", color=colour, label=label)
-        axes.set(title=f"MiniLM on {title}", xlabel="seconds of training", ylabel="dev F1", xlim=(0, None))
-        axes.grid(alpha=0.3)
-        axes.legend(loc="lower right", frameon=False)
-    figure.savefig(path, dpi=110)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(COMMANDS))
@@ -89,7 +69,6 @@ def main() -> None:
     for name in given.names:
         measure(name, given.corpus.resolve())
     PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
-    draw(ROOT / "docs/selection.png")
 
 
 if __name__ == "__main__":

@@ -50,7 +50,7 @@ def training(splits: Splits, model: str, select: str, epochs: int) -> Training:
 
 def print_runs(splits: Splits, model: str) -> None:
     print(markdown_table(["Policy", "Steps", "Dev score", "Seconds", "of them selecting", "of those voting"], []))
-    for select in ("none", "auto"):
+    for select in ("none", "auto", "scanless"):
         metrics = loop.run(training(splits, model, select, _EPOCHS))
         parts = (metrics["seconds"][name] for name in ("total", "select", "vote"))
         seconds = " | ".join(figure(part) if ON_GPU else "not timed" for part in parts)
@@ -59,7 +59,7 @@ def print_runs(splits: Splits, model: str) -> None:
 
 def print_share_and_agreement(splits: Splits, model: str) -> bool:
     """One epoch with each vote repeated on the CPU, then the next one's forward passes and votes, timed."""
-    run = training(splits, model, "auto", 2)
+    run = training(splits, model, "scanless", 2)
     with compared() as tally:
         next(pause for pause in loop.pauses(run) if pause.dev)
     print(f"\n{tally}", flush=True)
@@ -68,7 +68,7 @@ def print_share_and_agreement(splits: Splits, model: str) -> bool:
     for step, ids in enumerate(shuffled_by_length(chosen, token_counts(run.examples), run.recipe.training.batch_size)):
         with forward.running(run.tagger.device):
             batch, features, scores = run.tagger.scored(run.examples, ids, run.bf16)
-        selection.judge.scanned(Evidence(features, scores, batch.labels), step)
+        selection.judge(Evidence(features, scores, batch.labels), step)
     share = (selection.vote_time.seconds - voted) / forward.seconds
     print(f"\nThe vote's share of a forward pass: {f'{share:.2%}' if ON_GPU else 'not timed'}.")
     return tally.passed

@@ -1,10 +1,9 @@
 """Runs Trainer scripts side by side, each in its own process. They take turns, so the machine's drift hits all."""
 
 import multiprocessing
-import random
 import resource
 import time
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -13,6 +12,7 @@ import torch
 import transformers
 
 import tabs
+from bench.corpora import splits
 from bench.shapes import SHAPES, random_model
 from tabs.benchmarks import trainer_script
 
@@ -61,16 +61,6 @@ def race(scripts: list[Script], corpora: Path, steps_a_turn: int = 1, rounds: in
     return results
 
 
-def splits(task: str, corpora: Path) -> list[list[Any]]:
-    if task == "penn":
-        files = (next((corpora / "ud_ewt").glob(f"*{part}*")) for part in ("train", "dev"))
-        return [list(tabs.read(file, tag_column="xpos")) for file in files]
-    parts = [list(tabs.read(corpora / "conll2003" / f"{part}.txt", tag_column=3)) for part in ("train", "dev")]
-    if task == "misc":
-        parts = [[replace(s, tags=[t if t.endswith("MISC") else "O" for t in s.tags]) for s in part] for part in parts]
-    return parts
-
-
 class _Turns(transformers.TrainerCallback):
     def __init__(self, pipe: Connection, steps_a_turn: int) -> None:
         self._pipe, self._steps_a_turn, self.was_stopped = pipe, steps_a_turn, False
@@ -90,9 +80,8 @@ class _Turns(transformers.TrainerCallback):
 def _contend(script: Script, corpora: Path, steps_a_turn: int, pipe: Connection) -> None:
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    train, dev = splits(script.task, corpora)
+    train, dev = splits(script.task, corpora, script.sentences, parts=2)
     labels = sorted({tag for sentence in train + dev for tag in sentence.tags})
-    train = random.Random(0).sample(train, script.sentences) if script.sentences else train
     transformers.set_seed(script.seed)
     if script.model in SHAPES:
         model = random_model(script.model, len(labels))

@@ -1,11 +1,9 @@
+import json
 import sys
 
 import pytest
 
-from bench import paper_table, publish, speedrun, stock
-from tabs.data.corpus import Corpus, Sentence
-from tabs.reports.comparison import Run
-from tabs.training import loop
+from bench import corpora, paper_table, publish, selection
 from tabs.training.settings import TrainingSettings
 from tests import samples
 
@@ -24,28 +22,27 @@ def table(data, tmp_path, monkeypatch, capsys):
 
 
 @pytest.mark.slow
-def test_the_speedrun_has_every_rival_and_resumes(table, tmp_path, monkeypatch):
-    flags = ["--model", samples.save_transformer(tmp_path / "bert"), "--epochs", 1, "--only", "PER", "--stock"]
-    flags += ["--auto", 0.1, "--all-data", 0.1, "--all-data-batches", 8, 16, "--unlimited", "--all-epochs"]
-    rows = table(speedrun, *flags)
-    assert {(row["policy"], row["budget"]) for row in rows} == {
-        ("auto", "0.1 s"),
-        ("auto", "to its end"),
-        *(("none", budget) for budget in ("0.1 s batch 8", "0.1 s batch 16", "time of auto", "all epochs")),
-        ("stock", "3 epochs"),
-    }
-    assert [row["spent in scans"] != "-" for row in rows] == [row["policy"] == "auto" for row in rows]
-    monkeypatch.delattr(loop, "run")
-    monkeypatch.delattr(stock, "train")
-    assert table(speedrun, *flags) == rows
+def test_a_row_of_the_selection_table_resumes_and_keeps_a_seed_on_one_processor(tmp_path, monkeypatch):
+    monkeypatch.setattr(corpora, "splits", lambda *_: [samples.sentences(40, seed) for seed in range(3)])
+    row, path = selection.Row("toy", "bilstm", "conll", (1, 2), seeds=2), tmp_path / "toy.json"
+    selection.measure(row, path, tmp_path, 2, "first")
+    path.write_text(json.dumps(selection.saved(path)[:-1]))
+    selection.measure(row, path, tmp_path, 2, "second")
+    assert [run["processor"] for run in selection.saved(path)] == ["first"] * 4 + ["second"] * 4
 
 
-def test_all_data_counts_with_its_best_batch_at_each_budget():
-    scores = {"1 s batch 8": 0.7, "1 s batch 16": 0.6, "2 s batch 8": 0.8, "2 s batch 16": 0.9}
+def test_the_selection_table_reads_times_sooner_and_the_lead_off_the_curves(tmp_path, monkeypatch):
+    points = {"none": [(10, 0.8), (40, 0.905)], "auto": [(5, 0.8), (20, 0.905)]}
+    counts = {"seed": 0, "steps": 1, "selecting_steps": 1, "entities": True, "test": {"f1": 0.5}}
     runs = [
-        Run("none", name, 0, {"dev": {"f1": f1}, "seconds": {"total": 1}, "steps": 1}) for name, f1 in scores.items()
+        {"select": select, "epochs": epochs, "seconds": {"total": seconds}, "dev": {"f1": f1}, **counts}
+        for select, curve in points.items()
+        for epochs, (seconds, f1) in enumerate(curve, 1)
     ]
-    assert [run.budget for run in speedrun.with_best_batches(runs)] == ["1 s batch 8", "2 s batch 16"]
+    (tmp_path / "toy.json").write_text(json.dumps(runs))
+    monkeypatch.setattr(selection, "RESULTS", tmp_path)
+    monkeypatch.setattr(selection, "ROWS", {"toy": selection.Row("toy", "bilstm", "conll", (1, 2))})
+    assert "| toy | 1 | 2.00 | +5.25 | 2 | 40 / 20 | 90.50 / 90.50 | 50.00 / 50.00 |" in selection.table()
 
 
 @pytest.mark.slow
@@ -55,17 +52,6 @@ def test_the_papers_table_matches_top_k_to_the_teacher_aware_run(table, data, tm
     aware, standard, top_k = table(paper_table, "--preset", "tiny", "--test", data[data.index("--dev") + 1])
     assert [row["Method"] for row in (aware, standard, top_k)] == ["paper", "none", "topk"]
     assert top_k["k*"] == f"{int(aware['Iterations']) / int(standard['Iterations']):.2f}"
-
-
-def test_one_entity_type_is_kept():
-    corpus = Corpus("made", [Sentence(list("abcd"), ["B-PER", "I-PER", "B-LOC", "O"])], "conll", "utf-8", "iob2")
-    assert speedrun.with_one_type(corpus, "PER").sentences[0].tags == ["B-PER", "I-PER", "O", "O"]
-
-
-def test_the_speedrun_names_a_missing_type(table, bilstm, capsys):
-    with pytest.raises(SystemExit):
-        table(speedrun, *bilstm, "--unlimited", "--only", "MISC")
-    assert "no entity of the type 'MISC'" in capsys.readouterr().err
 
 
 @pytest.mark.parametrize("path", publish.PAGES, ids=lambda path: path.name)

@@ -4,7 +4,6 @@ import argparse
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
@@ -114,6 +113,12 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
         action=argparse.BooleanOptionalAction,
         help="first fit a new last layer to a pretrained encoder's features (default: yes)",
     )
+    group.add_argument(
+        "--new-classifier",
+        action="store_true",
+        default=None,
+        help="if the data has new tags, start the last layer anew",
+    )
     group.add_argument("--keep-best", action="store_true", help="write the epoch that is best on dev, not the last")
     group.add_argument("--patience", type=int, metavar="N", help="stop after so many epochs without a better dev score")
     group.add_argument(
@@ -160,13 +165,14 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
 
 def splits(arguments: argparse.Namespace, recipe: Recipe | None = None) -> Splits:
     """For a study, whose runs all hold out the same sentences."""
+    from tabs.data.resumed_splits import dividing_for
     from tabs.models.history import load_history
+    from tabs.training.study import settings_of
 
     model, _, settings = recipe or Recipe(ModelSettings(BILSTM))
-    options = replace(reading(arguments), tidies=model.tidies, by_spans=model.by_spans)
-    history = load_history(model.model)
+    dividing = dividing_for(settings_of(Path(arguments.out)) if recipe else None)
     data = arguments.train, arguments.dev, arguments.test
-    read = read_splits(*data, options, 0, settings.cut, history, settings.disjoint)
+    read = read_splits(*data, reading(arguments), 0, settings.cut, load_history(model.model), dividing)
     for part in read.corpora:
         announce(part)
     return read

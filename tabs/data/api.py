@@ -18,7 +18,7 @@ from tabs.errors import InputError
 from tabs.storage import user_path
 
 Data = str | os.PathLike[str] | Corpus | Iterable[Any]
-READING_KEYWORDS = [name for name in keywords.names(ReadOptions) if name not in ("needs_tags", "tidies", "by_spans")]
+READING_KEYWORDS = [name for name in keywords.names(ReadOptions) if name != "needs_tags"]
 _log = logging.getLogger(__name__)
 
 

@@ -46,7 +46,7 @@ class Marked:
 
 def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) -> list[Sentence]:
     _follow_the_quotes(items, findings)
-    words = [item.words or word_offsets(item.text, options.tidies, item.place, options.by_spans) for item in items]
+    words = [item.words or word_offsets(item.text, item.place) for item in items]
     fits = [_fits(item, own, options) for item, own in zip(items, words, strict=True)]
     leads: Counter[str] = Counter()
     for fit in fits:
@@ -68,14 +68,13 @@ def to_sentences(items: list[Marked], options: ReadOptions, findings: Findings) 
             starts, offsets = {start for start, _ in offsets}, split_at_edges(offsets, entities)
             if joins := [at for at, (start, _) in enumerate(offsets) if start not in starts]:
                 findings.count("span edge inside a word, which was split there", item.place, len(joins))
-            tags = tags_from(_in_words(entities, offsets), len(offsets), item.place, findings)
+            tags = tags_from(in_words(entities, offsets), len(offsets), item.place, findings)
         tokens = [item.text[start:end] for start, end in offsets]
         tags = [tag[2:] or tag for tag in tags] if item.is_plain else tags
         sentences.append(
             Sentence(tokens, tags, item.line, item.file, item.text, offsets, None, item.fields, item.task, joins)
         )
-    if options.tidies:
-        _check_ends(unchecked)
+    _check_ends(unchecked)
     return sentences
 
 
@@ -146,8 +145,7 @@ def _fits(item: Marked, words: Offsets, options: ReadOptions) -> dict[str, int]:
     """For each possible counting, how many of the spans it puts on their own text, or else on whole words."""
     if settled := options.offsets or item.counting:
         return {settled: 0}
-    quotes = any(mark.quoted is not None for mark in item.marks)
-    names = countings_that_differ(item.text) if quotes or (item.marks and options.tidies) else ["plain"]
+    names = countings_that_differ(item.text) if item.marks else ["plain"]
     if len(names) == 1:
         return {"plain": 0}
     starts, ends = {start for start, _ in words}, {end for _, end in words}
@@ -214,6 +212,6 @@ def split_at_edges(words: Offsets, entities: list[Span]) -> Offsets:
     return split
 
 
-def _in_words(entities: list[Span], words: Offsets) -> list[Span]:
+def in_words(entities: list[Span], words: Offsets) -> list[Span]:
     starts, ends = [start for start, _ in words], [end for _, end in words]
     return [Span(kind, bisect_right(ends, start), bisect_left(starts, end)) for kind, start, end in entities]

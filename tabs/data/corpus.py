@@ -67,8 +67,6 @@ class ReadOptions:
     spaced_words: bool = False
     offsets: str | None = None  # how a span's start and end are counted
     needs_tags: bool = True
-    tidies: bool = True  # invisible marks, drifting offsets and odd spellings of tags; not for a run begun without that
-    by_spans: bool = True  # an address is one word, and bare types among O are entities; likewise
 
 
 @dataclass

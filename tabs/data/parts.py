@@ -11,6 +11,7 @@ from tabs.data.alignment import retagged
 from tabs.data.corpus import Sentence
 from tabs.data.cutting import Cut
 from tabs.data.words import Attached, is_address, word_offsets
+from tabs.migrations import CUT_ADDRESSES
 
 Value = TypeVar("Value")
 
@@ -18,7 +19,6 @@ Value = TypeVar("Value")
 WORDS = "words"  # not at all: plain tags, and models from elsewhere
 PARTS = "parts"  # at hyphens, apostrophes, slashes and underscores
 LETTERS = "letters"  # and at each letter of a script without capitals
-CUT_ADDRESSES = "cut-addresses"  # as WORDS, for a model that learnt mail addresses as several words
 SPLITTINGS = (WORDS, PARTS, LETTERS, CUT_ADDRESSES)
 
 _LONGEST_TO_SPLIT = 100  # characters

@@ -35,10 +35,10 @@ def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
         raise InputError("; ".join([f"{corpus.name}: no sentences", *corpus.findings.lines()]))
     check_lengths(corpus.sentences)
     counts = corpus.tag_counts()
-    if options.tidies and set(counts) == {"O"} and any(name.endswith("left out") for name in corpus.findings.problems):
+    if set(counts) == {"O"} and any(name.endswith("left out") for name in corpus.findings.problems):
         cause = f"{corpus.name}: no label in it is a span of text with a type (--tag-column names a layer)"
         raise InputError("; ".join([cause, *corpus.findings.lines()]))
-    if options.tidies and options.scheme != schemes.PLAIN and (changes := schemes.respellings(counts, options.scheme)):
+    if options.scheme != schemes.PLAIN and (changes := schemes.respellings(counts, options.scheme)):
         for sentence in corpus.sentences:
             sentence.tags = [changes.get(tag, tag) for tag in sentence.tags]
         shown = ", ".join(f"{tag!r} as {usual!r}" for tag, usual in list(changes.items())[:3])
@@ -47,7 +47,7 @@ def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
     if len(counts) > MAX_TAGS:
         raise InputError(f"{corpus.name}: more than {MAX_TAGS:,} different tags; is --tag-column right?")
     scheme = options.scheme
-    if scheme is None and options.by_spans and schemes.are_bare_types(counts):
+    if scheme is None and schemes.are_bare_types(counts):
         cause = "the tags have no prefixes but are mostly O, so they are read as entities"
         corpus.findings.chose(f"{cause}; pass --scheme IO to say so, or --scheme plain to keep them")
         scheme = "IO"
@@ -75,10 +75,10 @@ def _read_files(corpus: Corpus, options: ReadOptions) -> None:
         with source.showing_the_line():
             name = options.format or detect(source)
             sentences = FORMATS[name].read(source)
-            if name in _GUESSED and options.tidies and not (options.format or options.scheme):
+            if name in _GUESSED and not (options.format or options.scheme):
                 plausible.check(sentences, source)
         first, columns = alike.setdefault(source.unnamed_columns, (file, source.columns))
-        if source.unnamed_columns and columns != source.columns and options.tidies:
+        if source.unnamed_columns and columns != source.columns:
             raise InputError(
                 f"{corpus.name}: words and tags seem to be the columns {columns} in {first}, but {source.columns} "
                 f"in {file}; name them with --word-column and --tag-column"

@@ -1,10 +1,10 @@
 """The training, dev and test sentences of one run, kept apart."""
 
 import random
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from tabs import migrations
 from tabs.data import schemes
 from tabs.data.api import Data, as_corpus
 from tabs.data.corpus import Corpus, Findings, ReadOptions
@@ -25,6 +25,7 @@ class Splits:
     left_out: int = 0  # training sentences that dev or test holds too
     seen: dict[str, float] = field(default_factory=dict)  # for dev and test, the share of words that are trained on
     undivided: str | None = None  # the fingerprint of the corpus that dev was held out from
+    splitting: str | None = None  # of words into parts, where a stored run has settled it
 
     @property
     def corpora(self) -> list[Corpus]:
@@ -38,10 +39,17 @@ class Splits:
         """The training tags, O first."""
         return sorted(self.train.tag_counts(), key=lambda tag: (tag != "O", tag))
 
+    def fingerprints(self) -> dict[str, str | None]:
+        corpora = {"train": self.train, "dev": self.dev, "test": self.test}
+        return {f"{name}_data": corpus.fingerprint() if corpus else None for name, corpus in corpora.items()}
+
     def overlap(self) -> dict[str, Any]:
         """As metrics.json has it."""
         training_scores = [name for name, share in self.seen.items() if share > MOST_SEEN]
         return {"left_out": self.left_out, "seen_in_training": self.seen, "training_scores": training_scores}
+
+
+Divide = Callable[[Corpus, dict[str, Corpus], int, bool, History], Splits]
 
 
 def read_splits(
@@ -52,13 +60,13 @@ def read_splits(
     seed: int,
     cut: bool = True,
     history: History = _NEW_MODEL,
-    disjoint: bool = True,
+    dividing: Divide | None = None,
 ) -> Splits:
     """`history` is that of the model which the run starts from."""
     corpus = as_corpus(train, options, "train")
     given = {"dev": dev, "test": test}
     named = {name: as_corpus(data, options, name) for name, data in given.items() if data is not None}
-    splits = _divide(corpus, named, seed, cut, history, disjoint)
+    splits = (dividing or divide)(corpus, named, seed, cut, history)
     known = set(splits.labels())
     if len(known) < 2:
         raise InputError(f"{corpus.name}: every word has the tag {known.pop()!r}; is --tag-column right?")
@@ -72,7 +80,7 @@ def read_splits(
 
 
 def hold_out(corpus: Corpus, seed: int) -> tuple[Corpus, Corpus]:
-    splits = _divide(corpus, {}, seed, True, _NEW_MODEL, True)
+    splits = divide(corpus, {}, seed, True, _NEW_MODEL)
     return splits.train, splits.dev
 
 
@@ -83,16 +91,16 @@ def count_unseen_tags(corpus: Corpus, known: set[str]) -> None:
                 corpus.findings.count(f"tag {tag!r}, unseen in training", f"{sentence.file}:{sentence.line}")
 
 
-def _divide(corpus: Corpus, named: dict[str, Corpus], seed: int, cut: bool, history: History, disjoint: bool) -> Splits:
+def divide(corpus: Corpus, named: dict[str, Corpus], seed: int, cut: bool, history: History) -> Splits:
     train = [Text.of(item) for item in corpus]
-    has_few_items = len({text.key for text in train}) < FEW if disjoint else len(train) < migrations.FEW_ITEMS
+    has_few_items = len({text.key for text in train}) < FEW
     if cut and has_few_items and "dev" not in named:
         train = [Text.of(piece) for piece in Cut(corpus.sentences).pieces]
     scored = {name: [Text.of(item) for item in other] for name, other in named.items()}
     history = history.recognising(text for texts in (train, *scored.values()) for text in texts)
     left_out, undivided = 0, None
 
-    for name, texts in scored.items() if disjoint else ():
+    for name, texts in scored.items():
         rest, gone = without(train, keys_of(texts), cut)
         if gone and _can_train(rest):  # otherwise the two are the same data, and the score is a training score
             train, left_out = rest, left_out + gone
@@ -103,21 +111,23 @@ def _divide(corpus: Corpus, named: dict[str, Corpus], seed: int, cut: bool, hist
         if len(train) < 2:
             raise InputError(f"{corpus.name}: one sentence is too few to hold some out; pass --dev")
         dev, undivided = replace(corpus, name=f"{corpus.name} (held out)", findings=Findings()), corpus.fingerprint()
-        if disjoint:
-            train, held_out, copies = _held_out(train, seed, cut, history, dev)
-        else:
-            rows, copies = migrations.held_out_rows(len(train), seed), 0
-            held_out, train = [train[at] for at in sorted(rows)], [t for at, t in enumerate(train) if at not in rows]
+        train, held_out, copies = _held_out(train, seed, cut, history, dev)
         named, scored = {"dev": _with(dev, held_out)} | named, {"dev": held_out} | scored
         history, left_out = replace(history, held_out=history.held_out | keys_of(held_out)), left_out + copies
+    return replace(with_overlap(corpus, train, named, scored, history), left_out=left_out, undivided=undivided)
 
+
+def with_overlap(
+    corpus: Corpus, train: list[Text], named: dict[str, Corpus], scored: dict[str, list[Text]], history: History
+) -> Splits:
+    """Counts how much of each scored split the model will have trained on."""
     trained = history.trained | keys_of(train)
     seen = {name: _share_in(texts, trained) for name, texts in scored.items()}
     for name, share in seen.items():
         if share > MOST_SEEN:
             named[name].findings.chose(f"the model trains, or has trained, on {share:.0%} of it: a training score")
     history = replace(history, trained=trained, held_out=history.held_out - trained)
-    return Splits(_with(corpus, train), named["dev"], named.get("test"), history, left_out, seen, undivided)
+    return Splits(_with(corpus, train), named["dev"], named.get("test"), history, seen=seen)
 
 
 def _held_out(

@@ -189,7 +189,6 @@ class _Columns:
             raise self._error("no column looks like tags; name one with --tag-column, or see --delimiter and --format")
         best = max(ranks[column] for column in candidates)
         chosen = self._fullest([column for column in candidates if ranks[column] == best])
-        chosen = chosen if self.source.options.tidies else (usual or candidates)[-1]
         if len(candidates) > 1:
             listed = ", ".join(map(self._describe, candidates))
             self.source.findings.chose(f"columns {listed} hold tags; using {self._describe(chosen)} (--tag-column)")

@@ -33,13 +33,9 @@ class Attached(str):
 
 
 @functools.cache
-def _word(tidies: bool, addresses: bool) -> Any:
+def _word(addresses: bool) -> Any:
     import regex
 
-    if not tidies:
-        marks = r"[\p{M}&&[\u0300-\uffff]]"
-        letter = rf"[[\p{{L}}\p{{N}}_{marks}]--[\u3040-\u30ff\u3400-\u9fff]]"
-        return regex.compile(rf"(?V1){_WHOLE}|{letter}+(?:(?:{_LINK}){letter}+)*|\.\.\.|[^\s\x1c-\x1f]{marks}*")
     letter = rf"[[\p{{L}}\p{{N}}_\p{{M}}]--[{_UNSPACED}{_INVISIBLE}]]"
     joiner = rf"[{_INVISIBLE}--\u200b]+"  # a zero-width space parts words
     sign = rf"(?![\s\x1c-\x1f{_INVISIBLE}])\X"
@@ -60,12 +56,12 @@ def is_address(word: str) -> bool:
     return _address().fullmatch(word) is not None
 
 
-def word_offsets(text: str, tidies: bool = True, place: str | None = None, addresses: bool = True) -> Offsets:
+def word_offsets(text: str, place: str | None = None, addresses: bool = True) -> Offsets:
     """As in most tagged corpora, 's and punctuation stand apart, but for an initial's dot. Some scripts go by letter.
 
     A mail address or a URL is one word. A text with a `place` in a file is held to the limit on words.
     """
-    matches = _word(tidies, addresses).finditer(text)
+    matches = _word(addresses).finditer(text)
     offsets = [match.span() for match in islice(matches, MAX_SENTENCE_WORDS + 1 if place else None)]
     if place and len(offsets) > MAX_SENTENCE_WORDS:
         raise too_many_words(place)

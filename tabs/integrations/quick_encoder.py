@@ -9,19 +9,16 @@ from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from tabs.integrations.head import last_layer
-from tabs.integrations.work import costs_of
-from tabs.models import products
-from tabs.models.packed.context import Context
 from tabs.models.packed.paths import PATHS, PathChooser, encoder_output, head_output
 from tabs.models.packed.survey import survey
-from tabs.models.packed.tokens import NotPackable, Unpadded, unpad
-from tabs.models.packed.views import encoder_of, view_of
-from tabs.selection import in_batch
-from tabs_kernels.tensors import sent_to
+from tabs.models.packed.tokens import NotPackable, PackedCall, Unpadded, unpad
+from tabs.models.packed.views import encoder_of
+from tabs.selection.in_batch import Chosen, InBatchSelection, Labelled
+from tabs.selection.judge import Judge, JudgeSetup
+from tabs.selection.stopwatch import Stopwatch
 from tabs_kernels.vote.problem import MAX_CLASSES
 
 _INPUTS = ("input_ids", "attention_mask", "token_type_ids")
@@ -66,7 +63,7 @@ class Savings:
 class QuickEncoder:
     def __init__(self, selects: bool) -> None:
         self.selects, self.savings = selects, Savings()
-        self._paths, self._backoff, self._warned = PathChooser(), in_batch.Backoff(), set[str]()
+        self._paths, self._selection, self._warned = PathChooser(), InBatchSelection(), set[str]()
 
     def __call__(self, model: nn.Module, labels: Any, /, *args: Any, **kwargs: Any) -> Any:
         encoder = encoder_of(model)
@@ -84,14 +81,13 @@ class QuickEncoder:
             self._count(is_training, "plain", *[output[0].shape[:-1].numel()] * 2)
             return output
 
-        scan = None
+        chosen = None
         if self.selects and is_training and labels is not None and not found.is_sharded:
-            scan = self._scan(model, path, batch, inputs, labels)
-        if scan is None:
+            chosen = self._choose(model, path, batch, inputs, labels)
+        if chosen is None:
             states, trained = PATHS[path](encoder, batch.tokens), len(batch.cells)
         else:
-            states, trained = _with_gradients(encoder, path, *scan)
-            self.savings.selecting_calls += 1
+            states, trained = chosen.states(), int(np.count_nonzero(chosen.weights))
         self._count(is_training, path, batch.mask.size, trained)
         return encoder_output(batch.padded(states), given.get("return_dict"))
 
@@ -100,31 +96,27 @@ class QuickEncoder:
             self._warned.add(reason)
             _log.warning("speed_up runs %s in its own way, since %s", type(model).__name__, reason)
 
-    def _scan(
+    def _choose(
         self, model: nn.Module, path: str, batch: Unpadded, inputs: dict[str, Tensor], labels: Tensor
-    ) -> tuple[Context, Tensor, NDArray[np.float64]] | None:
-        """Every token's rough states, and the weight of its gradient. None if the whole batch is to be trained on."""
-        if not self._backoff.take_turn():
+    ) -> Chosen | None:
+        classifier = last_layer(model)
+        if classifier is None or not 2 <= classifier.out_features <= MAX_CLASSES:
             return None
-        encoder, device, lengths = encoder_of(model), labels.device, batch.tokens.packing.lengths.numpy()
-        in_int8, classifier = products.int8_is_quicker(device), last_layer(model)
-        costs = costs_of(encoder, batch.tokens, in_int8)
-        if costs is None or classifier is None or not 2 <= classifier.out_features <= MAX_CLASSES:
-            return None
-        context = Context(batch.tokens)
-        # Gradient checkpointing is there to save memory, and the context takes three times what it keeps.
-        tokens = batch.tokens if survey(encoder).is_checkpointed else context.recording()
-        # Autocast would keep the weights that it casts here, without their gradients, for the training pass.
-        precision = torch.get_autocast_dtype(device.type), torch.is_autocast_enabled(device.type) and not in_int8
-        with torch.no_grad(), torch.autocast(device.type, *precision, cache_enabled=False):
-            states = PATHS[path](view_of(encoder, evaluating=True), tokens, in_int8=in_int8)
-            features = head_output(model, batch.padded(states), inputs, evaluating=True)
-            # The seed leaves torch's stream alone, so a scan that does not pay changes no result.
-            doubts = in_batch.doubts(features, labels, classifier, zlib.crc32(lengths.tobytes()))
-        lottery = in_batch.lottery(doubts[batch.mask], lengths, whole_sentences=not context.is_recorded)
-        self.savings.scanned_tokens += len(states)
-        self._backoff.record(has_paid := costs.pays(lottery.trained_share))
-        return (context, states, lottery.draw()) if has_paid else None
+
+        def features(states: Tensor) -> Tensor:
+            return head_output(model, batch.padded(states), inputs, evaluating=True)
+
+        def labelled() -> Labelled:
+            tokens = torch.arange(len(batch.cells), device=batch.cells.device)
+            return Labelled(labels, batch.padded(tokens[:, None]).squeeze(-1))
+
+        call = PackedCall(PATHS[path], encoder_of(model), batch.tokens, features)
+        # The seed leaves torch's stream alone, so a scan that does not pay changes no result.
+        seed = zlib.crc32(batch.tokens.packing.lengths.numpy().tobytes())
+        chosen = self._selection.choose(call, labelled, Judge(JudgeSetup(classifier), Stopwatch()), seed)
+        self.savings.selecting_calls = self._selection.selecting_steps
+        self.savings.scanned_tokens = self._selection.scanned_tokens
+        return chosen
 
     def _count(self, is_training: bool, path: str, padded: int, trained: int) -> None:
         self.savings.path = path
@@ -132,17 +124,6 @@ class QuickEncoder:
             self.savings.calls += 1
             self.savings.padded_tokens += padded
             self.savings.trained_tokens += trained
-
-
-def _with_gradients(
-    encoder: Any, path: str, context: Context, scanned: Tensor, weights: NDArray[np.float64]
-) -> tuple[Tensor, int]:
-    """The scan's states, with those of the chosen tokens computed anew; and how many those are."""
-    chosen, rows = context.subset(weights > 0)
-    fresh = PATHS[path](encoder, chosen)
-    scale = sent_to(torch.from_numpy(weights[weights > 0, None]).to(fresh.dtype), fresh.device)
-    fresh = torch.addcmul(fresh.detach(), fresh - fresh.detach(), scale)  # the same values, with scaled gradients
-    return scanned.to(fresh.dtype).index_copy(0, rows, fresh), len(rows)
 
 
 def _check_call(encoder: Any, given: dict[str, Any]) -> None:

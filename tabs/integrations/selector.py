@@ -24,6 +24,7 @@ from tabs.selection import state as selection_state
 from tabs.selection.checks import check_settings, ignored
 from tabs.selection.epoch import EpochRecord
 from tabs.selection.parts import Scan, build_selection
+from tabs.selection.policies import POLICIES
 from tabs.selection.progress import rate_factor
 from tabs.selection.settings import SelectionSettings, TeacherSettings
 from tabs_kernels.arguments import whole_number
@@ -91,11 +92,13 @@ class Selector:
             raise InputError(f"gate must be a collate function, True or False, got {gate!r:.60}")
         if gate and select != "auto":
             raise InputError(f'gate needs select="auto", got {select!r}')
-        settings = SelectionSettings(select, epochs, budget, keep, teacher or TeacherSettings(), gated=False)
+        settings = SelectionSettings(select, epochs, budget, keep, teacher or TeacherSettings())
         _warn_of_ignored(settings)
         sentences, layer = _dataset_size(dataset, lengths), resolve_head(model, head)
         seed = whole_number("seed", seed, 0)
-        self._selection = selection = build_selection(settings, sentences, layer, find_decoder(model), seed, clock)
+        policy = POLICIES["scanless" if select == "auto" else select]  # a sampler cannot reach inside a batch
+        selection = build_selection(policy, settings, sentences, layer, find_decoder(model), seed, clock)
+        self._selection = selection
         self._reader = reader = Reader(model, layer, dataset, selection.judge.reads_batches)
         self._trust = trust = Trust(selection.plan, dataset)
         self._dataset, self._collate_fn = dataset, collate_fn

@@ -18,7 +18,7 @@ from tabs import migrations, storage
 from tabs.errors import InputError
 from tabs.models.batch import Batch, Windows
 from tabs.models.settings import BiLSTMSettings
-from tabs.models.student import Student
+from tabs.models.student import Select, Student
 
 CONFIG_FILE = "bilstm.json"
 _FORMAT_VERSION = 2
@@ -58,11 +58,14 @@ class BiLSTMStudent(Student):
 
     @classmethod
     def for_corpus(
-        cls, settings: BiLSTMSettings, labels: Sequence[str], sentences: Sequence[Sequence[str]], sorts: bool = True
+        cls, settings: BiLSTMSettings, labels: Sequence[str], sentences: Sequence[Sequence[str]]
     ) -> "BiLSTMStudent":
         words, characters, common = _vocabulary_of(sentences, settings)
         # Sorting only when saving would not do: a rare word's vector stays near its seeded start, which shows its row.
-        return cls(settings, labels, _sorted(words, common) if sorts else words, characters, common)
+        return cls(settings, labels, _sorted(words, common), characters, common)
+
+    def ids_by_frequency(self, sentences: Sequence[Sequence[str]]) -> list[int]:
+        return [*range(_RESERVED), *(self._word_ids[word] for word in _vocabulary_of(sentences, self.settings)[0])]
 
     def with_words_of(self, sentences: Sequence[Sequence[str]]) -> "BiLSTMStudent":
         """A copy that also knows these words and characters. Each starts as the unknown one, so no score changes."""
@@ -115,7 +118,7 @@ class BiLSTMStudent(Student):
             for sentence in sentences
         ]
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
         return self.features(**self._padded(batch))
 
     def layer_stack(self) -> nn.ModuleList:

@@ -35,10 +35,7 @@ class ModelSettings:
     beam: int | None = None  # the autoregressive head's
     freeze: int = 0  # the lowest layers
     lora: int | None = None  # the adapters' rank
-    keeps_tags: bool = True  # whether a trained model's head lives on beside new tags; not in the first release's runs
-    tidies: bool = True  # whether odd spellings, in files and in a model's labels, are mended; likewise
-    sorts_words: bool = True  # whether a new BiLSTM numbers its words by hash, not in the corpus's order; likewise
-    by_spans: bool = True  # whether the parts of words and their sub-words are labelled; not in earlier releases' runs
+    new_classifier: bool = False  # where the data has tags that a trained model lacks, in place of adding them
 
     def __post_init__(self) -> None:
         if self.beam is not None and (self.head != "autoregressive" or self.beam < 1):

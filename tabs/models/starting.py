@@ -33,23 +33,22 @@ def start(settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Se
         raise InputError(f"head must be one of {', '.join(HEADS)}; got {settings.head!r}")
     words, options = [sentence.tokens for sentence in sentences], {"beam": settings.beam} if settings.beam else {}
     if settings.model == BILSTM:
-        bilstm = BiLSTMStudent.for_corpus(settings.bilstm, labels, words, settings.sorts_words)
+        bilstm = BiLSTMStudent.for_corpus(settings.bilstm, labels, words)
         return Start(Tagger(bilstm, settings.head, **options), False, False)
 
     student, missing = load_student(settings.model)
+    is_known = set(labels) <= set(student.labels)
     if isinstance(student, BiLSTMStudent):
         student = student.with_words_of(words)
-    elif settings.tidies and not (
-        missing or is_own(model_folder(settings.model)) or set(labels) <= set(student.labels)
-    ):
+    elif not (settings.new_classifier or missing or is_own(model_folder(settings.model)) or is_known):
         _respell(student)
     known, new = student.labels, [label for label in labels if label not in student.labels]
-    if new and (missing or not settings.keeps_tags or not _is_same_task(settings.model, known, labels)):
+    if new and (missing or settings.new_classifier or not _is_same_task(settings.model, known, labels)):
         if not missing:
             _log.warning("%s was trained for other tags, so its last layer starts anew", settings.model)
         student.relabel(labels, _new_classifier(student, len(labels)))
         return Start(Tagger(student, settings.head, **options), True, False)
-    saved = head_for(student, settings.model) if settings.keeps_tags else None
+    saved = head_for(student, settings.model)
     if new:
         _log.info("%s keeps its %d tags, and gains %s", settings.model, len(known), ", ".join(map(repr, new)))
         student.relabel([*known, *new], _grown_classifier(student, len(new)))

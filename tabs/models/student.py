@@ -1,14 +1,16 @@
 """What the rest of tabs needs of a student."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from torch import Tensor, nn
 
 from tabs.models.batch import Batch, Windows
+from tabs.models.packed.tokens import PackedCall
 
 CLASSIFIER_NAMES = ("classifier", "score")  # of a transformers model's last layer
+Select = Callable[[PackedCall], Tensor | None]  # gives all tokens' states, or None to leave the call to the student
 
 
 class Student(nn.Module, ABC):
@@ -20,12 +22,11 @@ class Student(nn.Module, ABC):
     splitting: str | None = None  # of words into parts, likewise
 
     @abstractmethod
-    def forward(self, batch: Batch) -> Tensor:
-        """The features, `[sentences, words, hidden]`: one row a word, no sub-words. The classifier is not applied."""
+    def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
+        """The features, `[sentences, words, hidden]`: one row a word, no sub-words. The classifier is not applied.
 
-    def roughly(self, batch: Batch) -> Tensor:
-        """The features by the quickest way that is close enough for a vote. They need have no gradient."""
-        return self(batch)
+        Only an encoder that runs packed calls `select`.
+        """
 
     @property
     @abstractmethod

@@ -11,15 +11,16 @@ from torch import Tensor, nn
 from tabs import state_file, storage
 from tabs.data.batching import for_inference
 from tabs.data.corpus import Sentence
-from tabs.data.parts import CUT_ADDRESSES, SPLITTINGS, WORDS
+from tabs.data.parts import SPLITTINGS, WORDS
 from tabs.data.schemes import mark_spans, model_tags
 from tabs.errors import InputError
+from tabs.migrations import CUT_ADDRESSES
 from tabs.models import bilstm, damage
 from tabs.models.batch import IGNORED, Batch, Example, pack, token_counts
 from tabs.models.contents import write_contents
 from tabs.models.hardware import autocast, without_cudnn_attention
 from tabs.models.heads import HEADS
-from tabs.models.student import Student
+from tabs.models.student import Select, Student
 
 INFERENCE_TOKENS = 2048
 _HEAD_FILE, _HEAD_VERSION = "head.safetensors", 1
@@ -95,23 +96,21 @@ class Tagger(nn.Module):
             for words, sentence in zip(encoded, sentences, strict=True)
         ]
 
-    def forward(self, batch: Batch) -> Tensor:
+    def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
         """The features, `[sentences, words, hidden]`."""
-        return self.student(batch)
+        return self.student(batch, select)
 
     def scores(self, features: Tensor) -> Tensor:
         """`[sentences, words, tags]`, for the head."""
         return self.student.classifier(features.float())
 
     @torch.no_grad()
-    def scored(
-        self, examples: Sequence[Example], ids: Sequence[int], bf16: bool = False, rough: bool = False
-    ) -> Scored:
+    def scored(self, examples: Sequence[Example], ids: Sequence[int], bf16: bool = False) -> Scored:
         """Without dropout."""
         self.eval()
         batch = pack(examples, ids, self.device)
         with without_cudnn_attention(), autocast(self.device, bf16):
-            features = self.student.roughly(batch) if rough else self(batch)
+            features = self(batch)
         scores = self.scores(features)
         for rows in self._twins:  # labels that stand for one tag, such as B-O and I-O, pool their odds in the last
             pooled = scores[..., rows].logsumexp(dim=-1)

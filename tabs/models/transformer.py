@@ -11,13 +11,12 @@ import transformers
 from torch import Tensor, nn
 
 from tabs.errors import InputError
-from tabs.models import products
 from tabs.models.batch import Batch, Windows
 from tabs.models.packed.paths import PATHS, PathChooser, head_output
 from tabs.models.packed.survey import survey
-from tabs.models.packed.tokens import NotPackable, first_position, from_offsets
+from tabs.models.packed.tokens import NotPackable, PackedCall, first_position, from_offsets
 from tabs.models.packed.views import classifier_input
-from tabs.models.student import CLASSIFIER_NAMES, Student
+from tabs.models.student import CLASSIFIER_NAMES, Select, Student
 from tabs.models.subwords import WordSplitter
 from tabs.models.used_rows import UsedRows
 from tabs_kernels.encoder import Grid, Packing
@@ -78,14 +77,23 @@ class TransformerStudent(Student):
     def encode(self, sentences: Sequence[Sequence[str]]) -> list[Windows]:
         return self._splitter.split(sentences)
 
-    def forward(self, batch: Batch) -> Tensor:
-        return batch.by_sentence(self._features(batch, in_int8=False))
+    def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
+        encoder, wanted = self.model.base_model, batch.first_tokens
+        tokens = from_offsets(encoder, batch.tokens, batch.offsets)
+        try:
+            encode = PATHS[self._paths.choose(self.model, survey(encoder), tokens)]
+        except NotPackable:
+            grid = tokens.packing.grid
+            padded = classifier_input(self.model, self._padded(batch, grid))
+            return batch.by_sentence(padded.flatten(0, 1).index_select(0, grid.cells[wanted]))
 
-    def roughly(self, batch: Batch) -> Tensor:
-        if not products.int8_is_quicker(batch.tokens.device):
-            return self(batch)
-        with torch.autocast("cpu", enabled=False):
-            return batch.by_sentence(self._features(batch, in_int8=True))
+        def features(states: Tensor, evaluating: bool = False) -> Tensor:
+            inputs = {"input_ids": wanted[None]}
+            return batch.by_sentence(head_output(self.model, states[None], inputs, evaluating=evaluating).squeeze(0))
+
+        call = PackedCall(encode, encoder, tokens, lambda states: features(states[wanted], evaluating=True))
+        states = select(call) if select else None
+        return features(encode(encoder, tokens, wanted) if states is None else states.index_select(0, wanted))
 
     def layer_stack(self) -> nn.ModuleList:
         count = getattr(self.model.config, "num_hidden_layers", None)
@@ -119,19 +127,6 @@ class TransformerStudent(Student):
                 self.tokenizer.save_pretrained(folder)
         finally:
             self.model.set_input_embeddings(embedding)
-
-    def _features(self, batch: Batch, in_int8: bool) -> Tensor:
-        """The classifier's input for the tokens in `batch.first_tokens`."""
-        encoder, wanted = self.model.base_model, batch.first_tokens
-        tokens = from_offsets(encoder, batch.tokens, batch.offsets)
-        try:
-            path = self._paths.choose(self.model, survey(encoder), tokens)
-        except NotPackable:
-            grid = tokens.packing.grid
-            padded = classifier_input(self.model, self._padded(batch, grid))
-            return padded.flatten(0, 1).index_select(0, grid.cells[wanted])
-        states = PATHS[path](encoder, tokens, wanted, in_int8)
-        return head_output(self.model, states[None], {"input_ids": wanted[None]}).squeeze(0)
 
     def _padded(self, batch: Batch, grid: Grid) -> dict[str, Tensor]:
         input_ids = batch.tokens[grid.rows].where(grid.filled, self._padding)

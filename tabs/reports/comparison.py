@@ -51,7 +51,7 @@ class Group(NamedTuple):
 
 def delta(f1_percent: float, steps: float) -> float:
     """The paper's F1 per iteration."""
-    return 100 * f1_percent / max(steps, 1)  # the gate may find nothing to teach a trained model
+    return 100 * f1_percent / max(steps, 1)  # a budget can end before the first step
 
 
 def groups(runs: Sequence[Run]) -> list[Group]:

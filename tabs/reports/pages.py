@@ -54,19 +54,6 @@ def comparison_page(runs: Sequence[Run]) -> str:
     )
 
 
-def speedrun_page(runs: Sequence[Run], others: Sequence[Run]) -> str:
-    """`others` are drawn, but get no ratio."""
-    found, figure = comparison.groups([*runs, *others]), Figure(figsize=(10, 4), layout="constrained")
-    axes = figure.subplots()
-    for policy in dict.fromkeys(group.policy for group in found):
-        curve = sorted((group.seconds.mean, *group.f1) for group in found if group.policy == policy)
-        seconds, scores, spreads = zip(*curve, strict=True)
-        axes.errorbar(seconds, scores, spreads, marker="o", capsize=3, label=policy)
-    axes.set(xlabel="seconds", ylabel=text.score_name(runs[0].metrics), xscale="log")
-    summary = comparison.summary_rows(found)
-    return html.page("speedrun", "Speedrun", verdicts=sooner.lines(runs), curves=_as_svg(figure), summary=summary)
-
-
 def _score_against_time(metrics: dict[str, Any]) -> str:
     figure, epochs = Figure(figsize=(10, 3.2), layout="constrained"), metrics["epochs"]
     name = text.score_name(metrics)

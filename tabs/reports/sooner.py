@@ -27,16 +27,22 @@ def arrival(runs: Sequence[Run], policy: str, score: float) -> Arrival | None:
     return None
 
 
+def near_the_best(runs: Sequence[Run]) -> float:
+    return _best(runs) - (_NEAR_F1 if runs[0].metrics["entities"] else _NEAR_ACCURACY)
+
+
 def lines(runs: Sequence[Run]) -> list[str]:
     """Two for each policy: near the best score of all data, and well below it."""
-    best = max(group.f1.mean for group in groups(runs) if group.policy == ALL_DATA)
-    entities = runs[0].metrics["entities"]
-    name = score_name(runs[0].metrics)
+    best, name = _best(runs), score_name(runs[0].metrics)
     return [
-        f"To {name} {best - gap:.2f}, {gap:g} below all data's best: {_ratio(runs, policy, best - gap)}."
+        f"To {name} {score:.2f}, {best - score:.3g} below all data's best: {_ratio(runs, policy, score)}."
         for policy in dict.fromkeys(run.policy for run in runs if run.policy != ALL_DATA)
-        for gap in (_NEAR_F1 if entities else _NEAR_ACCURACY, _FAR)
+        for score in (near_the_best(runs), best - _FAR)
     ]
+
+
+def _best(runs: Sequence[Run]) -> float:
+    return max(group.f1.mean for group in groups(runs) if group.policy == ALL_DATA)
 
 
 def _ratio(runs: Sequence[Run], policy: str, score: float) -> str:

@@ -4,6 +4,14 @@ from collections.abc import Sequence
 from typing import Any
 
 _WIDEST_GRID = 20  # tags
+ENDINGS = {
+    "epochs": "that was the last one allowed (--epochs)",
+    "budget": "its time was used up (--budget)",
+    "loss": "the training loss had levelled off",
+    "sentences": "it had trained on enough sentences",
+    "selection": "no sentence was selected",
+    "patience": "{score} did not rise after epoch {best}",
+}
 
 
 def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:
@@ -66,8 +74,6 @@ def epoch_line(epoch: dict[str, Any], total: int, score: str) -> str:
     if epoch["unsure"] or epoch["disagreeing"] or epoch["revisited"]:
         revisited = f", {epoch['revisited']} revisited" if epoch["revisited"] else ""
         kept += f" ({epoch['unsure']} unsure, {epoch['disagreeing']} disagreeing{revisited})"
-    if epoch["sentences"] < total:
-        kept += f", {1 - epoch['sentences'] / total:.0%} saved"
     return (
         f"epoch {epoch['epoch']}: {kept}; {epoch['steps']} steps in {epoch['seconds']:.1f} s; "
         f"loss {epoch['train_loss']:.4f}; {score} {100 * epoch['dev_f1']:.2f}"
@@ -81,15 +87,13 @@ def summary(metrics: dict[str, Any]) -> str:
     lines.append(
         f"{metrics['steps']} steps in {seconds['total']:.1f} s, of which selection took {seconds['select']:.1f} s"
     )
-    if "scan" in seconds:
-        lines[-1] += f", with {seconds['scan']:.1f} s of scans"
-    trained, everything = sum(epoch["sentences"] for epoch in epochs), len(epochs) * metrics["training_sentences"]
-    if trained < everything:
-        lines.append(f"{1 - trained / everything:.0%} fewer sentences than {len(epochs)} epochs on all data")
+    if selecting := metrics.get("selecting_steps"):
+        lines[-1] += f"; {selecting} steps selected"
+    elif selecting == 0:
+        lines[-1] += "; no step selected, since scans would not have saved time"
     if metrics["settings"].get("keep_best"):
         lines.append(f"the model is that of epoch {metrics['best_epoch']}, the best on {split_name(metrics)}")
-    if metrics.get("out_of_patience"):
-        lines.append(f"{name} did not rise after epoch {metrics['best_epoch']}, so training ended at {len(epochs)}")
-    elif metrics["ended_early"]:
-        lines.append(f"no sentence was selected after epoch {len(epochs)}, so training ended there")
+    if "ended_by" in metrics:
+        reason = ENDINGS[metrics["ended_by"]].format(score=name, best=metrics["best_epoch"])
+        lines.append(f"training ended after epoch {len(epochs)}, since {reason}")
     return "\n".join(lines + overlap_lines(metrics))

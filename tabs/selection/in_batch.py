@@ -1,15 +1,25 @@
-"""Selection inside a batch: from a scan's features, through the vote, to the tokens that get gradients."""
+"""`auto`, the whole rule: scan a batch, vote, and compute gradients mostly for the tokens that the teacher doubts.
 
+`tabs train` and `tabs.speed_up` both call it.
+"""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
+from torch import Tensor
 
-from tabs.selection.teacher import centred_on
-from tabs_kernels.vote import vote
+from tabs.models import products
+from tabs.models.packed.context import Context
+from tabs.models.packed.survey import survey
+from tabs.models.packed.tokens import PackedCall
+from tabs.models.packed.views import view_of
+from tabs.selection.costs import costs_of
+from tabs.selection.judge import Evidence, Judge
+from tabs_kernels.tensors import sent_to
 
 _LOGIT_NOISE = 1.0
 _FULL_DOUBT = 0.25  # a sentence with at least this much is always trained on
@@ -19,16 +29,82 @@ _NEIGHBOURS = 2  # tokens on either side of a doubted one
 _LONGEST_PAUSE = 64  # steps
 
 
-def doubts(features: Tensor, labels: Tensor, classifier: nn.Linear, seed: int) -> NDArray[np.float64]:
+class Labelled(NamedTuple):
+    """For each row of a call's features, `[batch, length]`."""
+
+    labels: Tensor
+    tokens: Tensor  # its place among the packed tokens
+
+
+class Chosen(NamedTuple):
+    call: PackedCall
+    context: Context
+    scanned: Tensor  # [tokens, hidden]
+    weights: NDArray[np.float64]  # [tokens], of their gradients
+
+    def states(self) -> Tensor:
+        """The scan's, with those of the chosen tokens computed anew."""
+        tokens, rows = self.context.subset(self.weights > 0)
+        fresh = self.call.encode(self.call.encoder, tokens)
+        scale = sent_to(torch.from_numpy(self.weights[self.weights > 0, None]).to(fresh.dtype), fresh.device)
+        fresh = torch.addcmul(fresh.detach(), fresh - fresh.detach(), scale)  # the same values, with scaled gradients
+        return self.scanned.to(fresh.dtype).index_copy(0, rows, fresh)
+
+
+@dataclass
+class InBatchSelection:
+    """After a scan that did not pay, some steps go without one: twice as many each time."""
+
+    pause: int = 0
+    steps_to_skip: int = 0
+    selecting_steps: int = 0
+    scanned_tokens: int = 0
+
+    def choose(
+        self, call: PackedCall, labelled: Callable[[], Labelled], judge: Judge, seed: int, whole_sentences: bool = False
+    ) -> Chosen | None:
+        """None if the whole batch is to be trained on. `labelled` is called only after a scan."""
+        if self.steps_to_skip:
+            self.steps_to_skip -= 1
+            return None
+        in_int8 = products.int8_is_quicker(call.tokens.ids.device)
+        if (costs := costs_of(call.encoder, call.tokens, in_int8)) is None:
+            return None
+        context, states, features = _scan(call, in_int8)
+        found = doubts(judge, features, labelled(), len(states), seed)
+        offer = lottery(found, call.tokens.packing.lengths.numpy(), whole_sentences or not context.is_recorded)
+        self.scanned_tokens += len(states)
+        if not costs.pays(offer.trained_share):
+            self.pause = self.steps_to_skip = min(max(1, 2 * self.pause), _LONGEST_PAUSE)
+            return None
+        self.pause, self.selecting_steps = 0, self.selecting_steps + 1
+        return Chosen(call, context, states, offer.draw())
+
+
+@torch.no_grad()
+def _scan(call: PackedCall, in_int8: bool) -> tuple[Context, Tensor, Tensor]:
+    """Without dropout: the keys and values, the last hidden states, and the classifier's input."""
+    context, device = Context(call.tokens), call.tokens.ids.device.type
+    # Gradient checkpointing is there to save memory, and the context takes three times what it keeps.
+    tokens = call.tokens if survey(call.encoder).is_checkpointed else context.recording()
+    # Autocast would keep the weights that it casts here, without their gradients, for the training pass.
+    precision = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device) and not in_int8
+    with torch.autocast(device, *precision, cache_enabled=False):
+        states = call.encode(view_of(call.encoder, evaluating=True), tokens, in_int8=in_int8)
+        return context, states, call.features(states)
+
+
+@torch.no_grad()
+def doubts(judge: Judge, features: Tensor, labelled: Labelled, tokens: int, seed: int) -> NDArray[np.float64]:
     """For each token, the share of the draws that dissent, or 1 if the teacher misses its label.
 
-    That is roughly the size of its gradient. `features` is `[batch, length, hidden]`.
+    That is roughly the size of its gradient.
     """
-    voting = labels >= 0
-    squared_norms = torch.linalg.vector_norm(features, dim=-1, dtype=torch.float32).square()
-    mu, rho = centred_on(classifier, squared_norms.where(voting, 0).sum() / voting.sum().clamp(min=1), _LOGIT_NOISE)
-    votes = vote(features, mu[:, :-1], rho[:, :-1], labels, None, voting, mu[:, -1], rho[:, -1], seed=seed)
-    return torch.where(votes.token_disagrees, 1.0, 1 - votes.token_frequency).cpu().double().numpy()
+    with torch.autocast(features.device.type, enabled=False):
+        votes = judge.centred_vote(Evidence(features, judge.scores(features), labelled.labels), _LOGIT_NOISE, seed)
+    dissent = (1 - votes.token_frequency) * (votes.token_frequency < judge.setup.teacher.threshold)
+    found = torch.where(votes.token_disagrees, 1.0, dissent).flatten()
+    return found.new_zeros(tokens).index_add_(0, labelled.tokens.flatten(), found).cpu().double().numpy()
 
 
 class Lottery(NamedTuple):
@@ -48,7 +124,7 @@ class Lottery(NamedTuple):
 
 
 def lottery(doubts: NDArray[np.float64], lengths: NDArray[np.int64], whole_sentences: bool) -> Lottery:
-    """`doubts` is for packed tokens. Chances in proportion to the gradients add the least noise."""
+    """Chances in proportion to the gradients add the least noise."""
     starts, sentences = lengths.cumsum() - lengths, np.arange(len(lengths)).repeat(lengths)
     sums = np.add.reduceat(doubts, starts)
     kept = (doubts > 0) | (sums[sentences] == 0) | whole_sentences
@@ -59,29 +135,3 @@ def lottery(doubts: NDArray[np.float64], lengths: NDArray[np.int64], whole_sente
     kept[starts] = kept[starts + lengths - 1] = True  # the special tokens, to which much of the attention goes
     # The chances sum to at least 1, so that every parameter gets a gradient.
     return Lottery((sums / _FULL_DOUBT).clip(max(_LEAST_CHANCE, 1 / len(lengths)), 1), lengths, kept)
-
-
-class Costs(NamedTuple):
-    """Of a token, in forward passes."""
-
-    scan: float
-    training: float
-
-    def pays(self, trained_share: float) -> bool:
-        return self.scan + trained_share * self.training < self.training
-
-
-@dataclass
-class Backoff:
-    """After a scan that did not pay, some steps go without one: twice as many each time."""
-
-    pause: int = 0
-    steps_left: int = 0
-
-    def take_turn(self) -> bool:
-        """Whether this step scans."""
-        self.steps_left -= 1
-        return self.steps_left < 0
-
-    def record(self, has_paid: bool) -> None:
-        self.pause = self.steps_left = 0 if has_paid else min(max(1, 2 * self.pause), _LONGEST_PAUSE)

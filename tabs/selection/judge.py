@@ -1,16 +1,18 @@
 """A judge turns what the student made of a batch into doubts. It knows nothing of the corpus or of what comes next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from tabs.errors import InputError
 from tabs.models.batch import IGNORED
 from tabs.models.heads import Head
 from tabs.selection.settings import TeacherSettings
 from tabs.selection.stopwatch import Stopwatch
 from tabs.selection.streams import Streams
+from tabs.selection.teacher import centred_on
 from tabs.selection.world import World
 from tabs_kernels.vote import Votes, vote
 
@@ -44,11 +46,11 @@ class JudgeSetup:
     """What every judge is built from."""
 
     classifier: nn.Linear | None
-    decoder: Head | None  # a head that ties tags together
-    teacher: TeacherSettings
-    sentences: int  # in the corpus
-    streams: Streams
-    world: World
+    decoder: Head | None = None  # a head that ties tags together
+    teacher: TeacherSettings = field(default_factory=TeacherSettings)
+    sentences: int = 0  # in the corpus
+    streams: Streams = field(default_factory=lambda: Streams(0))
+    world: World = field(default_factory=World)
 
 
 class Judge:
@@ -70,6 +72,23 @@ class Judge:
 
     def load(self, state: dict[str, Tensor]) -> None:
         self.state = {name: value.clone() for name, value in state.items()}
+
+    def scores(self, features: Tensor) -> Tensor:
+        """The classifier's, without calling its hooks."""
+        weight, bias = self._classifier.weight, self._classifier.bias
+        return nn.functional.linear(features.to(weight.dtype), weight, bias)
+
+    def centred_vote(self, evidence: Evidence, noise: float, seed: int) -> Votes:
+        """The teacher is the student's own classifier plus noise, and it is held to the gold labels."""
+        squared_norms = torch.linalg.vector_norm(evidence.features, dim=-1, dtype=torch.float32).square()
+        mean = squared_norms.where(evidence.mask, 0).sum() / evidence.mask.sum().clamp(min=1)
+        return self._vote(evidence, *centred_on(self._classifier, mean, noise), evidence.labels, seed)
+
+    @property
+    def _classifier(self) -> nn.Linear:
+        if self.setup.classifier is None:
+            raise InputError('select="auto" centres the teacher on the model\'s last layer: pass head= to Selector')
+        return self.setup.classifier
 
     def _neighbours_say(self, evidence: Evidence) -> Tensor | None:
         """What a structured head adds to each score, given the other words.

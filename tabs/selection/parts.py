@@ -12,7 +12,7 @@ from tabs.selection.clock import Clock
 from tabs.selection.epoch import EpochRecord
 from tabs.selection.judge import Evidence, Judge, JudgeSetup
 from tabs.selection.plan import Choice, Plan
-from tabs.selection.policies import POLICIES
+from tabs.selection.policies import Policy
 from tabs.selection.progress import Limits, Progress
 from tabs.selection.settings import SelectionSettings
 from tabs.selection.stopwatch import Stopwatch
@@ -41,6 +41,7 @@ class Selection(NamedTuple):
 
 
 def build_selection(
+    policy: Policy,
     settings: SelectionSettings,
     sentences: int,
     classifier: nn.Linear | None,
@@ -49,7 +50,7 @@ def build_selection(
     now: Callable[[], float],
 ) -> Selection:
     """With the first epoch planned."""
-    policy, streams, world, vote_time = POLICIES[settings.policy], Streams(seed), World.current(), Stopwatch(now)
+    streams, world, vote_time = Streams(seed), World.current(), Stopwatch(now)
     judge = policy.judge(JudgeSetup(classifier, decoder, settings.teacher, sentences, streams, world), vote_time)
     plan = policy.plan(sentences, settings.keep, streams, world)
     if settings.epochs or settings.budget:
@@ -69,7 +70,6 @@ def turn_epoch(selection: Selection, scan: Scan, device: torch.device) -> None:
     with selection.select_time.running(device):
         selection.plan.share()
         plan_epoch(selection, scan)
-    progress.end_by(selection.plan.enough_epochs())
     progress.count(selection.clock.lap(), ended)
     selection.clock.stop()
 

@@ -35,20 +35,11 @@ class Plan:
         self.one_in = 1  # of the first epoch's sentences is trained on
         self.state: dict[str, Tensor] = self._first_state()
 
-    @property
-    def is_gated(self) -> bool:
-        """Whether this epoch's sentences are judged in scans just ahead of training, and not in the training pass."""
-        return False
-
     def to_train(self, epoch: int) -> int:
         return math.ceil(int(self.chosen.sum()) / (1 if epoch else self.one_in))
 
     def enough_visits(self) -> float:
         """After training on so many sentences in all, a run with no limit of its own ends."""
-        return math.inf
-
-    def enough_epochs(self) -> float:
-        """As `enough_visits`, by what the epochs so far have shown."""
         return math.inf
 
     def update(self, ids: Tensor, doubts: Doubts) -> None:

@@ -20,7 +20,7 @@ class Limits(NamedTuple):
 
 class Progress:
     def __init__(self, limits: Limits, is_open_ended: bool = False) -> None:
-        self.limits, self._is_open_ended = limits, is_open_ended
+        self.limits, self.is_open_ended = limits, is_open_ended
         self.history: list[EpochRecord] = []  # of the epochs that were opened
         self.record = EpochRecord(1, 0)  # of the epoch that is under way, or comes next
         self.planned = False  # whether its sentences were chosen; they are not once the run is over
@@ -43,7 +43,7 @@ class Progress:
 
     def end_by(self, epochs: float) -> None:
         """Unless the user has said how long to train."""
-        if self._is_open_ended:
+        if self.is_open_ended:
             self.limits = self.limits._replace(epochs=min(self.limits.epochs, epochs))
 
     def open_epoch(self) -> None:

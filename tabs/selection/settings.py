@@ -60,8 +60,3 @@ class SelectionSettings:
     budget: float | None = None  # seconds
     keep: float | None = None
     teacher: TeacherSettings = field(default_factory=TeacherSettings)
-    gated: bool = True  # without it "auto" means "scanless": in the first release's runs, and in other people's loops
-
-    @property
-    def policy(self) -> str:
-        return "scanless" if self.select == "auto" and not self.gated else self.select

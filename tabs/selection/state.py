@@ -46,9 +46,11 @@ def restore(selection: Selection, state: dict[str, Any]) -> None:
     progress.seconds, selection.select_time.seconds, selection.vote_time.seconds = seconds
     selection.clock.stop()
     tables = {name: value.cpu().clone() for name, value in state["policy"].items()}
-    plan.chosen, plan.state = state["chosen"].cpu().clone(), {name: tables.pop(name) for name in plan.state}
+    plan.chosen, plan.state = (
+        state["chosen"].cpu().clone(),
+        {name: tables.pop(name, new) for name, new in plan.state.items()},
+    )
     selection.judge.load(tables)
-    progress.end_by(plan.enough_epochs())
 
 
 def _identity(selection: Selection) -> dict[str, Any]:

@@ -4,12 +4,12 @@ import logging
 import os
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from tabs import keywords, storage
 from tabs.data.api import READING_KEYWORDS, Data, announce, read_options, warn_if_already_read
+from tabs.data.resumed_splits import dividing_for
 from tabs.data.splits import Splits, read_splits
 from tabs.errors import InputError
 from tabs.inference.errors import worst_errors
@@ -19,7 +19,8 @@ from tabs.models.settings import BILSTM
 from tabs.reports import text
 from tabs.selection.settings import SelectionSettings
 from tabs.selection.world import World
-from tabs.training import board, loop, omens
+from tabs.training import board, loop
+from tabs.training.diagnostics import warn_of_little_learnt
 from tabs.training.folder import RunFolder
 from tabs.training.keeper import Keeper
 from tabs.training.outcome import conclude
@@ -84,9 +85,9 @@ def train(
     is_resumed_here = folder is not None and keeping.resume and world.rank == 0  # only it has to see the folder
     begun_with = world.from_first(folder.settings() if folder and is_resumed_here else None)
     recipe = recipe_from(given, begun_with)
-    options = replace(read_options(given), tidies=recipe.model.tidies, by_spans=recipe.model.by_spans)
     settings, history = recipe.training, load_history(recipe.model.model)
-    splits = read_splits(train, dev, test, options, settings.seed, settings.cut, history, settings.disjoint)
+    options, dividing = read_options(given), dividing_for(begun_with)
+    splits = read_splits(train, dev, test, options, settings.seed, settings.cut, history, dividing)
     warn_if_already_read(given, train, dev, test)
     for corpus in splits.corpora:
         announce(corpus)
@@ -146,7 +147,6 @@ def _announced(training: Training) -> Iterator[loop.Pause]:
     if (items := len(training.splits.train)) < sentences:
         _log.info("cut %d items into %d sentences (--no-cut)", items, sentences)
     _log.info("training on %d sentences with %d tags; the vote runs on %s", sentences, tags, training.backend)
-    omens.warn_of_few_steps(training)
     score = text.score_name({"entities": training.splits.has_entities, **training.splits.overlap()})
     for pause in loop.pauses(training):
         if pause.dev:
@@ -155,7 +155,7 @@ def _announced(training: Training) -> Iterator[loop.Pause]:
 
 
 def _result(training: Training, metrics: dict[str, Any], folder: Path | None) -> Run:
-    omens.warn_of_no_entities(metrics)
+    warn_of_little_learnt(metrics)
     metrics = {"format_version": METRICS_VERSION, **metrics}
     return Run(metrics, folder, tagger=training.tagger.eval(), history=training.splits.history)
 

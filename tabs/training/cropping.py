@@ -14,7 +14,6 @@ from tabs.selection.world import World
 from tabs_kernels.tensors import sent_to
 
 _CONTEXT = 4  # words on either side
-_SMALLEST_GAP = 2
 _UNSEEN = -1
 
 
@@ -24,19 +23,7 @@ class Span(NamedTuple):
     end: int
 
 
-def spans_around(sentence: int, tags: Sequence[str], doubted: Sequence[int]) -> list[Span]:
-    """Those that lie close together are joined: each costs a transformer two special tokens."""
-    spans: list[Span] = []
-    for word in doubted:
-        start, end = _with_whole_entities(tags, max(0, word - _CONTEXT), min(len(tags), word + _CONTEXT + 1))
-        start, end = start if start > 1 else 0, end if end < len(tags) - 1 else len(tags)
-        if spans and start <= spans[-1].end + _SMALLEST_GAP:
-            start = spans.pop().start
-        spans.append(Span(sentence, start, end))
-    return spans
-
-
-def cut(
+def _cut(
     tagger: Tagger, sentences: Sequence[Sentence], whole: Sequence[Example], spans: Sequence[Span]
 ) -> list[Example]:
     encoded = tagger.student.encode([sentences[index].tokens[start:end] for index, start, end in spans])
@@ -47,7 +34,7 @@ def cut(
 
 
 class Crops:
-    """Without the gate, a sentence is cut by the doubts of its last visit, to one span."""
+    """Under `scanless`, a sentence is cut by the doubts of its last visit, to one span."""
 
     def __init__(self, tagger: Tagger, sentences: Sequence[Sentence], examples: list[Example], enabled: bool) -> None:
         self._tagger, self._sentences, self._whole, self.enabled = tagger, sentences, examples, enabled
@@ -64,7 +51,7 @@ class Crops:
             for index, span in zip(ids, self._spans[ids].tolist(), strict=True)
         ]
         examples = list(self._whole)
-        for index, example in zip(ids, cut(self._tagger, self._sentences, self._whole, spans), strict=True):
+        for index, example in zip(ids, _cut(self._tagger, self._sentences, self._whole, spans), strict=True):
             examples[index] = example
         return examples
 
@@ -88,8 +75,6 @@ class Crops:
 
     def load_state_dict(self, state: dict[str, Tensor]) -> None:
         self._spans, self._fresh = state["spans"], state["fresh"].to(self._fresh.device)
-        # A run that began with crops goes on with them.
-        self.enabled |= bool((self._fresh != _UNSEEN).any()) or bool((self._spans.diff()[:, 0] < self._words).any())
 
 
 def _with_whole_entities(tags: Sequence[str], start: int, end: int) -> tuple[int, int]:

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from tabs import storage
+from tabs import migrations, storage
 from tabs.errors import InputError
 from tabs.models.bilstm import BiLSTMStudent
 from tabs.models.history import save_history
@@ -30,7 +30,8 @@ class RunFolder:
 
     def settings(self) -> dict[str, Any] | None:
         """Those of the run that is here, finished or not."""
-        return self.checkpoints.settings() or (self.last_metrics() or {}).get("settings")
+        stored = self.checkpoints.settings() or (self.last_metrics() or {}).get("settings")
+        return migrations.settings(stored) if stored else None
 
     def last_metrics(self) -> dict[str, Any] | None:
         """None also while a run that will replace the finished one is under way."""

@@ -5,7 +5,9 @@ import time
 
 import torch
 
+from tabs import migrations
 from tabs.errors import Interrupted
+from tabs.models.bilstm import BiLSTMStudent
 from tabs.training import snapshot
 from tabs.training.checkpoints import Checkpoints
 from tabs.training.settings import check_unchanged
@@ -26,7 +28,10 @@ class Keeper:
         state = world.from_first(self._checkpoints.load(_log.warning) if world.rank == 0 else None)
         if state is not None:
             check_unchanged(state["settings"], training.description, str(self._checkpoints.folder.parent))
-            snapshot.restore(training, state)
+            current = migrations.checkpoint(state, len(training.examples), self._ids_by_frequency)
+            snapshot.restore(training, current)
+            if current is not state:
+                _log.warning("an earlier release began this run; it goes on under today's rules of training")
             steps = training.selection.progress.steps
             _log.info("resuming after step %d, from %s", steps, self._checkpoints.newest_whole)
 
@@ -37,6 +42,11 @@ class Keeper:
 
     def after_epoch(self, stop_signal: int) -> None:
         self._save_if(True, stop_signal)
+
+    def _ids_by_frequency(self) -> list[int]:
+        student = self._training.tagger.student
+        assert isinstance(student, BiLSTMStudent)
+        return student.ids_by_frequency([sentence.tokens for sentence in self._training.sentences])
 
     def _save_if(self, due: bool, stop: int) -> None:
         training = self._training

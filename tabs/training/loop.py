@@ -9,9 +9,9 @@ from tqdm import tqdm
 
 from tabs.data.batching import shuffled_by_length
 from tabs.models import hardware
-from tabs.models.batch import Batch, pack, token_counts
+from tabs.models.batch import pack, token_counts
 from tabs.selection.parts import turn_epoch
-from tabs.training.best import best_epoch, out_of_patience
+from tabs.training.best import best_epoch
 from tabs.training.epoch_loss import diverged
 from tabs.training.head_fit import fit_head
 from tabs.training.outcome import conclude
@@ -19,6 +19,7 @@ from tabs.training.scan import scan
 from tabs.training.scoring import Evaluation
 from tabs.training.state import Training
 from tabs.training.step import step
+from tabs.training.stopping import is_over, last_epoch
 from tabs.training.warm_up import warm_up
 
 _STEPS_BETWEEN_LOSS_CHECKS = 50  # looking at the loss makes the host wait for the device
@@ -42,9 +43,9 @@ def run(training: Training) -> dict[str, Any]:
 
 def pauses(training: Training) -> Iterator[Pause]:
     """Trains to the end, with a pause before each step and after each epoch."""
-    if hardware.needs_warm_up(training.tagger.device) and not _is_over(training):
+    if hardware.needs_warm_up(training.tagger.device) and not is_over(training):
         warm_up(training)
-    while not _is_over(training):
+    while not is_over(training):
         yield from steps(training)
         yield Pause(dev=end_epoch(training))
 
@@ -57,36 +58,23 @@ def steps(training: Training) -> Iterator[Pause]:
     chosen = selection.plan.shuffled(progress.epochs_done).tolist()
     if training.fits_head and not (progress.steps or progress.epochs_done):
         fit_head(tagger, [training.examples[index] for index in chosen], training.bf16, world)
-    gate = training.gate if selection.plan.is_gated else None
-    batches = gate.batches(chosen) if gate else _planned_batches(training, chosen)
+    examples = training.crops.examples(chosen)
+    batches = world.own_part(shuffled_by_length(chosen, token_counts(examples), training.recipe.training.batch_size))
 
     progress.open_epoch()
+    progress.count(selection.clock.lap(), progress.record)
     tagger.train()
     title, is_silent = f"epoch {progress.record.epoch}", True if world.rank else None
     with tqdm(desc=title, total=1.0, bar_format=_BAR, leave=False, disable=is_silent) as bar:
-        for batch, within in batches:
-            if batch is None:
-                progress.within = within
-                progress.count(selection.clock.lap(), progress.record)
-            elif progress.done < 1:
-                yield Pause(loss)
-                step(training, batch)
-                progress.advance(len(batch.ids), within, selection.clock.lap())
-                is_due = progress.record.steps % _STEPS_BETWEEN_LOSS_CHECKS == 0
-                loss = training.loss.per_word(progress.record.epoch) if is_due else None
+        for at in range(round(progress.within * len(batches)), len(batches)):
             if progress.done >= 1:
                 break
+            yield Pause(loss)
+            step(training, pack(examples, batches[at], tagger.device))
+            progress.advance(len(batches[at]), (at + 1) / len(batches), selection.clock.lap())
+            is_due = progress.record.steps % _STEPS_BETWEEN_LOSS_CHECKS == 0
+            loss = training.loss.per_word(progress.record.epoch) if is_due else None
             bar.update(progress.within - bar.n)
-
-
-def _planned_batches(training: Training, chosen: list[int]) -> Iterator[tuple[Batch | None, float]]:
-    """As `Gate.batches`, with None once they are planned."""
-    examples, made = training.crops.examples(chosen), training.selection.progress.record.steps
-    size = training.recipe.training.batch_size
-    batches = training.world.own_part(shuffled_by_length(chosen, token_counts(examples), size))
-    yield None, made / len(batches)
-    for at in range(made, len(batches)):
-        yield pack(examples, batches[at], training.tagger.device), (at + 1) / len(batches)
 
 
 def end_epoch(training: Training) -> Evaluation:
@@ -96,8 +84,8 @@ def end_epoch(training: Training) -> Evaluation:
     loss = training.loss.per_word(record.epoch)
     training.loss.totals.zero_()
     training.crops.end_epoch(training.world)
-    if training.gate and selection.plan.is_gated:
-        training.gate.end_epoch()
+    if training.in_batch:
+        selection.progress.end_by(last_epoch([*(epoch["train_loss"] for epoch in training.epochs), loss]))
     turn_epoch(selection, scan(tagger, training.examples, training.bf16, training.world), tagger.device)
 
     selection.clock.start()
@@ -112,7 +100,3 @@ def end_epoch(training: Training) -> Evaluation:
     if settings.keep_best and best_epoch(training.epochs) == record.epoch:
         training.best.remember(tagger, selection.judge)
     return dev
-
-
-def _is_over(training: Training) -> bool:
-    return training.selection.progress.finished or out_of_patience(training.epochs, training.recipe.training.patience)

@@ -19,11 +19,8 @@ _SUBWORD_WEIGHT = 0.5  # beside a word's first; 1 did the pipeline no good, on C
 
 
 class Objective:
-    def __init__(
-        self, head: Head, labels: list[str], settings: LossSettings, device: torch.device, subwords: bool = False
-    ) -> None:
-        """With `subwords`, the softmax head learns those too, since transformers' pipeline reads their tags."""
-        self.labels_subwords = subwords and isinstance(head, Softmax)
+    def __init__(self, head: Head, labels: list[str], settings: LossSettings, device: torch.device) -> None:
+        self.labels_subwords = isinstance(head, Softmax)  # since transformers' pipeline reads their tags
         inner = map(continued, labels) if mark_spans(labels) else labels
         ids = [labels.index(tag) if tag in labels else IGNORED for tag in inner]
         self._inner_labels = torch.tensor(ids, device=device)
@@ -57,6 +54,10 @@ class Objective:
         kind = self._kind if progress >= self._pretrain else None
         return self._head.loss(scores, labels, None, kind, "none", cost=self._cost, n_best=self._settings.n_best)
 
+    def subword_labels(self, word_labels: Tensor) -> Tensor:
+        """A sub-word that starts no word continues its word's entity, or repeats its plain tag."""
+        return self._inner_labels[word_labels]
+
     def subword_losses(self, scores: Tensor, word_labels: Tensor, progress: float) -> Tensor:
-        """Of `[sub-words, tags]` that start no word. Each continues its word's entity, or repeats its plain tag."""
-        return _SUBWORD_WEIGHT * self.losses(scores[:, None], self._inner_labels[word_labels, None], progress)
+        """Of `[sub-words, tags]`."""
+        return _SUBWORD_WEIGHT * self.losses(scores[:, None], self.subword_labels(word_labels)[:, None], progress)

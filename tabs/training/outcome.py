@@ -4,9 +4,10 @@ from typing import Any
 
 from tabs.data.corpus import Sentence
 from tabs.models.partial import merge_lora
-from tabs.training.best import best_epoch, out_of_patience
+from tabs.training.best import best_epoch
 from tabs.training.scoring import Evaluation, ToScore
 from tabs.training.state import Training
+from tabs.training.stopping import ended_by
 
 
 def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any], list[Sentence]]:
@@ -24,19 +25,20 @@ def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any
     training.margins.pool(training.world.sum, training.world.max)
     dev = last or training.dev.evaluate()
     test = splits.test and ToScore(tagger, splits.test, splits.has_entities, training.recipe.training.cut)
-    impatient = not selection.progress.finished and out_of_patience(epochs, training.recipe.training.patience)
     return {
         "dev": dev.scores,
         "test": test.evaluate().scores if test else None,
         **splits.overlap(),
         "steps": sum(epoch["steps"] for epoch in epochs),
+        "selecting_steps": training.in_batch.selecting_steps if training.in_batch else None,
         "backend": training.backend,
         "epochs": epochs,
         "best_epoch": best_epoch(epochs),
-        "seconds": selection.seconds | ({"scan": training.gate.scan_time.seconds} if training.gate else {}),
+        "seconds": selection.seconds,
         "training_sentences": len(training.examples),
         "ended_early": selection.progress.done < 1,
-        "out_of_patience": impatient,
+        "out_of_patience": ended_by(training) == "patience",
+        "ended_by": ended_by(training),
         "entities": splits.has_entities,
         "settings": training.description,
     }, dev.mistagged

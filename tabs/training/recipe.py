@@ -12,26 +12,28 @@ from tabs.models.tagger import saved_head
 from tabs.selection.checks import ignored
 from tabs.selection.policies import POLICIES
 from tabs.selection.settings import LEARNING_SETTINGS, SelectionSettings
-from tabs.training.settings import FIRST_DEFAULTS, Recipe, TrainingSettings
+from tabs.training.settings import Recipe, TrainingSettings
 
-# Only a stored run turns these off.
-_BY_RELEASE = ("keeps_tags", "gated", "tidies", "disjoint", "sorts_words", "by_spans")
-RECIPE_KEYWORDS = [
-    name for name in keywords.names(ModelSettings, SelectionSettings, TrainingSettings) if name not in _BY_RELEASE
-]
+RECIPE_KEYWORDS = keywords.names(ModelSettings, SelectionSettings, TrainingSettings)
+_INHERITED = (
+    "head",
+    "schedule",
+    "fit_head",
+    "beta2",
+    "cut",
+    "new_classifier",
+)  # whose defaults have not always been so
 
 
 def recipe_from(given: Mapping[str, Any], begun_with: Mapping[str, Any] | None = None) -> Recipe:
-    """`begun_with` has the settings of the run or study that is to go on, which keeps the defaults of its day."""
+    """`begun_with` has the settings of the run or study that is to go on."""
     values: dict[str, Any] = {}
     model = keywords.filled(ModelSettings, {"model": given["model"]}).model
     if model != BILSTM and (saved := saved_head(model)):
         takes_the_loss = "loss" not in given or given["loss"] in HEADS[saved["head"]].losses
         values["head"] = saved["head"] if takes_the_loss else ModelSettings.head
-    if begun_with and not begun_with.get("keeps_tags"):
-        values |= FIRST_DEFAULTS
     if begun_with:
-        values |= {name: begun_with.get(name, False) for name in (*_BY_RELEASE, "cut")}
+        values |= {name: begun_with[name] for name in _INHERITED}
     values |= given
     return Recipe(
         keywords.filled(ModelSettings, values),

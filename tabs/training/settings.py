@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass, field, is_dataclass
 from typing import Any, NamedTuple
 
+from tabs import migrations
 from tabs.data.splits import Splits
 from tabs.errors import InputError
 from tabs.keywords import check_choice, check_range
@@ -14,24 +15,6 @@ SCHEDULES = ("held", "linear", "constant")
 PRECISIONS = ("auto", "fp32", "bf16")
 CLOCKS = ("wall", "cpu")
 LOGS = ("tensorboard",)
-# What the first release did where it was not told otherwise. Its runs record only the first two of these.
-FIRST_DEFAULTS = {
-    "schedule": "linear",
-    "head": "softmax",
-    "fit_head": False,
-    "beta2": 0.999,
-    "keeps_tags": False,
-    "keep_best": False,
-    "patience": None,
-    "freeze": 0,
-    "lora": None,
-    "gated": False,
-    "cut": False,
-    "tidies": False,
-    "disjoint": False,
-    "sorts_words": False,
-    "by_spans": False,
-}
 
 
 @dataclass(frozen=True)
@@ -67,7 +50,6 @@ class TrainingSettings:
     keep_best: bool = False
     patience: int | None = None  # epochs
     cut: bool = True  # long items into sentences
-    disjoint: bool = True  # no text of dev or test is trained on; only a stored run turns this off
 
     def __post_init__(self) -> None:
         check_range("batch_size", self.batch_size, 1, 10**12)
@@ -112,9 +94,7 @@ class FolderSettings:
 def describe(splits: Splits, recipe: Recipe) -> dict[str, Any]:
     """Flat, and fit for JSON."""
     described: dict[str, Any] = {"train": splits.train.name, "undivided_data": splits.undivided}
-    for name in ("train", "dev", "test"):
-        corpus = getattr(splits, name)
-        described[f"{name}_data"] = corpus and corpus.fingerprint()
+    described |= splits.fingerprints() | {"splitting": splits.splitting}
     pending: list[Any] = list(recipe)
     while pending:
         for name, value in vars(pending.pop(0)).items():
@@ -129,7 +109,7 @@ def check_unchanged(before: dict[str, Any], now: dict[str, Any], place: str) -> 
     """The data may move: only its content counts."""
     changed = [
         f"{name} was {was!r} and is {now[name]!r}"
-        for name, was in (FIRST_DEFAULTS | before).items()
+        for name, was in migrations.settings(before).items()
         if name != "train" and now.get(name, was) != was
     ]
     if changed:

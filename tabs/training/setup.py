@@ -1,6 +1,5 @@
 """Builds the parts of a run. That checks every setting, so nothing that the user gave can fail once it has begun."""
 
-import math
 import time
 
 import torch
@@ -8,7 +7,7 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tabs.data.corpus import Sentence
 from tabs.data.cutting import LONGEST_TO_LEARN, Cut
-from tabs.data.parts import CUT_ADDRESSES, LETTERS, PARTS, WORDS, in_parts, splitting_for
+from tabs.data.parts import LETTERS, PARTS, WORDS, in_parts, splitting_for
 from tabs.data.schemes import continued
 from tabs.data.splits import Splits
 from tabs.errors import InputError
@@ -20,13 +19,14 @@ from tabs.models.settings import BILSTM
 from tabs.models.starting import start
 from tabs.models.tagger import Tagger
 from tabs.selection.checks import check_settings
+from tabs.selection.in_batch import InBatchSelection
 from tabs.selection.parts import Selection, build_selection
+from tabs.selection.policies import POLICIES
 from tabs.selection.settings import SelectionSettings
 from tabs.selection.world import World
 from tabs.training.best import Best
 from tabs.training.cropping import Crops
 from tabs.training.epoch_loss import EpochLoss
-from tabs.training.gate import Gate
 from tabs.training.objective import Objective
 from tabs.training.optimizer import Optimizer
 from tabs.training.scoring import ToScore
@@ -45,9 +45,9 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     model, selection, settings = recipe
     check_settings(selection.select, selection.epochs, selection.budget, selection.keep)
     device, world = hardware.choose_device(settings.device), World.current()
-    longest = LONGEST_TO_LEARN if model.tidies else math.inf
-    splitting = _splitting(splits, model.by_spans)
-    sentences = Cut([in_parts(item, splitting) for item in splits.train], enabled=settings.cut, longest=longest).pieces
+    splitting = splits.splitting or (splitting_for(splits.train.sentences) if splits.has_entities else WORDS)
+    items = [in_parts(item, splitting) for item in splits.train]
+    sentences = Cut(items, enabled=settings.cut, longest=LONGEST_TO_LEARN).pieces
     try:
         backend = backend_for(selection.teacher.backend, device)
     except (ValueError, RuntimeError) as error:
@@ -69,7 +69,7 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     tagger.student.freeze_unused_words([example.encoded for example in examples])
     use_quick_dropout(tagger)
     tagger.to(device)
-    objective = Objective(tagger.head, tagger.labels, settings.objective, device, model.by_spans)
+    objective = Objective(tagger.head, tagger.labels, settings.objective, device)
     encoder: torch.nn.Module = tagger
     if world.size > 1:
         encoder = DistributedDataParallel(tagger, broadcast_buffers=False)
@@ -77,12 +77,9 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
 
     words = [len(example.labels) for example in examples]
     warmup_steps = int(_WARMUP_SHARE * len(examples) / settings.batch_size / world.size)
-    if classifier_is_trained and model.keeps_tags:
+    if classifier_is_trained:
         warmup_steps = max(warmup_steps, _TRAINED_WARMUP_STEPS)
     bf16 = hardware.uses_bf16(settings.precision, device, tagger.student.classifier.in_features)
-    parts, margins = selection_for(tagger, len(examples), selection, settings), Margins(words, device)
-    # An encoder that starts from nothing has to learn the easy words too, and the gate would never show it them.
-    crops = Crops(tagger, sentences, examples, settings.crop and (encoder_is_trained or not parts.plan.is_gated))
     return Training(
         splits=splits,
         sentences=sentences,
@@ -98,10 +95,10 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
         tagger=tagger,
         encoder=encoder,
         optimizer=Optimizer(tagger, recipe, warmup_steps, settings.batch_size * sum(words) / len(words)),
-        selection=parts,
-        gate=Gate(tagger, sentences, examples, parts, crops, margins, settings, bf16) if parts.plan.is_gated else None,
-        crops=crops,
-        margins=margins,
+        selection=selection_for(tagger, len(examples), selection, settings),
+        in_batch=InBatchSelection() if POLICIES[selection.select].selects_in_batch else None,
+        crops=Crops(tagger, sentences, examples, settings.crop),
+        margins=Margins(words, device),
         loss=EpochLoss(device, world),
         best=Best(),
         epochs=[],
@@ -112,15 +109,8 @@ def selection_for(
     tagger: Tagger, sentences: int, selection: SelectionSettings, settings: TrainingSettings
 ) -> Selection:
     decoder = None if isinstance(tagger.head, Softmax) else tagger.head
-    return build_selection(
-        selection, sentences, tagger.student.classifier, decoder, settings.seed, _CLOCKS[settings.clock]
-    )
-
-
-def _splitting(splits: Splits, by_spans: bool) -> str:
-    if not by_spans:
-        return CUT_ADDRESSES
-    return splitting_for(splits.train.sentences) if splits.has_entities else WORDS
+    policy, clock = POLICIES[selection.select], _CLOCKS[settings.clock]
+    return build_selection(policy, selection, sentences, tagger.student.classifier, decoder, settings.seed, clock)
 
 
 def _with_inner_tags(labels: list[str], sentences: list[Sentence], has_subwords: bool) -> list[str]:

@@ -1,11 +1,13 @@
 """Everything that a run has become, between two steps. With several processes, call these in all of them."""
 
+from dataclasses import asdict
 from typing import Any
 
 import torch
 
 from tabs.errors import InputError
 from tabs.selection import state as selection_state
+from tabs.selection.parts import DEFAULT_EPOCHS
 from tabs.training.state import Training
 
 
@@ -16,6 +18,7 @@ def capture(training: Training) -> dict[str, Any]:
         "device_random": None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device),
         "margins": training.margins.state_dict(),
         "crops": training.crops.state_dict(),
+        "in_batch": asdict(training.in_batch) if training.in_batch else {},
         "totals": training.loss.totals.cpu(),
     }
     moments = training.optimizer.adam.state
@@ -24,7 +27,8 @@ def capture(training: Training) -> dict[str, Any]:
         "weights": training.tagger.state_dict(),
         "moments": {name: moments[value] for name, value in training.tagger.named_parameters() if value in moments},
         "selector": selection_state.capture(training.selection),
-        "gate": training.gate and training.gate.state_dict(),
+        "within": training.selection.progress.within,
+        "last_epoch": min(training.selection.progress.limits.epochs, DEFAULT_EPOCHS),
         "best": training.best.state,
         "epochs": training.epochs,
         "processes": training.world.gather(own),
@@ -34,9 +38,12 @@ def capture(training: Training) -> dict[str, Any]:
 def restore(training: Training, state: dict[str, Any]) -> None:
     selection_state.restore(training.selection, state["selector"])  # first: it refuses another number of processes
     own = state["processes"][training.world.rank]
-    training.crops.load_state_dict(own["crops"])
-    if training.gate:
-        training.gate.load_state_dict(state["gate"])
+    training.selection.progress.within = state["within"]
+    training.selection.progress.end_by(state["last_epoch"])
+    if own["crops"]:
+        training.crops.load_state_dict(own["crops"])
+    if training.in_batch:
+        vars(training.in_batch).update(own["in_batch"])
     try:
         training.tagger.load_state_dict(state["weights"])
     except RuntimeError as error:
@@ -46,7 +53,7 @@ def restore(training: Training, state: dict[str, Any]) -> None:
     for name, moments in state["moments"].items():
         parameter = training.tagger.get_parameter(name)
         training.optimizer.adam.state[parameter] = {key: value.to(device) for key, value in moments.items()}
-    training.epochs[:], training.best.state = state["epochs"], state.get("best", {})  # version 1 has none
+    training.epochs[:], training.best.state = state["epochs"], state["best"]
     training.margins.load_state_dict(own["margins"])
     training.loss.totals.copy_(own["totals"])
     torch.set_rng_state(own["random"])

@@ -10,12 +10,12 @@ from tabs.data.splits import Splits
 from tabs.models.batch import Example
 from tabs.models.margins import Margins
 from tabs.models.tagger import Tagger
+from tabs.selection.in_batch import InBatchSelection
 from tabs.selection.parts import Selection
 from tabs.selection.world import World
 from tabs.training.best import Best
 from tabs.training.cropping import Crops
 from tabs.training.epoch_loss import EpochLoss
-from tabs.training.gate import Gate
 from tabs.training.objective import Objective
 from tabs.training.optimizer import Optimizer
 from tabs.training.scoring import ToScore
@@ -42,7 +42,7 @@ class Training:
     encoder: nn.Module  # the tagger; with several processes, in the wrapper that averages its gradients
     optimizer: Optimizer
     selection: Selection
-    gate: Gate | None
+    in_batch: InBatchSelection | None
     crops: Crops
     margins: Margins
     loss: EpochLoss

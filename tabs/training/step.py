@@ -1,13 +1,20 @@
-"""One step of training. Nothing in it waits for the device."""
+"""One step of training. Only a scan makes it wait for the device."""
+
+from collections.abc import Callable
+from functools import partial
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from tabs.models.batch import Batch
 from tabs.models.hardware import autocast, without_cudnn_attention
-from tabs.selection.judge import Doubts, Evidence
+from tabs.models.packed.tokens import PackedCall
+from tabs.selection.in_batch import Labelled
+from tabs.selection.judge import Evidence
 from tabs.training.state import Training
 from tabs_kernels.tensors import sent_to
+
+_VOTING = 1  # purpose of the random stream
 
 
 def step(training: Training, batch: Batch) -> None:
@@ -18,14 +25,14 @@ def step(training: Training, batch: Batch) -> None:
     with autocast(device, training.bf16), without_cudnn_attention():
         if has_subwords:
             tokens, rows, words = sent_to(batch.subwords, device)
-            features, subword_features = _features_with(training.encoder, batch, tokens)
+            features, subword_features = _with_subwords(training, batch, tokens, batch.labels[rows, words])
         else:
-            features = training.encoder(batch)  # [sentences, words, hidden]
+            features = _features(training, batch, lambda: batch.labels)  # [sentences, words, hidden]
     scores = training.tagger.scores(features)  # [sentences, words, tags]
 
     with selection.select_time.running(device, counted=judge.reads_batches), torch.no_grad():
         evidence = Evidence(features.detach(), scores.detach(), batch.labels)
-        doubts = Doubts() if plan.is_gated else judge(evidence, progress.steps)
+        doubts = judge(evidence, progress.steps)
         weights = plan.weights(batch.ids, doubts)
         plan.update(batch.ids, doubts)
         training.crops.update(batch, doubts)
@@ -42,9 +49,30 @@ def step(training: Training, batch: Batch) -> None:
     training.margins.add(batch, scores, progress.record.epoch)
 
 
-def _features_with(encoder: nn.Module, batch: Batch, tokens: Tensor) -> tuple[Tensor, Tensor]:
+def _with_subwords(training: Training, batch: Batch, tokens: Tensor, word_labels: Tensor) -> tuple[Tensor, Tensor]:
     """The words' features, and `[tokens, hidden]` for these. The encoder takes them all for one sentence's words."""
+
+    def labels() -> Tensor:
+        return torch.cat([batch.labels[batch.words], training.objective.subword_labels(word_labels)])[None]
+
     places = torch.cat([batch.first_tokens, tokens])
-    features = encoder(batch._replace(first_tokens=places, words=torch.ones_like(places, dtype=torch.bool)[None]))
-    of_words, of_tokens = features.squeeze(0).split([len(batch.first_tokens), len(tokens)])
+    as_words = batch._replace(first_tokens=places, words=torch.ones_like(places, dtype=torch.bool)[None])
+    of_words, of_tokens = _features(training, as_words, labels).squeeze(0).split([len(batch.first_tokens), len(tokens)])
     return batch.by_sentence(of_words), of_tokens
+
+
+def _features(training: Training, batch: Batch, labels: Callable[[], Tensor]) -> Tensor:
+    def labelled() -> Labelled:
+        return Labelled(labels(), batch.by_sentence(batch.first_tokens[:, None]).squeeze(-1))
+
+    return training.encoder(batch, partial(_selected_states, training, labelled))
+
+
+def _selected_states(training: Training, labelled: Callable[[], Labelled], call: PackedCall) -> Tensor | None:
+    if training.in_batch is None:
+        return None
+    selection, crops = training.selection, training.recipe.training.crop
+    seed = selection.plan.streams.seed_for(_VOTING, selection.progress.steps)
+    with selection.select_time.running(training.tagger.device):
+        chosen = training.in_batch.choose(call, labelled, selection.judge, seed, whole_sentences=not crops)
+    return None if chosen is None else chosen.states()

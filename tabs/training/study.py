@@ -6,7 +6,7 @@ from itertools import product
 from pathlib import Path
 from typing import Any
 
-from tabs import storage
+from tabs import migrations, storage
 from tabs.data.splits import Splits
 from tabs.models.settings import ModelSettings
 from tabs.reports.comparison import ALL_DATA, FULL, Run
@@ -23,7 +23,7 @@ _SHORTER, _LONGER = (0.5, 0.25), 2
 def settings_of(folder: Path) -> dict[str, Any] | None:
     """Those of a run that the study has already made."""
     first = min((folder / "runs").glob("*-*-seed[0-9]*.json"), default=None)
-    return read_metrics(first)["settings"] if first else None
+    return migrations.settings(read_metrics(first)["settings"]) if first else None
 
 
 class Study:
@@ -60,7 +60,7 @@ class Study:
         """All data to the end, then every policy and all data again at each budget.
 
         Without budgets, the first policy runs to its own end, and the others get the time that it took. It and all
-        data then run at other shares of that time too, which gives their curves; a study of the first release does not.
+        data then run at other shares of that time too, which gives their curves.
         """
         all_data = replace(policies[0], select=ALL_DATA, keep=None)
         runs = []
@@ -74,7 +74,7 @@ class Study:
                 limits = {name: runs[-1].metrics["seconds"]["total"]}
             for name, seconds in limits.items():
                 runs += [self.run(replace(policy, budget=seconds, epochs=None), name, seed) for policy in limited]
-            if not budgets and all_data.gated:
+            if not budgets:
                 for share, policy in [*product(_SHORTER, (policies[0], all_data)), (_LONGER, all_data)]:
                     shorter = replace(policy, budget=share * seconds, epochs=None)
                     runs.append(self.run(shorter, f"{share:g} x {name}", seed))

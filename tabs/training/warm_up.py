@@ -35,9 +35,6 @@ def warm_up(training: Training) -> None:
             with torch.no_grad():
                 doubts = selection.judge(Evidence(features.detach(), scores.detach(), batch.labels), 0)
                 selection.plan.update(batch.ids, doubts)
-            if selection.plan.is_gated:
-                tagger.scored(sample, ids, training.bf16)
-                tagger.train()
             losses = training.objective.losses(scores, batch.labels, training.selection.progress.done)
             torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
         turn_epoch(selection, scan(tagger, sample, training.bf16, training.world), device)

@@ -7,12 +7,11 @@ import pytest
 import torch
 
 import tabs
-from tabs.integrations import work
 from tabs.models.packed.context import Context
 from tabs.models.packed.paths import PATHS, PathChooser
 from tabs.models.packed.survey import survey
 from tabs.models.packed.tokens import unpad
-from tabs.selection import in_batch
+from tabs.selection import costs, in_batch
 from tests.integrations.twins import batch, flat, outcome, plain_model
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -31,8 +30,8 @@ def learn(model, steps):
 
 @pytest.fixture(autouse=True)
 def small_models_select(monkeypatch):
-    monkeypatch.setattr(work, "_LEAST_WORK_ON_CPU", 0)
-    monkeypatch.setattr(work, "_LEAST_WORK_ELSEWHERE", 0)
+    monkeypatch.setattr(costs, "_LEAST_WORK_ON_CPU", 0)
+    monkeypatch.setattr(costs, "_LEAST_WORK_ELSEWHERE", 0)
 
 
 @pytest.fixture(scope="module")
@@ -76,9 +75,12 @@ def test_some_tokens_of_a_sentence_still_read_all_of_it(family):
 
 @pytest.mark.parametrize("family", ["albert", "deberta-v2", "checkpointed"])
 def test_without_a_context_it_selects_whole_sentences(family, monkeypatch):
-    plain, given = plain_model("bert" if family == "checkpointed" else family).to(DEVICE), batch(0, LENGTHS, device=DEVICE)
-    doubts = np.zeros(given["labels"].shape)
-    doubts[5, 6] = 1
+    plain, given = (
+        plain_model("bert" if family == "checkpointed" else family).to(DEVICE),
+        batch(0, LENGTHS, device=DEVICE),
+    )
+    doubts = np.zeros(sum(LENGTHS))
+    doubts[41] = 1
     monkeypatch.setattr(in_batch, "doubts", lambda *_: doubts)
     monkeypatch.setattr(in_batch.Lottery, "draw", lambda lottery: (lottery.chances == 1).repeat(LENGTHS) * lottery.kept)
     quick = tabs.speed_up(copy.deepcopy(plain))

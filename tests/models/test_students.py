@@ -93,10 +93,14 @@ def test_a_scans_rough_features_are_close_but_rounded_and_need_no_kernel(tmp_pat
         pytest.skip("this processor has no products of bytes")
     tagger = create("bert", tmp_path, layers=2, hidden_size=64, intermediate_size=128, initializer_range=0.1)
     examples = tagger.examples(SENTENCES)
-    exact, rough = (tagger.scored(examples, range(6), rough=rough).features for rough in (False, True))
-    assert 1e-3 < (rough - exact).norm() / exact.norm() < 0.05
+    batch, exact = batch_of(tagger), tagger.scored(examples, range(6)).features
+
+    def rough():
+        return tagger(batch, lambda call: call.encode(call.encoder, call.tokens, in_int8=True))
+
+    assert 1e-3 < (rough() - exact).norm() / exact.norm() < 0.05
     monkeypatch.setitem(encoder.api._BACKENDS._loaded, "cpu", "not built")
-    torch.testing.assert_close(tagger.scored(examples, range(6), rough=True).features, exact)
+    torch.testing.assert_close(rough(), exact)
 
 
 def test_the_last_layer_of_a_bert_works_on_words_alone(tmp_path, monkeypatch):

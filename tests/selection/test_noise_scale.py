@@ -4,16 +4,16 @@ import pytest
 import torch
 
 import tabs
-from tabs.selection import judge
-from tabs.selection.policies.gated import ScanningJudge
+from tabs.selection import in_batch, judge
+from tabs.selection.policies.scanless import CentredJudge
 from tabs.selection.stopwatch import Stopwatch
 from tabs.selection.streams import Streams
 from tabs.selection.world import World
 
 
-@pytest.mark.parametrize(("method", "wanted"), [("__call__", 1.2), ("scanned", 1.0)])
+@pytest.mark.parametrize(("policy", "wanted"), [("scanless", 1.2), ("auto", 1.0)])
 @pytest.mark.parametrize(("hidden", "scale"), [(8, 0.01), (64, 1.0), (256, 300.0)])
-def test_the_noise_has_one_size_whatever_the_features_and_padding(method, wanted, hidden, scale, monkeypatch):
+def test_the_noise_has_one_size_whatever_the_features_and_padding(policy, wanted, hidden, scale, monkeypatch):
     torch.manual_seed(0)
     head, calls = torch.nn.Linear(hidden, 40), []
     labels = torch.zeros(10, 20, dtype=torch.int64).masked_fill(torch.rand(10, 20) < 0.5, -100)
@@ -23,7 +23,11 @@ def test_the_noise_has_one_size_whatever_the_features_and_padding(method, wanted
     )
     setup = judge.JudgeSetup(head, None, tabs.TeacherSettings(), 10, Streams(0), World())
 
-    getattr(ScanningJudge(setup, Stopwatch()), method)(judge.Evidence(features, head(features).detach(), labels), 0)
+    if policy == "auto":
+        labelled = in_batch.Labelled(labels, torch.arange(200).view(10, 20))
+        in_batch.doubts(judge.Judge(setup, Stopwatch()), features, labelled, 200, 0)
+    else:
+        CentredJudge(setup, Stopwatch())(judge.Evidence(features, head(features).detach(), labels), 0)
 
     (((_, mu, rho, _), named),) = calls
     assert torch.equal(mu, head.weight) and torch.equal(named["bias_mu"], head.bias)

@@ -202,9 +202,9 @@ def test_the_page_shows_time_confusion_and_the_worst_errors(small_run, tmp_path)
 def test_the_loop_learns_in_bf16_as_in_fp32(small_run, encoder, monkeypatch, student):
     forward, seen = Tagger.forward, set()
 
-    def watched(tagger, batch):
+    def watched(tagger, *arguments):
         seen.add(tagger.training and torch.is_autocast_enabled(tagger.device.type))
-        return forward(tagger, batch)
+        return forward(tagger, *arguments)
 
     monkeypatch.setattr(Tagger, "forward", watched)
     no_dropout = {"hidden_dropout_prob": 0, "attention_probs_dropout_prob": 0}  # bf16 pads rows, so its masks differ

@@ -8,7 +8,6 @@ from tabs.models.starting import start
 from tabs.selection.judge import Doubts
 from tabs.selection.world import World
 from tabs.training.cropping import Crops
-from tests import samples
 
 WORDS = list("abcdefghijklmnopqrst")
 
@@ -45,13 +44,11 @@ def test_no_entity_is_cut():
 
 
 @pytest.mark.slow
-def test_no_crop_changes_what_auto_trains_on_and_nothing_else(tabs_command, data, bilstm, tmp_path):
-    def weights(*flags, model=bilstm):
+def test_no_crop_changes_what_scanless_trains_on_and_nothing_else(tabs_command, data, bilstm, tmp_path):
+    def weights(*flags):
         out = ["--out", tmp_path / "run", "--overwrite"]
-        assert tabs_command("train", *data, *model, "--epochs", 6, *out, *flags).status == 0
+        assert tabs_command("train", *data, *bilstm, "--epochs", 6, *out, *flags).status == 0
         return (tmp_path / "run" / "model" / "model.safetensors").read_bytes()
 
-    pretrained = ["--model", samples.save_transformer(tmp_path / "bert"), "--lr", 0.02]
-    assert weights(model=pretrained) != weights("--no-crop", model=pretrained)
     assert weights("--select", "scanless") != weights("--select", "scanless", "--no-crop")
     assert weights("--select", "paper") == weights("--select", "paper", "--no-crop")

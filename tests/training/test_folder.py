@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 import tabs
-from tabs import state_file, storage
+from tabs import storage
 from tabs.errors import InputError, Interrupted
 from tabs.training import board, ownership
 from tabs.training.checkpoints import Checkpoints
@@ -140,15 +140,11 @@ def test_a_run_whose_model_is_gone_is_not_finished(tabs_command, data, bilstm, t
     assert tabs.load(tmp_path / "run").predict("Ada")["tags"]
 
 
-def test_a_run_begun_before_documents_were_cut_resumes_uncut(small_run, tmp_path):
+def test_a_run_begun_uncut_resumes_uncut(small_run, tmp_path):
     pairs = samples.sentences(640)
     documents = [tuple([x for pair in pairs[at : at + 32] for x in pair[side]] for side in (0, 1)) for at in range(20)]
     with stopping_past(0.5), pytest.raises(Interrupted):
         small_run(documents, out=tmp_path, cut=False)
-    for path in (tmp_path / "checkpoints").iterdir():
-        state = state_file.load(path)
-        del state["settings"]["cut"], state["settings"]["tidies"]
-        state_file.save(path, state | {"format_version": 2})
     with pytest.raises(InputError, match="cut was False"):
         small_run(documents, out=tmp_path, resume=True, cut=True)
     assert small_run(documents, out=tmp_path, resume=True).metrics["training_sentences"] == 20

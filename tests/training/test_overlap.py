@@ -10,15 +10,14 @@ import torch
 from safetensors.torch import load_file
 
 import tabs
-from tabs import state_file
+from tabs import migrations
 from tabs.data.corpus import ReadOptions
+from tabs.data.resumed_splits import dividing_for
 from tabs.data.splits import read_splits
-from tabs.errors import Interrupted
 from tabs.models.history import HISTORY_FILE, load_history
 from tabs.models.settings import BiLSTMSettings, ModelSettings
 from tabs.models.starting import start
 from tests import samples
-from tests.stored.write import stopping_past
 
 PAIRS = [([*words, f"w{at}"], [*tags, "O"]) for at, (words, tags) in enumerate(samples.sentences(200))]
 SECRET = ["patient", "Quillfeather", "contracted", "leptospirosis", "yesterday"], ["O", "B-PER", "O", "O", "O"]
@@ -54,16 +53,10 @@ def test_a_run_that_replaced_its_starting_model_counts_as_finished(small_run, tm
         small_run(**again | {"train": PAIRS[1:]}, resume=True)
 
 
-def test_a_run_begun_with_overlapping_splits_goes_on_and_says_what_its_score_is(small_run, tmp_path, monkeypatch):
-    with monkeypatch.context() as earlier_release, stopping_past(0.5), pytest.raises(Interrupted):
-        earlier_release.setattr("tabs.training.api.read_splits", lambda *given: read_splits(*given[:-1], False))
-        small_run(PAIRS[:50] * 2, None, out=tmp_path)
-    for path in (tmp_path / "checkpoints").iterdir():
-        state = state_file.load(path)
-        del state["settings"]["disjoint"], state["settings"]["undivided_data"]
-        state_file.save(path, state | {"format_version": 3})
-    metrics = small_run(PAIRS[:50] * 2, None, out=tmp_path, resume=True).metrics
-    assert (metrics["training_sentences"], metrics["training_scores"]) == (90, ["dev"])
+def test_a_run_begun_with_overlapping_splits_keeps_them_and_says_what_its_score_is():
+    begun_with = migrations.settings({"train_data": "", "dev_data": "", "test_data": None})
+    splits = read_splits(PAIRS[:50] * 2, None, None, ReadOptions(), 0, dividing=dividing_for(begun_with))
+    assert (len(splits.train), splits.overlap()["training_scores"]) == (90, ["dev"])
 
 
 @pytest.mark.slow

@@ -31,7 +31,7 @@ def read(source: Source) -> list[Sentence]:
     word = find_column("--word-column", options.word_column or "FORM", names, len(names), source.name)
     if not options.needs_tags and options.tag_column is None:
         return table.take(source, word, None)
-    if options.tag_column is None and options.tidies and (tag := table.entity_column(source, word)) is not None:
+    if options.tag_column is None and (tag := table.entity_column(source, word)) is not None:
         return table.take(source, word, tag)
     asked = options.tag_column or "UPOS"
     if options.tag_column and "MISC" in names and _entities_into_misc(table, asked, source):

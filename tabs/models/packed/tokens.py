@@ -47,6 +47,15 @@ class Unpadded(NamedTuple):
         return grid.index_copy_(0, self.cells, states).view(*self.mask.shape, -1)
 
 
+class PackedCall(NamedTuple):
+    """An encoder's call, before it has run."""
+
+    encode: Callable[..., Tensor]  # one of `PATHS`
+    encoder: Any
+    tokens: Tokens
+    features: Callable[[Tensor], Tensor]  # from all tokens' states, the classifier's input without dropout
+
+
 class NotPackable(Exception):
     """Packing would change this call's result. The message says why."""
 

@@ -3,10 +3,9 @@
 import torch
 from torch import Tensor
 
-from tabs.errors import InputError
 from tabs.selection.judge import DISAGREEING, SETTLED, UNSURE, Doubts, Evidence, Judge, verdicts_of
 from tabs.selection.plan import Choice, Plan
-from tabs.selection.teacher import LOGIT_NOISE, centred_on
+from tabs.selection.teacher import LOGIT_NOISE
 from tabs_kernels.tensors import sent_to
 
 _VOTING, _REVISITING = 1, 2  # purposes of random streams
@@ -14,20 +13,10 @@ UNSEEN = -1
 
 
 class CentredJudge(Judge):
-    """The teacher is the student's own classifier plus noise, and it is held to the gold labels."""
-
     reads_batches = True
 
     def __call__(self, evidence: Evidence, step: int) -> Doubts:
-        return self._doubts(evidence, step, LOGIT_NOISE)
-
-    def _doubts(self, evidence: Evidence, step: int, noise: float) -> Doubts:
-        classifier, mask = self.setup.classifier, evidence.mask
-        if classifier is None:
-            raise InputError('select="auto" centres the teacher on the model\'s last layer: pass head= to Selector')
-        squared_norms = torch.linalg.vector_norm(evidence.features, dim=-1, dtype=torch.float32).square()
-        mu, rho = centred_on(classifier, squared_norms.where(mask, 0).sum() / mask.sum().clamp(min=1), noise)
-        votes = self._vote(evidence, mu, rho, evidence.labels, self.setup.streams.seed_for(_VOTING, step))
+        votes = self.centred_vote(evidence, LOGIT_NOISE, self.setup.streams.seed_for(_VOTING, step))
         return Doubts(verdicts_of(votes), words=(votes.token_frequency < 1) | votes.token_disagrees)
 
 

@@ -1,0 +1,135 @@
+"""`tabs train` with `auto` against all data, at several lengths. Each run is saved as it ends, and skipped once saved.
+
+python -m bench.selection [ROW ...] --corpora FOLDER [--seeds N]       # by default every row
+"""
+
+import argparse
+import json
+import math
+from itertools import product
+from pathlib import Path
+from statistics import mean
+from typing import Any, NamedTuple
+
+import numpy as np
+
+import tabs
+from bench import corpora
+from bench.race import MINI, TINY
+from bench.report import markdown_table
+from tabs.reports import sooner
+from tabs.reports.comparison import ALL_DATA, Run, groups
+
+RESULTS = Path(__file__).parent / "results" / "selection"
+_SMALL_BILSTM = {"embedding_size": 64, "hidden_size": 64, "layers": 1, "char_features": 32}
+
+
+class Row(NamedTuple):
+    title: str
+    model: str
+    task: str
+    epochs: tuple[float, ...]
+    seeds: int = 3
+    sentences: int | None = None
+
+
+ROWS = {
+    "conll": Row("MiniLM, CoNLL-2003", MINI, "conll", (1, 2, 3)),
+    "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 2, 3)),
+    "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 2, 4), seeds=2),
+    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 4, 8), seeds=2),
+    "penn": Row("MiniLM, Penn tags", MINI, "penn", (1, 2, 3), seeds=2),
+    "bilstm": Row("small BiLSTM, CoNLL-2003", "bilstm", "conll", (0.1, 1, 5)),
+    "tiny": Row("tiny BERT, CoNLL-2003", TINY, "conll", (0.1, 1, 5)),
+    **{
+        f"{key}-{size}": Row(f"{name}, {size:,} sentences", model, "conll", (3, 6, 10), sentences=size)
+        for key, name, model in (("mini", "MiniLM", MINI), ("tiny", "tiny BERT", TINY))
+        for size in (300, 1500)
+    },
+    "bert": Row("BERT-base, CoNLL-2003", "google-bert/bert-base-cased", "conll", (0.5, 1.5), seeds=1),
+}
+
+
+def saved(path: Path) -> list[dict[str, Any]]:
+    return json.loads(path.read_text(encoding="utf-8")) if path.exists() else []
+
+
+def measure(row: Row, path: Path, folder: Path, seeds: int, processor: str) -> None:
+    """A seed that another processor left unfinished starts again, since its times are compared with each other."""
+    data, runs = corpora.splits(row.task, folder, row.sentences), saved(path)
+    wanted = list(product(row.epochs, ("auto", ALL_DATA)))
+    for seed in range(min(seeds, row.seeds)):
+        if sum(run["seed"] == seed for run in runs) < len(wanted):
+            runs = [run for run in runs if run["seed"] != seed or run["processor"] == processor]
+        for epochs, select in wanted:
+            key = {"select": select, "epochs": epochs, "seed": seed}
+            if any(key.items() <= run.items() for run in runs):
+                continue
+            metrics = tabs.train(*data, row.model, **key, **_SMALL_BILSTM if row.model == "bilstm" else {}).metrics
+            scores = {split: {"f1": metrics[split]["f1"]} for split in ("dev", "test")}
+            counts = {name: metrics[name] for name in ("seconds", "steps", "selecting_steps", "entities")}
+            runs.append(key | scores | counts | {"processor": processor})
+            path.write_text("[\n" + ",\n".join(map(json.dumps, runs)) + "\n]\n", encoding="utf-8")
+            print(row.title, runs[-1], flush=True)
+
+
+def table() -> str:
+    header = ["Student, corpus", "Seeds", "Times sooner", "Least lead in the same time", "Longest runs: epochs"]
+    header += ["Seconds, all data / `auto`", "Dev F1", "Test F1"]
+    return markdown_table(header, [cells for name in ROWS if (cells := _cells(name))])
+
+
+def _cells(name: str) -> list[str] | None:
+    """Only the seeds whose runs have all ended count."""
+    row, found = ROWS[name], saved(RESULTS / f"{name}.json")
+    seeds = [seed for seed in range(row.seeds) if sum(run["seed"] == seed for run in found) == 2 * len(row.epochs)]
+    runs = [Run(run["select"], str(run["epochs"]), run["seed"], run) for run in found if run["seed"] in seeds]
+    if not runs:
+        return None
+    longest = [[run.metrics for run in runs if run[:2] == (side, str(max(row.epochs)))] for side in (ALL_DATA, "auto")]
+    seconds = " / ".join(f"{mean(run['seconds']['total'] for run in side):,.0f}" for side in longest)
+    scores = [
+        " / ".join(f"{100 * mean(run[split]['f1'] for run in side):.2f}" for side in longest)
+        for split in ("dev", "test")
+    ]
+    selects = any(run.metrics["selecting_steps"] for run in runs)
+    gain = [_times_sooner(runs), f"{_least_lead(runs):+.2f}"] if selects else ["never scans", "the same run"]
+    return [row.title, str(len(seeds)), *gain, f"{max(row.epochs):g}", seconds, *scores]
+
+
+def _times_sooner(runs: list[Run]) -> str:
+    theirs, ours = (sooner.arrival(runs, side, sooner.near_the_best(runs)) for side in (ALL_DATA, "auto"))
+    if theirs is None or ours is None:
+        return "does not get there"
+    bound = {(True, False): "at least ", (False, True): "at most ", (True, True): "about "}
+    return f"{bound.get((ours.is_bound, theirs.is_bound), '')}{theirs.seconds / ours.seconds:.2f}"
+
+
+def _least_lead(runs: list[Run]) -> float:
+    """Of `auto`'s runs over all data's curve. A run that is shorter than all of that curve is left out."""
+    curves = [
+        sorted((math.log(group.seconds.mean), group.f1.mean) for group in groups(runs) if group.policy == side)
+        for side in (ALL_DATA, "auto")
+    ]
+    (times, scores), ours = zip(*curves[0], strict=True), curves[1]
+    return min((score - np.interp(time, times, scores) for time, score in ours if time >= times[0]), default=math.nan)
+
+
+def main() -> None:
+    import cpuinfo
+
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("rows", nargs="*", default=list(ROWS), metavar="ROW", help=", ".join(ROWS))
+    parser.add_argument("--corpora", type=Path, required=True)
+    parser.add_argument("--seeds", type=int, default=3, help="at most so many for each row")
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    given = parser.parse_args()
+    if unknown := set(given.rows) - set(ROWS):
+        parser.error(f"no row is named {min(unknown)!r}; there are {', '.join(ROWS)}")
+    given.out.mkdir(parents=True, exist_ok=True)
+    for name in given.rows:
+        measure(ROWS[name], given.out / f"{name}.json", given.corpora, given.seeds, cpuinfo.get_cpu_info()["brand_raw"])
+
+
+if __name__ == "__main__":
+    main()

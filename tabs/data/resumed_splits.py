@@ -1,0 +1,83 @@
+"""The splits of a run that goes on. Its vocabulary and its dev set depend on how its data was divided at the start."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from tabs import migrations
+from tabs.data import schemes
+from tabs.data.char_spans import in_words, split_at_edges
+from tabs.data.corpus import Corpus, Findings, Sentence
+from tabs.data.cutting import Cut
+from tabs.data.overlap import History, Text
+from tabs.data.schemes import Span
+from tabs.data.splits import Divide, Splits, divide, with_overlap
+from tabs.data.words import Offsets, word_offsets
+
+
+def dividing_for(begun_with: Mapping[str, Any] | None) -> Divide:
+    return partial(_as_begun, begun_with) if begun_with and begun_with["splitting"] else divide
+
+
+def _as_begun(
+    settings: Mapping[str, Any], corpus: Corpus, named: dict[str, Corpus], seed: int, cut: bool, history: History
+) -> Splits:
+    """The reading that has the stored fingerprints. If none has, the caller names the difference."""
+    tried = []
+    for reading in _readings():
+        splits = _by_rows(reading(corpus), {name: reading(other) for name, other in named.items()}, seed, cut, history)
+        tried.append(replace(splits, splitting=settings["splitting"]))
+        if all(settings[name] == found for name, found in splits.fingerprints().items()):
+            return tried[-1]
+    return tried[0]
+
+
+def _readings() -> Iterator[Callable[[Corpus], Corpus]]:
+    import regex
+
+    first_words = regex.compile(migrations.FIRST_WORDS)
+    yield partial(_with_words, partial(word_offsets, addresses=False))
+    yield partial(_with_words, lambda text: [word.span() for word in first_words.finditer(text)])
+    yield _with_plain_tags
+
+
+def _with_words(find: Callable[[str], Offsets], corpus: Corpus) -> Corpus:
+    if corpus.scheme == schemes.PLAIN:
+        return corpus
+    return replace(corpus, sentences=[_split_again(item, find) for item in corpus])
+
+
+def _split_again(item: Sentence, find: Callable[[str], Offsets]) -> Sentence:
+    if item.text is None or item.offsets is None:
+        return item
+    spans = [Span(kind, item.offsets[a][0], item.offsets[b - 1][1]) for kind, a, b in schemes.spans(item.tags)]
+    if item.offsets != split_at_edges(word_offsets(item.text), spans):  # the file gave these words
+        return item
+    words = find(item.text)
+    starts, offsets = {start for start, _ in words}, split_at_edges(words, spans)
+    return replace(
+        item,
+        tokens=[item.text[start:end] for start, end in offsets],
+        tags=schemes.spell(in_words(spans, offsets), len(offsets)),
+        offsets=offsets,
+        written_tags=None,
+        joins=[at for at, (start, _) in enumerate(offsets) if start not in starts],
+    )
+
+
+def _with_plain_tags(corpus: Corpus) -> Corpus:
+    sentences = [replace(item, tags=item.written_tags or item.tags, written_tags=None) for item in corpus]
+    return replace(corpus, sentences=sentences, scheme=schemes.PLAIN)
+
+
+def _by_rows(corpus: Corpus, named: dict[str, Corpus], seed: int, cut: bool, history: History) -> Splits:
+    if "dev" not in named:
+        items = Cut(corpus.sentences, enabled=cut and len(corpus) < migrations.FEW_ITEMS).pieces
+        rows, name = migrations.held_out_rows(len(items), seed), f"{corpus.name} (held out)"
+        dev = replace(corpus, name=name, sentences=[items[at] for at in sorted(rows)], findings=Findings())
+        named = {"dev": dev} | named
+        corpus = replace(corpus, sentences=[item for at, item in enumerate(items) if at not in rows])
+    train, scored = list(map(Text.of, corpus)), {name: list(map(Text.of, other)) for name, other in named.items()}
+    history = history.recognising(text for texts in (train, *scored.values()) for text in texts)
+    return with_overlap(corpus, train, named, scored, history)

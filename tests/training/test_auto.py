@@ -1,0 +1,118 @@
+"""`auto` in `tabs train`: what it saves, when it stands aside, and when it stops."""
+
+import math
+
+import pytest
+
+import tabs
+from tabs.data.splits import Splits
+from tabs.reports import text
+from tabs.selection import costs, in_batch
+from tabs.training import loop, snapshot
+from tabs.training.recipe import recipe_from
+from tabs.training.setup import set_up
+from tabs.training.stopping import last_epoch
+from tests import samples
+
+BILSTM = {"model": "bilstm", "embedding_size": 16, "hidden_size": 16, "layers": 1, "lr": 0.03, "batch_size": 8}
+
+
+@pytest.fixture
+def trained_shares(monkeypatch):
+    """Lets a small encoder select, and lists the share of the tokens that each selecting step gave gradients."""
+    monkeypatch.setattr(costs, "_LEAST_WORK_ON_CPU", 0)
+    monkeypatch.setattr(costs, "_LEAST_WORK_ELSEWHERE", 0)
+    shares, states = [], in_batch.Chosen.states
+    monkeypatch.setattr(in_batch.Chosen, "states", lambda own: shares.append((own.weights > 0).mean()) or states(own))
+    return shares
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("head", ["softmax", "crf"])
+def test_selection_saves_work_and_costs_no_f1(small_run, encoder, trained_shares, head):
+    keywords = {"train": samples.sentences(400), "model": encoder(), "lr": 0.005, "epochs": 6, "head": head}
+    all_data = small_run(**keywords, select="none").metrics
+    assert not trained_shares
+    metrics = small_run(**keywords).metrics
+    assert (metrics["steps"], metrics["selecting_steps"]) == (all_data["steps"], len(trained_shares))
+    assert sum(trained_shares) + metrics["steps"] - len(trained_shares) < metrics["steps"] / 2
+    assert metrics["dev"]["f1"] >= all_data["dev"]["f1"] - 0.01 > 0.95
+    assert 0 < metrics["seconds"]["vote"] < metrics["seconds"]["select"] < metrics["seconds"]["total"]
+
+
+@pytest.mark.slow
+def test_no_crop_trains_on_whole_sentences(small_run, encoder, trained_shares, monkeypatch):
+    lotteries, draw = [], in_batch.Lottery.draw
+    monkeypatch.setattr(in_batch.Lottery, "draw", lambda own: lotteries.append(own) or draw(own))
+    for crop in (True, False):
+        lotteries.clear()
+        small_run(model=encoder(), lr=0.01, epochs=5, crop=crop)
+        assert lotteries
+        assert all(lottery.kept.all() for lottery in lotteries) != crop
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("student", ["bilstm", "bert"])
+def test_where_scans_cannot_pay_the_run_is_that_on_all_data(small_run, encoder, student):
+    model = {} if student == "bilstm" else {"model": encoder()}
+    auto, all_data = (small_run(**model, select=select).metrics for select in ("auto", "none"))
+    assert auto["dev"] == all_data["dev"]
+    assert "no step selected" in text.summary(auto)
+
+
+@pytest.mark.slow
+def test_a_run_resumes_exactly_while_it_selects_and_while_it_pauses(encoder, trained_shares):
+    corpus = tabs.read(samples.sentences(96))
+    recipe = recipe_from({"model": encoder(), "lr": 0.01, "batch_size": 8, "epochs": 4})
+
+    def result(training):
+        list(loop.pauses(training))
+        return [weight.tolist() for weight in training.tagger.parameters()], training.in_batch
+
+    wanted = result(set_up(Splits(corpus, corpus), recipe))
+    assert trained_shares
+    for stop in (4, 13, 40):
+        stopped = set_up(Splits(corpus, corpus), recipe)
+        for _ in zip(range(stop), loop.pauses(stopped), strict=False):
+            pass
+        state, resumed = snapshot.capture(stopped), set_up(Splits(corpus, corpus), recipe)
+        snapshot.restore(resumed, state)
+        assert result(resumed) == wanted, stop
+
+
+@pytest.mark.parametrize(
+    ("losses", "epochs"),
+    [([1], math.inf), ([1, 0.3], math.inf), ([1, 0.3, 0.2], 5), ([1, 0.99, 0.98], math.inf), ([0, 0], 3)],
+)
+def test_the_rate_is_held_until_the_loss_has_fallen_and_levelled_off(losses, epochs):
+    assert last_epoch(losses) == epochs
+
+
+@pytest.mark.slow
+def test_only_a_run_without_a_limit_stops_by_itself_and_a_resumed_one_remembers():
+    easy = tabs.read(samples.sentences(200))
+
+    def begun(**limit):
+        return set_up(Splits(easy, easy), recipe_from(BILSTM | limit))
+
+    free = begun()
+    for pause in loop.pauses(free):
+        if pause.dev and len(free.epochs) == 4:
+            resumed = begun()
+            snapshot.restore(resumed, snapshot.capture(free))
+    assert 4 < len(free.epochs) == resumed.selection.progress.limits.epochs < 10
+    assert len(loop.run(begun(epochs=10))["epochs"]) == 10
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("limit", "reason"),
+    [
+        ({"epochs": None}, "levelled off"),
+        ({"epochs": 1}, "--epochs"),
+        ({"epochs": None, "budget": 0.05}, "--budget"),
+        ({"epochs": 30, "patience": 1}, "did not rise"),
+    ],
+)
+def test_a_run_says_why_it_ended(small_run, limit, reason):
+    assert reason in text.summary(small_run(**limit).metrics)
