@@ -18,7 +18,7 @@ from bench import stock
 from bench.report import markdown_table
 from bench.workloads import TINY_BERT
 from tabs.data.splits import Splits
-from tabs.integrations import carrying
+from tabs.integrations import row_indices
 
 
 def main() -> None:
@@ -44,9 +44,9 @@ def main() -> None:
             setattr(owner, name, wrapped(getattr(owner, name)))
 
     selector = tabs.Selector(model, dataset, epochs=1)
-    timed("checking the rows", selector._trust, "saw", "end_epoch")
+    timed("checking the rows", selector._tracker, "saw", "end_epoch")
     timed("finding the pass and the packing", selector._reader, "read")
-    timed("carrying indices", carrying, "fields_of", "_places_of_rows")
+    timed("carrying indices", row_indices, "fields_of", "_places_of_rows")
     loader = selector.loader(32, transformers.DataCollatorForTokenClassification(tagger.student.tokenizer))
     optimizer, began = torch.optim.Adam(model.parameters(), 5e-4, fused=True), time.perf_counter()
     for batch, indices in loader:

@@ -8,8 +8,7 @@ import torch
 from datasets import Dataset
 from transformers import AutoModelForTokenClassification, AutoTokenizer, DataCollatorForTokenClassification
 
-from tabs.data.reading import read_corpus
-from tabs.reports.scores import score
+import tabs
 
 
 class Task:
@@ -24,8 +23,8 @@ class Task:
         parser.add_argument("--out", default="runs/example")
         self.options = options = parser.parse_args()
 
-        train, dev = read_corpus(options.train), read_corpus(options.dev)
-        self.tags, self.has_entities = sorted(train.tag_counts() | dev.tag_counts()), train.scheme != "plain"
+        train, dev = tabs.read(options.train), tabs.read(options.dev)
+        self.tags = sorted(train.tag_counts() | dev.tag_counts())
         self.tokenizer = AutoTokenizer.from_pretrained(options.model, add_prefix_space=True)
         self.collate = DataCollatorForTokenClassification(self.tokenizer)
         self.train, self.dev = self._encode(train.sentences), self._encode(dev.sentences)
@@ -52,5 +51,5 @@ class Task:
             for labels, row in zip(batch["labels"], guesses, strict=True):
                 gold.append([self.tags[tag] for tag in labels[labels != -100]])
                 predicted.append([self.tags[tag] for tag in row[labels != -100]])
-        f1 = score(gold, predicted, entities=self.has_entities)["f1"]
+        f1 = tabs.evaluate(gold, predicted)["f1"]
         print(json.dumps({"f1": f1, "seconds": seconds, "sentences": [record.sentences for record in history]}))

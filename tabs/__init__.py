@@ -1,35 +1,39 @@
 """Teacher-aware Bayesian selection: cheaper training for token classifiers."""
 
-import importlib
+import importlib.util
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tabs.data.api import read as read
+    from tabs.errors import InputError as InputError
     from tabs.inference.pipeline import Pipeline as Pipeline
-    from tabs.inference.predictor import load
+    from tabs.inference.predictor import load as load
     from tabs.integrations.fit_head import fit_head as fit_head
     from tabs.integrations.lightning import SelectionCallback as SelectionCallback
     from tabs.integrations.quick_encoder import Savings as Savings
-    from tabs.integrations.selector import Selector
+    from tabs.integrations.selector import Selector as Selector
     from tabs.integrations.speed_up import savings as savings
     from tabs.integrations.speed_up import speed_up as speed_up
     from tabs.integrations.trainer import SelectiveTrainer as SelectiveTrainer
-    from tabs.models.heads import CRF, Autoregressive, Softmax
+    from tabs.models.heads import CRF as CRF
+    from tabs.models.heads import Autoregressive as Autoregressive
+    from tabs.models.heads import Softmax as Softmax
     from tabs.reports.evaluation import evaluate as evaluate
-    from tabs.selection.settings import TeacherSettings
+    from tabs.selection.epoch import EpochRecord as EpochRecord
+    from tabs.selection.settings import TeacherSettings as TeacherSettings
     from tabs.selection.teacher import Teacher as Teacher
     from tabs.training.api import train as train
-    from tabs_kernels.noise import noise
-    from tabs_kernels.vote import Votes, vote
+    from tabs_kernels.noise import noise as noise
+    from tabs_kernels.vote import Votes as Votes
+    from tabs_kernels.vote import vote as vote
     from tabs_kernels.vote.report import check_vote as check_vote
-
-# `import *` leaves out the integrations, which need extras, and later names, which a program may have too.
-__all__ = ["CRF", "Autoregressive", "Selector", "Softmax", "TeacherSettings", "Votes", "load", "noise", "vote"]
 
 # Loaded on first use, so that `tabs --help` does not wait for torch.
 _HOMES = {
     "Autoregressive": "tabs.models.heads",
     "CRF": "tabs.models.heads",
+    "EpochRecord": "tabs.selection.epoch",
+    "InputError": "tabs.errors",
     "Pipeline": "tabs.inference.pipeline",
     "Savings": "tabs.integrations.quick_encoder",
     "Softmax": "tabs.models.heads",
@@ -50,6 +54,8 @@ _HOMES = {
     "train": "tabs.training.api",
     "vote": "tabs_kernels.vote",
 }
+# `import *` would fail on a name whose extra is not installed.
+__all__ = [name for name in _HOMES if name != "SelectionCallback" or importlib.util.find_spec("lightning")]
 
 
 def __getattr__(name: str) -> Any:

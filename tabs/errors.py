@@ -9,7 +9,19 @@ def harmless(text: str) -> str:
 
 
 class InputError(ValueError):
-    """Something that the user gave cannot be used. The message names the cause."""
+    """Something that the user gave cannot be used. It is a `ValueError`.
+
+    Args:
+        message: names the cause, with the file and line, or the argument.
+
+    Example:
+        >>> import tabs
+        >>> try:
+        ...     tabs.train([(["Ada"], ["B-PER"])], batch_size=0)
+        ... except tabs.InputError as error:
+        ...     print(error)
+        batch_size must be at least 1, got 0
+    """
 
     def __init__(self, message: str = "") -> None:
         super().__init__(harmless(message))

@@ -21,13 +21,11 @@ def names(*kinds: Any) -> list[str]:
 
 
 def given(keywords: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """Without those that are None. `no_crop=True`, as its flag is spelt, becomes `crop=False`."""
+    """Without those that are None."""
     found = {}
     for name, value in keywords.items():
-        if name.startswith("no_") and name[3:] in known and isinstance(value, bool | None):
-            name, value = name[3:], False if value else None
         if name not in known:
-            close = difflib.get_close_matches(name, known, 1)
+            close = difflib.get_close_matches(name.removeprefix("no_"), known, 1)
             raise TypeError(f"unexpected keyword {name!r}" + (f"; did you mean {close[0]!r}?" if close else ""))
         if value is not None:
             found[name] = value

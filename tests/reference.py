@@ -7,15 +7,14 @@ from pathlib import Path
 
 import tabs
 from tabs.inference.predictor import Predictor
-from tabs.selection.epoch import EpochRecord
 from tabs.training.result import Run
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
-RETURNED = {"Predictor": Predictor, "Run": Run, "EpochRecord": EpochRecord}
+RETURNED = {"Predictor": Predictor, "Run": Run}
 OPENING = """# Reference
 
-Made from the docstrings by `python -m tests.reference`. Bad input raises a `ValueError`, and an unknown keyword a
-`TypeError`. Warnings and progress go to the logger `tabs`.
+Made from the docstrings by `python -m tests.reference`. Bad input raises a `ValueError`, usually a
+`tabs.InputError`, and an unknown keyword a `TypeError`. Warnings and progress go to the logger `tabs`.
 """
 
 

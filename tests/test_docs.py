@@ -31,6 +31,9 @@ def test_python_examples_run(block, tabs_command, tmp_path, monkeypatch):
     for seed, name in enumerate(["train.txt", "dev.txt", "test.txt"]):
         samples.write_conll(tmp_path / name, samples.sentences(120, seed))
     samples.save_transformer("google-bert/bert-base-cased", labels=["a", "b"])
+    encoder = samples.small_transformer().base_model
+    for part in (encoder, samples.word_piece_tokenizer()):
+        part.save_pretrained("sentence-transformers/all-MiniLM-L6-v2")
     if "model.onnx" in block:
         pytest.importorskip("onnxruntime")
         Tagger.load(str(ROOT / "tests/stored/v1/bert")).save(tmp_path / "runs/ner/model")

@@ -23,7 +23,7 @@ _log = logging.getLogger(__name__)
 
 
 def read(source: Data, **options: Any) -> Corpus:
-    """Reads tagged sentences. What the reader chose or mended is logged as a warning.
+    """Reads tagged sentences. What the reader chose or fixed is logged as a warning.
 
     Args:
         source: a file, a folder, "hf:NAME:SPLIT", a `datasets.Dataset`, a DataFrame, or a list of sentences, each as

@@ -14,7 +14,7 @@ from tabs.errors import InputError
 from tabs.integrations.consumer import Consumer
 from tabs.integrations.gate import Gate, GatedOrder
 from tabs.integrations.order import Batcher, Order
-from tabs.integrations.trust import Trust
+from tabs.integrations.row_tracker import RowTracker
 from tabs.selection.parts import DEFAULT_EPOCHS, Scan, Selection, plan_epoch, turn_epoch
 
 Item = TypeVar("Item")
@@ -28,10 +28,10 @@ class Feed:
         arrange: Callable[[list[int]], Sequence[int]] | None,
         shards: bool,
         gate: Gate | None,
-        trust: Trust,
+        tracker: RowTracker,
         on_draw: Callable[[], None],
     ) -> None:
-        self._trust, self._on_draw = trust, on_draw
+        self._tracker, self._on_draw = tracker, on_draw
         self._consumer, self._empty_openings = Consumer(), 0
         self._opened_at = self._steps_at_opening = 0
         self._last_ids: Tensor | None = None
@@ -66,7 +66,7 @@ class Feed:
         order, position = self._ordered(), self._position
         if not order.has_room(self._progress.record.steps, position, rows):
             unprepared = "" if self._shards else "Accelerate did not prepare the loader (then pass shard=True), or "
-            self._trust.lose(f"{unprepared}the collate function drops or packs rows, or batches are observed twice")
+            self._tracker.lose(f"{unprepared}the collate function drops or packs rows, or batches are observed twice")
         return order.batch_at(position, rows, self._opened_at)
 
     def advance(self, ids: Tensor, device: torch.device) -> None:
@@ -79,7 +79,7 @@ class Feed:
         if progress.record.steps:
             if not selection.clock.running:
                 selection.clock.start()
-            self._trust.end_epoch(rows_are_missing=self._was_gone_through and self._left > self._most_left_over)
+            self._tracker.end_epoch(rows_are_missing=self._was_gone_through and self._left > self._most_left_over)
             turn_epoch(selection, self._scan(), self._device)
             ahead = self._ahead
             self._forget_epoch()
@@ -141,7 +141,7 @@ class Feed:
     def _has_batches_in_flight(self) -> bool:
         """By their indices, the last batches that were drawn have not been observed. Processes could differ on that."""
         size, order = self._consumer.per_step, self._ordered()
-        if self._trust.is_counting or self._last_ids is None or not size or order.world.size > 1:
+        if self._tracker.is_counting or self._last_ids is None or not size or order.world.size > 1:
             return False
         end = len(order.indices) - self._consumer.drops_last * (len(order.indices) % size)
         last = order.batch_at((end - 1) // size * size, (end - 1) % size + 1, opened_at=0)
@@ -201,16 +201,16 @@ class Feed:
         )
 
     def _open(self, consumer: Consumer) -> Order:
-        progress, clock, advice = self._progress, self._selection.clock, self._trust.advice
+        progress, clock, warn = self._progress, self._selection.clock, self._tracker.warn
         if self._ran_dry and not progress.steps:
-            advice.unobserved_epoch()
+            warn.unobserved_epoch()
         if consumer.skipped_steps and not progress.steps:
-            advice.skipping_without_state()
+            warn.skipping_without_state()
         if self._is_over(consumer):
             clock.stop()  # what the user did since the last batch is not training
             self.end_epoch()
-        elif self._trust.is_counting and progress.record.steps > self._resumed_at[0] and not progress.finished:
-            advice.reopened()
+        elif self._tracker.is_counting and progress.record.steps > self._resumed_at[0] and not progress.finished:
+            warn.reopened()
         if progress.finished:
             self._note_empty_opening()
         order = self._ordered()
@@ -225,7 +225,7 @@ class Feed:
         progress, self._empty_openings = self._progress, self._empty_openings + 1
         planned = progress.limits.epochs if progress.limits.epochs < math.inf else DEFAULT_EPOCHS
         if self._empty_openings > 1 + max(0, planned - progress.epochs_done):
-            self._trust.advice.empty_epochs(progress.steps)
+            self._tracker.warn.empty_epochs(progress.steps)
 
     def _until_done(self, items: Iterator[Item], order: Order) -> Iterator[Item]:
         """Only a pass over the epoch under way says anything about its end."""

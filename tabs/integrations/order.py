@@ -29,7 +29,7 @@ def thinning(batch_sampler: Iterable[Sequence[int]]) -> Batcher:
 class Order:
     """In a regular loop batches come back in the order that they left the sampler, whatever is prefetched.
 
-    So the sentences of an observed batch are the next ones here, which `Trust` checks. With several processes the
+    So the sentences of an observed batch are the next ones here, which `RowTracker` checks. With several processes the
     order is the same in all, and goes round again where it does not divide among them.
     """
 

@@ -8,7 +8,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tabs.integrations.carrying import fields_of
+from tabs.integrations.row_indices import fields_of
 from tabs.models.batch import IGNORED
 from tabs_kernels.tensors import sent_to
 

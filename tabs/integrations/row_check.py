@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from tabs.integrations.carrying import Fields, fields_of, holds_integers
+from tabs.integrations.row_indices import Fields, fields_of, holds_integers
 from tabs.models.batch import IGNORED
 
 Labels = tuple[int, ...]

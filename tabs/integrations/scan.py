@@ -13,9 +13,9 @@ from tqdm import tqdm
 
 from tabs.data.batching import for_inference
 from tabs.errors import InputError
-from tabs.integrations.carrying import Carrying, Indexed
 from tabs.integrations.reader import Reader
 from tabs.integrations.row_check import RowCheck
+from tabs.integrations.row_indices import CollateWithIndices, Indexed
 from tabs.selection.parts import Scan
 from tabs.selection.world import World
 
@@ -60,7 +60,7 @@ def scan(
     else:
         batches = for_inference(np.asarray(lengths), _BATCH_TOKENS)
     batches = world.own_part(batches)  # as many in each: a sharded model's forward pass waits for the others
-    loader = DataLoader(Indexed(dataset), batch_sampler=map(list, batches), collate_fn=Carrying(collate_fn))
+    loader = DataLoader(Indexed(dataset), batch_sampler=map(list, batches), collate_fn=CollateWithIndices(collate_fn))
     bar = tqdm(batches, desc="voting", leave=False, delay=1, disable=True if world.rank else None)
     # Without gradients the wrapper has nothing to share.
     bare = model.module if isinstance(model, DistributedDataParallel) else model

@@ -13,13 +13,13 @@ from torch.utils.data import DataLoader, IterableDataset, Sampler
 
 from tabs.errors import InputError
 from tabs.integrations import scan
-from tabs.integrations.carrying import Carrying, Indexed
 from tabs.integrations.feed import Feed
 from tabs.integrations.gate import Gate
 from tabs.integrations.head import find_decoder, resolve_head
 from tabs.integrations.order import Batcher, thinning
 from tabs.integrations.reader import Reader
-from tabs.integrations.trust import Trust
+from tabs.integrations.row_indices import CollateWithIndices, Indexed
+from tabs.integrations.row_tracker import RowTracker
 from tabs.selection import state as selection_state
 from tabs.selection.checks import check_settings, ignored
 from tabs.selection.epoch import EpochRecord
@@ -100,7 +100,7 @@ class Selector:
         selection = build_selection(policy, settings, sentences, layer, find_decoder(model), seed, clock)
         self._selection = selection
         self._reader = reader = Reader(model, layer, dataset, selection.judge.reads_batches)
-        self._trust = trust = Trust(selection.plan, dataset)
+        self._tracker = tracker = RowTracker(selection.plan, dataset)
         self._dataset, self._collate_fn = dataset, collate_fn
         self._doubted: Tensor | None = None
         world = selection.plan.world
@@ -109,7 +109,7 @@ class Selector:
 
         def scanned(items: Any = dataset, sizes: Sequence[int] | np.ndarray | None = lengths) -> Scan:
             batches = scan.scan(model, items, collate, forward, sizes, world)
-            return scan.checked(batches, items, reader, trust.scan_misfit)
+            return scan.checked(batches, items, reader, tracker.scan_misfit)
 
         def window_scanned(ids: list[int]) -> Scan:
             items = [dataset[index] for index in ids]
@@ -117,7 +117,7 @@ class Selector:
 
         shards = world.size == 1 or (not _accelerate_is_running() if shard is None else shard)
         opened = Gate(selection, window_scanned, lambda: next(model.parameters()).device) if gate else None
-        self._feed = Feed(selection, scanned, order, shards, opened, trust, reader.tap.age)
+        self._feed = Feed(selection, scanned, order, shards, opened, tracker, reader.tap.age)
         self.history: list[EpochRecord] = selection.progress.history
         self.sampler: Sampler[int] = self._feed.sampler()
 
@@ -142,7 +142,9 @@ class Selector:
         )
         # Opening a loader draws a number. From dropout's stream, a resumed run would differ.
         options = {"generator": torch.Generator().manual_seed(self._selection.plan.streams.seed), **order, **options}
-        return DataLoader(Indexed(self._dataset), collate_fn=Carrying(collate_fn or self._collate_fn), **options)
+        return DataLoader(
+            Indexed(self._dataset), collate_fn=CollateWithIndices(collate_fn or self._collate_fn), **options
+        )
 
     @torch.compiler.disable
     def observe(
@@ -165,7 +167,7 @@ class Selector:
         Returns:
             A weight for each sentence's loss, which only "topk" and "infobatch" set to anything but 1.
         """
-        selection, trust, weights = self._selection, self._trust, None
+        selection, tracker, weights = self._selection, self._tracker, None
         ids = None if indices is None else _checked_ids(indices, selection.plan.sentences)
         self._feed.check_is_open()
         seen = self._reader.read(labels, features, logits, position_ids, None if ids is None else len(ids))
@@ -175,15 +177,15 @@ class Selector:
                 f"indices has {len(ids)} entries, but the batch has {rows} sentences; "
                 "if its rows are packed, pass position_ids= too"
             )
-        trust.is_counting = ids is None
+        tracker.is_counting = ids is None
         ids = self._feed.next_ids(rows) if ids is None else ids
         if seen.evidence is not None:
             with selection.select_time.running(device), torch.no_grad():
                 doubts = selection.judge(seen.evidence, selection.progress.steps)
-                trust.saw(ids, seen.labels)
+                tracker.saw(ids, seen.labels)
                 if not seen.is_certain:
-                    trust.mixed_up_passes(ids)
-                elif not trust.is_lost:
+                    tracker.mixed_up_passes(ids)
+                elif not tracker.is_lost:
                     selection.plan.update(ids, doubts)
                 weights, words = selection.plan.weights(ids, doubts), doubts.words
                 self._doubted = seen.packing.packed(words) if seen.packing and words is not None else words
@@ -228,7 +230,7 @@ class Selector:
 
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only. With several processes, call it in all of them."""
-        self._trust.check()
+        self._tracker.check()
         gate = self._feed.gate
         passed = {"passed": torch.tensor(gate.passed, dtype=torch.int64)} if gate else {}
         return selection_state.capture(self._selection) | passed
@@ -238,7 +240,7 @@ class Selector:
         if "passed" in state and not self._feed.gate:
             raise InputError("the selector's state was saved with a gate; pass gate= to this Selector too")
         selection_state.restore(self._selection, state)
-        self._trust.begin_anew()
+        self._tracker.begin_anew()
         self._feed.resume(state.get("passed"))
 
     def close(self) -> None:

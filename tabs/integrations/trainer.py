@@ -19,12 +19,12 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 
 from tabs import state_file
 from tabs.errors import InputError
-from tabs.integrations.carrying import Carrying, Indexed
 from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
 from tabs.integrations.fit_head import can_fit_head, fit_head
 from tabs.integrations.head import token_classifiers
 from tabs.integrations.internals import MeasuringEachEpoch
 from tabs.integrations.packing import packing_of
+from tabs.integrations.row_indices import CollateWithIndices, Indexed
 from tabs.integrations.selector import Selector
 from tabs.integrations.speed_up import is_sped_up, speed_up
 from tabs.selection.epoch import EpochRecord
@@ -132,7 +132,7 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
             Indexed(usual.dataset) if carries else usual.dataset,
             getattr(batches, "batch_size", args.train_batch_size),
             sampler=selector.sampler,
-            collate_fn=_CarryingInside(usual.collate_fn) if carries else usual.collate_fn,
+            collate_fn=_CollateWithIndicesInside(usual.collate_fn) if carries else usual.collate_fn,
             drop_last=args.dataloader_drop_last,
             generator=torch.Generator().manual_seed(args.seed),  # from dropout's stream, a resumed run would differ
             **settings,
@@ -207,14 +207,14 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
         return self.selector
 
 
-class _CarryingInside:
+class _CollateWithIndicesInside:
     """Trainer wants a batch to be a dictionary."""
 
     def __init__(self, collate: Callable[[Any], Any]) -> None:
-        self._carrying = Carrying(collate)
+        self._collate = CollateWithIndices(collate)
 
     def __call__(self, pairs: list[tuple[int, Any]]) -> Any:
-        batch, indices = self._carrying(pairs)
+        batch, indices = self._collate(pairs)
         if indices is not None:
             batch[_INDICES] = indices
         return batch

@@ -1,8 +1,12 @@
 """The model card that a saved model carries."""
 
 import re
+from pathlib import Path
 from typing import Any
 
+from tabs import storage
+from tabs.models.bilstm import BiLSTMStudent
+from tabs.models.tagger import Tagger
 from tabs.reports.text import overlap_lines, printable, score_name
 
 _PIPELINE = """
@@ -19,6 +23,11 @@ _WITHOUT_TABS = """
 Where tabs is not installed, pass `aggregation_strategy="first"` in place of `pipeline_class`. Give that a sentence
 at a time, since it drops what is past the model's length.
 """
+
+
+def save_card(folder: Path, metrics: dict[str, Any], tagger: Tagger) -> None:
+    card = model_card(metrics, tagger.labels, is_transformer=not isinstance(tagger.student, BiLSTMStudent))
+    storage.write_text(folder / "README.md", card)
 
 
 def model_card(metrics: dict[str, Any], labels: list[str], is_transformer: bool) -> str:

@@ -19,10 +19,10 @@ from tabs.models.settings import BILSTM
 from tabs.reports import text
 from tabs.selection.settings import SelectionSettings
 from tabs.selection.world import World
-from tabs.training import board, loop
+from tabs.training import loop, tensorboard_log
+from tabs.training.checkpointer import Checkpointer
 from tabs.training.diagnostics import warn_of_little_learnt
 from tabs.training.folder import RunFolder
-from tabs.training.keeper import Keeper
 from tabs.training.outcome import conclude
 from tabs.training.ownership import METRICS_VERSION
 from tabs.training.recipe import RECIPE_KEYWORDS, check_policy_settings, recipe_from
@@ -57,7 +57,8 @@ def train(
         out: the run's folder. Without it nothing is written.
         on_epoch: called after each epoch with its entry in `metrics["epochs"]`; under torchrun, in every process.
         flags: any other flag of `tabs train`, with underscores: `epochs=2`, `budget="10m"`, `keep_best=True`.
-            The seed is set for all of torch. With `out`, Ctrl-C saves a checkpoint and raises an error.
+            `--no-crop` is `crop=False`. The seed is set for all of torch.
+            With `out`, Ctrl-C saves a checkpoint and raises an error.
 
     Returns:
         The run, with its `metrics` and a `predict` method.
@@ -77,7 +78,7 @@ def train(
     if on_epoch is not None and not callable(on_epoch):
         raise InputError(f"on_epoch must be a function, got {on_epoch!r:.60}")
     if keeping.log:
-        board.writer_class()
+        tensorboard_log.writer_class()
     check_policy_settings(given, [given.get("select", SelectionSettings.select)])
 
     hardware.join_torchrun(given.get("device", "auto"))
@@ -118,21 +119,25 @@ def _in_folder(
     if writes:
         folder.check_free(keeping.resume, keeping.overwrite)
     training = set_up(splits, recipe)
-    keeper = Keeper(training, folder.checkpoints, keeping.checkpoint_every)
+    checkpointer = Checkpointer(training, folder.checkpoints, keeping.checkpoint_every)
     with ExitStack() as stack:
         if writes:
             stack.enter_context(folder.claimed(keeping.resume, keeping.overwrite))
         if keeping.resume:
-            keeper.resume()
-        curves = stack.enter_context(closing(board.Board(folder.board, training))) if writes and keeping.log else None
+            checkpointer.resume()
+        curves = (
+            stack.enter_context(closing(tensorboard_log.TensorBoardLog(folder.board, training)))
+            if writes and keeping.log
+            else None
+        )
         request = stack.enter_context(stop_requests(training.world.size))
         for pause in _announced(training):
             if curves:
                 curves.write(pause)
             if (dev := pause.dev) is None:
-                keeper.before_step(request.signal)
+                checkpointer.before_step(request.signal)
                 continue
-            keeper.after_epoch(request.signal)  # first, so that an error in the user's function loses nothing
+            checkpointer.after_epoch(request.signal)  # first, so that an error in the user's function loses nothing
             if on_epoch:
                 on_epoch(dict(training.epochs[-1]))
         metrics, mistagged = conclude(training, dev)

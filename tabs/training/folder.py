@@ -9,10 +9,9 @@ from typing import Any
 
 from tabs import migrations, storage
 from tabs.errors import InputError
-from tabs.models.bilstm import BiLSTMStudent
 from tabs.models.history import save_history
 from tabs.reports import pages
-from tabs.reports.card import model_card
+from tabs.reports.card import save_card
 from tabs.selection.teacher import save_teacher
 from tabs.training import ownership
 from tabs.training.checkpoints import Checkpoints
@@ -112,8 +111,7 @@ def _write_model(folder: Path, training: Training, metrics: dict[str, Any]) -> N
     training.margins.save(folder, training.sentences)
     save_history(folder, training.splits.history)
     save_teacher(folder, training.selection.judge.state)
-    card = model_card(metrics, tagger.labels, is_transformer=not isinstance(tagger.student, BiLSTMStudent))
-    storage.write_text(folder / "README.md", card)
+    save_card(folder, metrics, tagger)
     tagger.save(folder)
     for path in folder.iterdir():
         if path.is_file():

@@ -13,7 +13,7 @@ from tabs.models.batch import pack, token_counts
 from tabs.selection.parts import turn_epoch
 from tabs.training.best import best_epoch
 from tabs.training.epoch_loss import diverged
-from tabs.training.head_fit import fit_head
+from tabs.training.fit_head import fit_head
 from tabs.training.outcome import conclude
 from tabs.training.scan import scan
 from tabs.training.scoring import Evaluation

@@ -12,6 +12,7 @@ from tabs.inference.predictor import Inputs, Predictor
 from tabs.models.hardware import choose_device
 from tabs.models.history import load_history, save_history
 from tabs.models.tagger import Tagger
+from tabs.reports.card import save_card
 from tabs.reports.text import split_name
 
 
@@ -34,13 +35,14 @@ class Run:
         return Predictor(self._tagger, self.metrics["settings"].get("cut", False)).predict(inputs)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
-        """Writes the model alone, for `tabs.load`, into a folder that is new or empty."""
+        """Writes the model and its card, for `tabs.load`, into a folder that is new or empty."""
         folder = storage.user_path(folder)
         if any(folder.glob("*")):
             raise InputError(f"{folder} is not empty; choose another folder")
         tagger, history = self._tagger, self._history or load_history(f"{self.folder}/model")
         folder.mkdir(parents=True, exist_ok=True)
         save_history(folder, history)
+        save_card(folder, self.metrics, tagger)
         tagger.save(folder)
 
     def __repr__(self) -> str:

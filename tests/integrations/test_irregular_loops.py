@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from torch.utils.data import BatchSampler, DataLoader
 
 import tabs
-from tabs.integrations.carrying import Carrying
+from tabs.integrations.row_indices import CollateWithIndices
 from tests.integrations.planted import BATCH, HARD, ITEMS, SENTENCES, Irregular, Model, packed, padded
 from tests.selection import toy
 
@@ -187,7 +187,7 @@ def test_carried_indices_follow_rows_of_tuples_with_any_padding(side):
         return torch.nn.utils.rnn.pad_sequence(rows, True, 99, side), None
 
     pairs = [(at + 10, (torch.tensor(item["input_ids"]), "text")) for at, item in enumerate(ITEMS[:8])]
-    assert Carrying(collate)(pairs)[1] == sorted(range(11, 18), key=lambda at: len(ITEMS[at - 10]["labels"]))
+    assert CollateWithIndices(collate)(pairs)[1] == sorted(range(11, 18), key=lambda at: len(ITEMS[at - 10]["labels"]))
 
 
 @pytest.mark.parametrize("marks", ["position_ids", "seq_idx", "cu_seqlens", "observe"])

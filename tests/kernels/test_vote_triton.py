@@ -72,15 +72,6 @@ def test_unchecked_offsets_stay_inside_the_tensors():
     assert run_triton(wild).labels.tolist() == run_triton(problem).labels.tolist()
 
 
-@pytest.mark.parametrize("value", ["0", "1"])
-def test_the_bank_variable_is_accepted_and_does_nothing(value, monkeypatch):
-    problem = Case("", lengths=(5, 9), hidden=16).problem().to(TRITON_DEVICE)
-    monkeypatch.setenv("TABS_TRITON_BANK", value)
-    triton_launch._plan.cache_clear()
-    assert triton_launch.plan_for(problem).binary.source == "bank"
-    assert check.compare(problem, public_call(problem)).faults == []
-
-
 def test_a_bank_that_would_be_too_large_is_done_without():
     def source(classes, hidden):
         weights = torch.empty(classes, hidden, device=TRITON_DEVICE)

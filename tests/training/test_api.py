@@ -45,7 +45,7 @@ def test_every_kind_of_data_gives_the_same_run_and_nothing_is_written(small_run,
 def test_python_and_the_command_line_make_the_same_run(tabs_command, small_run, data, bilstm, tmp_path):
     flags = ["--epochs", 2, "--no-crop", "--head", "crf", "--tag-column", 1, "--checkpoint-every", "1m"]
     assert tabs_command("train", *data, *bilstm, *flags, "--out", tmp_path / "a").status == 0
-    keywords = {"no_crop": True, "head": "crf", "tag_column": 1, "checkpoint_every": "1m", "out": tmp_path / "b"}
+    keywords = {"crop": False, "head": "crf", "tag_column": 1, "checkpoint_every": "1m", "out": tmp_path / "b"}
     run = small_run(data[1], data[3], **keywords)
     theirs, ours = (json.loads((tmp_path / name / "metrics.json").read_text()) for name in "ab")
     assert ours == run.metrics
@@ -53,6 +53,7 @@ def test_python_and_the_command_line_make_the_same_run(tabs_command, small_run, 
 
     texts = ["Ada met Bo in Oslo", ["saw", "Lima"]]
     run.save(tmp_path / "saved")
+    assert "dev F1" in (tmp_path / "saved/README.md").read_text()
     again = small_run(data[1], data[3], resume=True, on_epoch=pytest.fail, **keywords)
     assert again.metrics == ours
     for other in (again, tabs.load(tmp_path / "a"), tabs.load(tmp_path / "saved")):

@@ -11,7 +11,7 @@ import pytest
 import tabs
 from tabs import storage
 from tabs.errors import InputError, Interrupted
-from tabs.training import board, ownership
+from tabs.training import ownership, tensorboard_log
 from tabs.training.checkpoints import Checkpoints
 from tests import samples
 from tests.stored.write import stopping_past
@@ -106,7 +106,7 @@ def test_a_full_disk_under_the_logs_does_not_end_training(data, bilstm, tmp_path
     if not Path("/dev/full").exists():
         pytest.skip("this system has no /dev/full")
     pytest.importorskip("tensorboard")
-    monkeypatch.setattr(board.writer_class(), "add_scalar", full_disk)
+    monkeypatch.setattr(tensorboard_log.writer_class(), "add_scalar", full_disk)
     with Path("/dev/full").open("w") as out, Path("/dev/full").open("w") as err, monkeypatch.context() as patch:
         patch.setattr(sys, "stdout", out)
         patch.setattr(sys, "stderr", err)

@@ -5,7 +5,7 @@ import warnings
 _USE_INDICES = "Take the batches from selector.loader(...), and pass their indices= to selector.observe"
 
 
-class Advice:
+class LoopWarnings:
     def __init__(self) -> None:
         self._given: set[str] = set()
 

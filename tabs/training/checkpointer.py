@@ -17,7 +17,7 @@ _STEPS_BETWEEN_POLLS = 8  # with several processes, where agreeing on a pause ma
 _log = logging.getLogger(__name__)
 
 
-class Keeper:
+class Checkpointer:
     def __init__(self, training: Training, checkpoints: Checkpoints, interval: float) -> None:
         self._training, self._checkpoints, self._interval = training, checkpoints, interval
         self._saved_at, self._steps = time.monotonic(), 0

@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabs.integrations.advice import Advice
+from tabs.integrations.loop_warnings import LoopWarnings
 from tabs.integrations.row_check import Finding, RowCheck
 from tabs.selection.plan import Plan
 
@@ -17,9 +17,9 @@ _CAUSES = {
 }
 
 
-class Trust:
+class RowTracker:
     def __init__(self, plan: Plan, dataset: Any) -> None:
-        self._plan, self._check, self.advice = plan, RowCheck(dataset), Advice()
+        self._plan, self._check, self.warn = plan, RowCheck(dataset), LoopWarnings()
         self.is_counting = self.is_lost = self._is_lost_for_good = False
 
     def begin_anew(self) -> None:
@@ -55,13 +55,13 @@ class Trust:
         self.is_lost = True
         self._check.forget()
         self._plan.doubt(self._plan.chosen.nonzero().squeeze(1))
-        self.advice.wrong_rows(cause, self.is_counting)
+        self.warn.wrong_rows(cause, self.is_counting)
 
     def mixed_up_passes(self, ids: Tensor) -> None:
         if self._plan.reads_ids:
             self._plan.doubt(ids)
-        self.advice.unclear_pass()
+        self.warn.unclear_pass()
 
     def scan_misfit(self) -> None:
         self._plan.doubt(torch.arange(self._plan.sentences))
-        self.advice.wrong_scan()
+        self.warn.wrong_scan()

@@ -36,7 +36,7 @@ class Indexed(Dataset[tuple[int, Any]]):
             self.dataset.set_epoch(epoch)
 
 
-class Carrying:
+class CollateWithIndices:
     """Collates the items of an `Indexed` into a batch and its rows' indices, or None where those cannot be told."""
 
     def __init__(self, collate: Callable[[Any], Any] | None) -> None:

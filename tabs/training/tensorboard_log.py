@@ -28,7 +28,7 @@ def writer_class() -> Any:
     return SummaryWriter
 
 
-class Board:
+class TensorBoardLog:
     """A log that cannot be written is given up, and training goes on."""
 
     def __init__(self, folder: Path, training: Training) -> None:
