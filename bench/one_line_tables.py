@@ -35,6 +35,9 @@ def whole_runs() -> str:
             own = [run for run in scored if (run["way"], run["epochs"]) == (way, epochs)]
             times = [f"{seconds:,.0f}", f"{timed['stock']['seconds'] / seconds:.2f}"]
             rows.append([title, _NAMES[way], f"{epochs:g}", *times, _scores(own)])
+        for own, stock in [saved("selective")] if task == "conll" and saved("selective") else []:
+            times = [f"{own['seconds']:,.0f}", f"{stock['seconds'] / own['seconds']:.2f}"]
+            rows.append([title, _NAMES[own["way"]], f"{own['epochs']:g}", *times, _scores([own])])
     return markdown_table(["Labels", "Script", "Epochs", "Seconds", "Times as fast", "Dev F1 (each seed)"], rows)
 
 
@@ -65,9 +68,9 @@ def standing_aside() -> str:
                 f"{auto['seconds']:.1f}",
                 f"{auto['seconds'] / none['seconds'] - 1:+.1%}",
             ]
-            rows.append([title, f"{auto['epochs']:g}", *times, calls])
+            rows.append([title, f"{auto['epochs']:g}", *times, calls, f"{none['f1']:.2f} / {auto['f1']:.2f}"])
     header = ["Student, corpus", "Epochs", '`select="none"`, seconds', "Default", "Difference", "Steps that selected"]
-    return markdown_table(header, rows)
+    return markdown_table([*header, "Dev score of each"], rows)
 
 
 def small_data() -> str:

@@ -74,6 +74,13 @@ def _with_words_by_hash(state: dict[str, Any], ids: list[int]) -> dict[str, Any]
     return state | {"weights": moved(state["weights"], name), "moments": state["moments"] | moments, "best": best}
 
 
+def selector(state: dict[str, Any]) -> dict[str, Any]:
+    """One with a gate had planned half of its first epoch. It goes on from the same row, to the end of the whole."""
+    if "passed" not in state:
+        return state
+    return state | {"record": state["record"] | {"sentences": int(state["chosen"].sum())}}
+
+
 def bilstm_config(config: dict[str, Any], word_hash: Callable[[str], str]) -> dict[str, Any]:
     """Version 1 listed the words themselves. They keep their order, and so their ids."""
     if config["format_version"] > 1:

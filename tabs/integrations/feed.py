@@ -12,7 +12,6 @@ from torch.utils.data import Sampler
 
 from tabs.errors import InputError
 from tabs.integrations.consumer import Consumer
-from tabs.integrations.gate import Gate, GatedOrder
 from tabs.integrations.order import Batcher, Order
 from tabs.integrations.row_tracker import RowTracker
 from tabs.selection.parts import DEFAULT_EPOCHS, Scan, Selection, plan_epoch, turn_epoch
@@ -27,7 +26,6 @@ class Feed:
         scan: Callable[[], Scan],
         arrange: Callable[[list[int]], Sequence[int]] | None,
         shards: bool,
-        gate: Gate | None,
         tracker: RowTracker,
         on_draw: Callable[[], None],
     ) -> None:
@@ -36,7 +34,7 @@ class Feed:
         self._opened_at = self._steps_at_opening = 0
         self._last_ids: Tensor | None = None
         self._selection, self._progress, self._scan = selection, selection.progress, scan
-        self._arrange, self._shards, self.gate = arrange, shards, gate
+        self._arrange, self._shards = arrange, shards
         self._batcher: Batcher | None = None
         self._order: Order | None = None
         self._ahead: Order | None = None  # the next epoch's, if its length was asked for before its turn
@@ -47,8 +45,6 @@ class Feed:
         return _Sampler(self._sentences, self._count_sentences)
 
     def batch_sampler(self, batcher: Batcher) -> Sampler[list[int]]:
-        if self.gate:
-            raise InputError("the gate chooses sentences while the epoch runs, so it needs selector.sampler")
         self._batcher, self._order, self._ahead = batcher, None, None
         if self._progress.record.steps:
             self._find_place()
@@ -91,14 +87,10 @@ class Feed:
             progress.record.sentences, self._order = 0, None
             selection.plan.chosen.fill_(False)
 
-    def resume(self, passed: Tensor | None) -> None:
-        """After the selection's state was restored. `passed` is the gate's; a run that began without one stays so."""
+    def resume(self) -> None:
+        """After the selection's state was restored."""
         progress = self._progress
         self._forget_epoch()
-        if passed is None:
-            self.gate, self._selection.plan.one_in = None, 1
-        elif self.gate:
-            self.gate.passed = passed.tolist()
         self._resumed_at = (progress.record.steps, progress.rows)
         if not progress.planned and progress.done < 1:  # a finished run was given more epochs or time
             plan_epoch(self._selection, self._scan())
@@ -150,8 +142,6 @@ class Feed:
     def _forget_epoch(self) -> None:
         self._order = self._ahead = None
         self._ordering_time, self._ran_dry, self._resumed_at, self._has_waited = 0.0, False, (0, 0), False
-        if self.gate:
-            self.gate.passed = []
 
     def _find_place(self) -> None:
         self._progress.within = self._ordered().share_done(self._progress.record.steps, self._progress.rows)
@@ -178,11 +168,7 @@ class Feed:
         began, ids = selection.clock.now(), selection.plan.shuffled(selection.progress.epochs_done)
         if self._arrange is not None and len(ids):
             ids = torch.as_tensor(self._arrange(ids.tolist()))
-        order = (
-            GatedOrder(ids, self.gate, selection, self._shards)
-            if self.gate and not selection.progress.epochs_done
-            else Order(ids, self._batcher, selection.plan.world, self._shards)
-        )
+        order = Order(ids, self._batcher, selection.plan.world, self._shards)
         self._ordering_time = selection.clock.now() - began
         return order
 

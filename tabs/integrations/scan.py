@@ -1,4 +1,4 @@
-"""A pass of a user's model over sentences, for the paper's policy and for the gate."""
+"""A pass of a user's model over sentences, for the paper's policy."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -36,12 +36,6 @@ def call_with_keywords(model: nn.Module, batch: Any) -> Tensor:
     inputs = {name: value.to(device) if isinstance(value, Tensor) else value for name, value in batch.items()}
     model(**inputs)
     return inputs["labels"]
-
-
-def label_counts(items: Sequence[Any]) -> list[int] | None:
-    """The items' lengths, where they are dictionaries that show them."""
-    are_labelled = all(isinstance(item, Mapping) and "labels" in item for item in items)
-    return [len(item["labels"]) for item in items] if are_labelled else None
 
 
 def scan(

@@ -11,10 +11,10 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset, Sampler
 
+from tabs import migrations
 from tabs.errors import InputError
 from tabs.integrations import scan
 from tabs.integrations.feed import Feed
-from tabs.integrations.gate import Gate
 from tabs.integrations.head import find_decoder, resolve_head
 from tabs.integrations.order import Batcher, thinning
 from tabs.integrations.reader import Reader
@@ -39,15 +39,12 @@ class Selector:
     Args:
         model: the student. It is read, never changed.
         dataset: the training set, with one sentence an item.
-        select: "auto", "scanless", "paper", "none", "random", "topk" or "infobatch". Without `gate`, "auto" is
-            "scanless".
-        gate: your collate function, or True for `collate_fn`. Under "auto", the first epoch then runs the model over
-            each window of sentences just ahead of training, and trains only on the more doubted half.
+        select: "auto", "scanless", "paper", "none", "random", "topk" or "infobatch". Here "auto" is "scanless".
         epochs: the most epochs to train. Without it or `budget`: ten, or for "auto" as many of them as it needs.
         budget: the most seconds to train.
         keep: the share that "random", "topk" and "infobatch" keep.
         head: the model's last nn.Linear, or its name. A transformers model's is found.
-        collate_fn, forward, lengths: how "paper" and the gate run the model. `forward(model, batch)` returns
+        collate_fn, forward, lengths: how "paper" runs the model. `forward(model, batch)` returns
             the labels, and by default is `model(**batch)`; `lengths` lets it batch by length.
         order: rearranges each epoch's shuffled indices before `sampler` gives them out, to group by length, say.
         teacher: how the teacher learns and votes.
@@ -73,7 +70,6 @@ class Selector:
         dataset: Any,
         *,
         select: str = "auto",
-        gate: bool | Callable[[Any], Any] = False,
         epochs: float | None = None,
         budget: float | None = None,
         keep: float | None = None,
@@ -88,10 +84,6 @@ class Selector:
         clock: Callable[[], float] = time.perf_counter,
     ) -> None:
         check_settings(select, epochs, budget, keep)
-        if not (isinstance(gate, bool) or callable(gate)):
-            raise InputError(f"gate must be a collate function, True or False, got {gate!r:.60}")
-        if gate and select != "auto":
-            raise InputError(f'gate needs select="auto", got {select!r}')
         settings = SelectionSettings(select, epochs, budget, keep, teacher or TeacherSettings())
         _warn_of_ignored(settings)
         sentences, layer = _dataset_size(dataset, lengths), resolve_head(model, head)
@@ -105,19 +97,12 @@ class Selector:
         self._doubted: Tensor | None = None
         world = selection.plan.world
 
-        collate = gate if callable(gate) else collate_fn
-
-        def scanned(items: Any = dataset, sizes: Sequence[int] | np.ndarray | None = lengths) -> Scan:
-            batches = scan.scan(model, items, collate, forward, sizes, world)
-            return scan.checked(batches, items, reader, tracker.scan_misfit)
-
-        def window_scanned(ids: list[int]) -> Scan:
-            items = [dataset[index] for index in ids]
-            return scanned(items, scan.label_counts(items) if lengths is None else [lengths[index] for index in ids])
+        def scanned() -> Scan:
+            batches = scan.scan(model, dataset, collate_fn, forward, lengths, world)
+            return scan.checked(batches, dataset, reader, tracker.scan_misfit)
 
         shards = world.size == 1 or (not _accelerate_is_running() if shard is None else shard)
-        opened = Gate(selection, window_scanned, lambda: next(model.parameters()).device) if gate else None
-        self._feed = Feed(selection, scanned, order, shards, opened, tracker, reader.tap.age)
+        self._feed = Feed(selection, scanned, order, shards, tracker, reader.tap.age)
         self.history: list[EpochRecord] = selection.progress.history
         self.sampler: Sampler[int] = self._feed.sampler()
 
@@ -231,17 +216,13 @@ class Selector:
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only. With several processes, call it in all of them."""
         self._tracker.check()
-        gate = self._feed.gate
-        passed = {"passed": torch.tensor(gate.passed, dtype=torch.int64)} if gate else {}
-        return selection_state.capture(self._selection) | passed
+        return selection_state.capture(self._selection)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continues where the state was saved, in the middle of an epoch too. Load the model's weights first."""
-        if "passed" in state and not self._feed.gate:
-            raise InputError("the selector's state was saved with a gate; pass gate= to this Selector too")
-        selection_state.restore(self._selection, state)
+        selection_state.restore(self._selection, migrations.selector(state))
         self._tracker.begin_anew()
-        self._feed.resume(state.get("passed"))
+        self._feed.resume()
 
     def close(self) -> None:
         """Takes the hooks off the model."""

@@ -45,7 +45,6 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
     Args:
         args, kwargs: Trainer's own.
         select: "auto", "scanless", "paper", "random", or "none", which gives Trainer's own result.
-        gate: whether the first epoch scans ahead, and trains on the more doubted half.
         selector_options: further keywords for `tabs.Selector`.
 
     Example:
@@ -66,14 +65,13 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
         self,
         *args: Any,
         select: str = "auto",
-        gate: bool = False,
         selector_options: dict[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         check_policy(select)
         super().__init__(*args, **kwargs)
         self._select = select
-        self._selector_options: dict[str, Any] = {"gate": gate} | (selector_options or {})
+        self._selector_options: dict[str, Any] = selector_options or {}
         self._selects = select != "none"  # otherwise nothing here may change what Trainer does
         if self._selects:
             self._check_trainer(Trainer)

@@ -82,4 +82,4 @@ def plan_epoch(selection: Selection, scan: Scan) -> None:
             plan.update(ids, judge.scanned(evidence, epoch))
     choice = plan.choose(epoch, progress.done) if progress.planned else Choice(torch.zeros_like(plan.chosen))
     plan.chosen = choice.chosen
-    progress.record = EpochRecord(epoch + 1, plan.to_train(epoch), *choice[1:])
+    progress.record = EpochRecord(epoch + 1, int(plan.chosen.sum()), *choice[1:])

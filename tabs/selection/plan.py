@@ -32,11 +32,7 @@ class Plan:
         self.sentences, self.streams, self.world = sentences, streams, world
         self.keep = keep or self.default_keep or 1.0
         self.chosen = torch.zeros(sentences, dtype=torch.bool)  # for the epoch under way
-        self.one_in = 1  # of the first epoch's sentences is trained on
         self.state: dict[str, Tensor] = self._first_state()
-
-    def to_train(self, epoch: int) -> int:
-        return math.ceil(int(self.chosen.sum()) / (1 if epoch else self.one_in))
 
     def enough_visits(self) -> float:
         """After training on so many sentences in all, a run with no limit of its own ends."""

@@ -54,7 +54,7 @@ def test_ranks_agree_on_the_subset_the_teacher_and_the_weights(ranks):
 
 @pytest.mark.parametrize(
     "name",
-    ["auto", "paper", "batches", "accelerate", "one sentence", "accelerate, one sentence", "gate", "accelerate, gate"],
+    ["auto", "paper", "batches", "accelerate", "one sentence", "accelerate, one sentence"],
 )
 def test_ranks_share_each_epoch_between_them(ranks, name):
     first, second = ranks[0][name], ranks[1][name]

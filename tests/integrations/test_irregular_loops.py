@@ -166,11 +166,9 @@ def test_truncation_and_random_items_raise_no_alarm_and_the_check_draws_from_no_
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("options", [{"select": "paper"}, {"gate": True}], ids=str)
-def test_a_scan_follows_rows_that_are_sorted_or_packed_or_else_keeps_everything(options):
+def test_a_scan_follows_rows_that_are_sorted_or_packed_or_else_keeps_everything():
     def run(collate):
-        teacher = {"teacher": tabs.TeacherSettings(teacher_lr=0.05)} if "select" in options else {}
-        return Irregular(collate_fn=collate, **options, **teacher).run()
+        return Irregular(collate_fn=collate, select="paper", teacher=tabs.TeacherSettings(teacher_lr=0.05)).run()
 
     plain = run(padded)
     assert len(plain.selections[-1]) < SENTENCES

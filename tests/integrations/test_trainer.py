@@ -104,21 +104,6 @@ def test_epochs_shrink_and_the_schedule_bar_and_logs_follow(make, arguments, cap
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("arguments", [{}, BY_LENGTH | {"gradient_accumulation_steps": 2}], ids=["plain", "grouped"])
-def test_the_gate_halves_the_first_epoch_and_resumes_exactly(make, arguments, monkeypatch, tmp_path):
-    monkeypatch.setattr("tabs.integrations.gate._PASSING_A_WINDOW", 8)
-    options = {"gate": True, "arguments": arguments | {"save_strategy": "steps", "save_steps": 2}}
-    whole = make(**options)
-    whole.train()
-    assert sizes(whole)[0] == 50 < sizes(whole)[1]
-    assert (whole.state.global_step, whole.state.epoch) == (whole.state.max_steps, 6)
-    assert whole.lr_scheduler.get_last_lr()[0] == pytest.approx(0, abs=1e-9)
-    resumed = make(**options, out="resumed")
-    resumed.train(resume_from_checkpoint=str(tmp_path / "out" / "checkpoint-2"))
-    same_weights(resumed, whole)
-
-
-@pytest.mark.slow
 @pytest.mark.parametrize("arguments", [{"num_train_epochs": 2.5}, {"max_steps": 33}])
 def test_a_ceiling_inside_an_epoch(make, arguments):
     trainer = make(arguments=arguments, select="random")

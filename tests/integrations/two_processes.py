@@ -9,12 +9,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import BatchSampler, DataLoader
 
 import tabs
-from tabs.integrations import gate
 from tabs.models.hardware import torchrun_group
 from tests.selection import toy
 
 TEACHER = tabs.TeacherSettings(teacher_lr=0.02)
-gate._PASSING_A_WINDOW = 5  # so that the toy corpus has several windows, and one sentence left over
 
 
 def found(loop):
@@ -63,11 +61,9 @@ with torchrun_group("cpu"):
         "auto": with_ddp("auto"),
         "paper": with_ddp("paper"),
         "batches": with_ddp("auto", batches=True),
-        "gate": with_ddp("auto", gate=True),
         "one sentence": with_ddp("random", keep=0.001),
         "budget": with_ddp("auto", epochs=None, budget=0.3),
         # From here on Accelerate is running, so the selector leaves the sharding to it.
-        "accelerate, gate": with_accelerate(gate=True),
         "accelerate": with_accelerate(),
         "accelerate, resumed": resumed_with_accelerate(3),
         "accelerate, one sentence": with_accelerate(select="random", keep=0.001),

@@ -9,7 +9,6 @@ from unittest import mock
 
 import pytest
 import torch
-from torch.utils.data import default_collate
 
 import tabs
 from tabs import migrations, state_file
@@ -83,9 +82,11 @@ def test_an_unfinished_run_keeps_its_weights_its_optimizer_its_place_and_its_his
 def test_a_selector_goes_on_from_inside_the_gate(stored):
     if not Path("selector-gated.pt").exists():
         pytest.skip("this version has no gate")
-    loop, state = Loop(gate=default_collate), torch.load("selector-gated.pt", weights_only=True)
+    loop, state = Loop(), torch.load("selector-gated.pt", weights_only=True)
     loop.selector.load_state_dict(state)
-    assert loop.run().seen[0] == state["passed"][3 * 8 :].tolist()
+    assert all(torch.equal(loop.selector.state_dict()["policy"][name], old) for name, old in state["policy"].items())
+    assert len(loop.run().seen[0]) == 101 - 3 * 8
+    assert [loop.selector.history[0].sentences, len(loop.selector.history)] == [101, 6]
 
 
 @pytest.mark.slow

@@ -7,7 +7,6 @@ from pathlib import Path
 from unittest import mock
 
 import torch
-from torch.utils.data import default_collate
 
 from tabs.cli import main
 from tabs.training.objective import Objective
@@ -49,7 +48,6 @@ def write():
             assert main([*COMMANDS[name].split(), "--out", name]) == 143
     for select in ("auto", "paper", "infobatch"):
         torch.save(Loop(select).run(steps=20).selector.state_dict(), f"selector-{select}.pt")
-    torch.save(Loop(gate=default_collate).run(steps=3).selector.state_dict(), "selector-gated.pt")
 
     for folder in Path().glob("*/checkpoints"):
         for older in sorted(folder.iterdir())[:-1]:
