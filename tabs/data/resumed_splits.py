@@ -67,7 +67,8 @@ def _split_again(item: Sentence, find: Callable[[str], Offsets]) -> Sentence:
 
 
 def _with_plain_tags(corpus: Corpus) -> Corpus:
-    sentences = [replace(item, tags=item.written_tags or item.tags, written_tags=None) for item in corpus]
+    """Types without prefixes among O, which are now read as entities."""
+    sentences = [replace(item, tags=[tag[2:] or tag for tag in item.tags], written_tags=None) for item in corpus]
     return replace(corpus, sentences=sentences, scheme=schemes.PLAIN)
 
 

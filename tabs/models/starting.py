@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from tabs.data.corpus import Sentence
 from tabs.data.schemes import mark_spans, model_tags, usual_spelling
@@ -20,6 +20,7 @@ from tabs.models.tagger import Tagger, head_for, load_student, model_folder
 
 _log = logging.getLogger(__name__)
 _CLASSIFIER_SCALE = 0.02  # of new weights, as in transformers
+_NEW_TAG_HANDICAP = 5.0  # in logits
 
 
 class Start(NamedTuple):
@@ -60,7 +61,7 @@ def start(settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Se
     tagger, weights = Tagger(student, settings.head, **saved["options"] | options), saved["weights"]
     for name, axes in tagger.head._tag_axes.items():
         for axis in axes:
-            weights[name] = _with_zeros(weights[name], axis, len(known), len(new))
+            weights[name] = _with_new_tags(weights[name], axis, known, len(new), is_input=name == "reader.weight")
     tagger.head.load_state_dict(weights)
     return Start(tagger, True, True)
 
@@ -100,14 +101,18 @@ def _new_classifier(student: Student, tags: int) -> nn.Linear:
 
 @torch.no_grad()
 def _grown_classifier(student: Student, added: int) -> nn.Linear:
-    """A new tag starts as the mean of the known ones, so it never has the best score until it is learnt."""
-    known = student.classifier.out_features
-    layer = _new_classifier(student, known + added)
-    for grown, old in zip(layer.parameters(), student.classifier.parameters(), strict=True):
-        grown[:known], grown[known:] = old, old.mean(dim=0)
+    """A new tag never has the best score until it is learnt."""
+    old, known = student.classifier, student.labels
+    layer = _new_classifier(student, len(known) + added)
+    for grown, values in zip(layer.parameters(), old.parameters(), strict=True):
+        grown.copy_(_with_new_tags(values, 0, known, added))
+    if layer.bias is not None:
+        layer.bias[len(known) :] -= _NEW_TAG_HANDICAP
     return layer
 
 
-def _with_zeros(values: torch.Tensor, axis: int, at: int, count: int) -> torch.Tensor:
-    before, after = values.tensor_split([at], axis)
-    return torch.cat([before, values.new_zeros(*values.shape[:axis], count, *values.shape[axis + 1 :]), after], axis)
+def _with_new_tags(values: Tensor, axis: int, known: Sequence[str], count: int, is_input: bool = False) -> Tensor:
+    """They start like O, which no scheme forbids, or else like the mean tag. What reads their scores starts at 0."""
+    before, after = values.tensor_split([len(known)], axis)
+    like = before.narrow(axis, known.index("O"), 1) if "O" in known else before.mean(dim=axis, keepdim=True)
+    return torch.cat([before, *[like * (not is_input)] * count, after], axis)

@@ -32,7 +32,7 @@ def test_the_warm_up_changes_no_result(flags, tabs_command, data, bilstm, tmp_pa
     assert trained() == cold
 
 
-@pytest.mark.parametrize("select", ["auto", "paper"])
+@pytest.mark.parametrize("select", ["scanless", "paper"])
 def test_the_first_vote_is_off_the_clock(select, tabs_command, data, bilstm, tmp_path, monkeypatch):
     vote, clock = judge.vote, [0.0]
 
