@@ -7,8 +7,8 @@ from tabs.training.best import out_of_patience
 from tabs.training.state import Training
 
 # Both are shares of the first epoch's training loss.
-_MOST_LEFT = 0.35  # a student that is slow to start levels off too, but with most of its loss left
-_LEAST_GAIN = 0.2
+_MOST_LEFT = 0.2  # a student that is slow to start levels off too, but with most of its loss left
+_LEAST_GAIN = 0.1
 
 
 def last_epoch(losses: list[float]) -> float:

@@ -82,7 +82,7 @@ def test_a_run_resumes_exactly_while_it_selects_and_while_it_pauses(encoder, tra
 
 @pytest.mark.parametrize(
     ("losses", "epochs"),
-    [([1], math.inf), ([1, 0.3], math.inf), ([1, 0.3, 0.2], 5), ([1, 0.99, 0.98], math.inf), ([0, 0], 3)],
+    [([1], math.inf), ([1, 0.15], math.inf), ([1, 0.2, 0.15], 5), ([1, 0.99, 0.98], math.inf), ([0, 0], 3)],
 )
 def test_the_rate_is_held_until_the_loss_has_fallen_and_levelled_off(losses, epochs):
     assert last_epoch(losses) == epochs
