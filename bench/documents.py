@@ -74,11 +74,10 @@ def compare_training(given: argparse.Namespace, folder: Path) -> list[list[str]]
     for seed in range(given.seeds):
         for name, (train, dev) in files.items():
             runs[name].append(tabs.train(train, dev, model=TINY_BERT, seed=seed).metrics)
-    rows = [["Trained and scored on", "F1", "Seconds", "Epochs"]]
+    rows = [["Trained and scored on", "F1", "Epochs"]]
     for name, made in runs.items():
-        columns = [[100 * m["dev"]["f1"] for m in made], [m["seconds"]["total"] for m in made]]
-        epochs = ", ".join(str(len(m["epochs"])) for m in made)
-        rows.append([name, f"{Spread.of(columns[0]):.2f}", f"{Spread.of(columns[1]):.1f}", epochs])
+        scores, epochs = Spread.of([100 * m["dev"]["f1"] for m in made]), ", ".join(str(len(m["epochs"])) for m in made)
+        rows.append([name, f"{scores:.2f}", epochs])
     return rows
 
 

@@ -34,15 +34,15 @@ class Row(NamedTuple):
 
 
 ROWS = {
-    "conll": Row("MiniLM, CoNLL-2003", MINI, "conll", (1, 2, 3)),
-    "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 2, 3)),
-    "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 2, 4), seeds=2),
-    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 4, 8), seeds=2),
-    "penn": Row("MiniLM, Penn tags", MINI, "penn", (1, 2, 3), seeds=2),
+    "conll": Row("MiniLM, CoNLL-2003", MINI, "conll", (1, 3)),
+    "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3)),
+    "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 4), seeds=2),
+    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 8), seeds=2),
+    "penn": Row("MiniLM, Penn tags", MINI, "penn", (1, 3), seeds=2),
     "bilstm": Row("small BiLSTM, CoNLL-2003", "bilstm", "conll", (0.1, 1, 5)),
     "tiny": Row("tiny BERT, CoNLL-2003", TINY, "conll", (0.1, 1, 5)),
     **{
-        f"{key}-{size}": Row(f"{name}, {size:,} sentences", model, "conll", (3, 6, 10), sentences=size)
+        f"{key}-{size}": Row(f"{name}, {size:,} sentences", model, "conll", (3, 8), sentences=size)
         for key, name, model in (("mini", "MiniLM", MINI), ("tiny", "tiny BERT", TINY))
         for size in (300, 1500)
     },
