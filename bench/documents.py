@@ -73,11 +73,10 @@ def compare_training(given: argparse.Namespace, folder: Path) -> list[list[str]]
     runs: dict[str, list[Any]] = {name: [] for name in files}
     for seed in range(given.seeds):
         for name, (train, dev) in files.items():
-            runs[name].append(tabs.train(train, dev, model=TINY_BERT, seed=seed).metrics)
-    rows = [["Trained and scored on", "F1", "Epochs"]]
+            runs[name].append(tabs.train(train, dev, given.dev, model=TINY_BERT, seed=seed).metrics)
+    rows = [["Trained on", "F1 on sentences", "F1 on the form that it was trained on"]]
     for name, made in runs.items():
-        scores, epochs = Spread.of([100 * m["dev"]["f1"] for m in made]), ", ".join(str(len(m["epochs"])) for m in made)
-        rows.append([name, f"{scores:.2f}", epochs])
+        rows.append([name, *(f"{Spread.of([100 * m[split]['f1'] for m in made]):.2f}" for split in ("test", "dev"))])
     return rows
 
 
