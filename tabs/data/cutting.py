@@ -17,6 +17,8 @@ LONGEST_TO_LEARN = 2000  # words; a batch is padded to its longest item, and its
 _LONGEST_WHOLE_TEXT = 32
 _WINDOW = 48  # words; for a longer stretch without a sentence's end, such as a table
 _OVERLAP = 6  # what a window that is to be tagged sees beyond either end
+_SHORTEST_ROW = 3  # words
+_ROW_END = re.compile(r"[\W\d]*[\d):;]")
 _TITLE = re.compile(r"([A-Z]|\d+|Mrs?|Ms|Dr|Prof|St)\.")  # the splitter ends a sentence inside "Dr. Who"
 # A news item's place in capitals, before its date or agency. No mark parts it from the author's name.
 _DATELINE = re.compile(
@@ -65,7 +67,10 @@ def _places(item: Sentence, to_tag: bool) -> Iterator[tuple[int, int]]:
     def may_start(at: int) -> bool:
         return to_tag or not item.tags or not _continues(item.tags[at])
 
-    for first, end in pairwise([0, *filter(may_start, _sentence_starts(item)), len(item.tokens)]):
+    starts = _sentence_starts(item)
+    if not to_tag:  # only with the tags in sight is it safe to cut there
+        starts = sorted([*starts, *_row_starts(item.tokens, starts)])
+    for first, end in pairwise([0, *filter(may_start, starts), len(item.tokens)]):
         count = math.ceil((end - first) / _WINDOW)
         edges = [first]
         for wanted in (first + (end - first) * part // count for part in range(1, count)):
@@ -88,6 +93,14 @@ def _sentence_starts(item: Sentence) -> list[int]:
     places = [*(sentence["start_index"] for sentence in found), *_line_starts(text), *datelines]
     words = {bisect_left(starts, at) for at in places}
     return [at for at in sorted(words - {0, len(offsets)}) if not _TITLE.fullmatch(item.tokens[at - 1])]
+
+
+def _row_starts(words: Sequence[str], sentence_starts: list[int]) -> Iterator[int]:
+    """In a long stretch, each capital after a number or a bracket: a table's rows, which later come one at a time."""
+    for start, end in pairwise([0, *sentence_starts, len(words)]):
+        for at in range(start + 1, end - 1) if end - start > _WINDOW else ():
+            if at - start >= _SHORTEST_ROW and words[at][:1].isupper() and _ROW_END.fullmatch(words[at - 1]):
+                yield (start := at)
 
 
 def _line_starts(text: str) -> Iterator[int]:

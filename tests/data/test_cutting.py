@@ -64,6 +64,13 @@ def test_a_dateline_is_cut_from_the_authors_name(middle, starts):
     assert [piece.tokens[0] for piece in pieces] == starts
 
 
+def test_a_table_on_one_line_is_learnt_row_by_row_and_tagged_in_windows():
+    words, tags = ["Schalke", "04", "II", "3", "1"] * 12, ["B-ORG", "I-ORG", "I-ORG", "O", "O"] * 12
+    table = Sentence(words * 3, tags * 3)
+    assert {tuple(piece.tokens) for piece in Cut([table]).pieces} == {tuple(words[:5])}
+    assert len(Cut([table], to_tag=True).pieces) == 4
+
+
 def test_one_enormous_document_is_cut_for_training_and_held_out_by_sentences():
     words, tags = ([value for pair in documents(10) for value in pair[side]] for side in (0, 1))
     metrics = tabs.train([(words, tags)], epochs=3, **SMALL).metrics
@@ -93,8 +100,7 @@ def test_a_run_that_cannot_learn_says_so(caplog):
     sparse = [(["the", "old"] * 10 + ["Bo"], ["O"] * 20 + ["B-PER"])] * 20
     with caplog.at_level(logging.WARNING, "tabs"):
         tabs.train(sparse, sparse, epochs=2, **SMALL)
-        assert "at most 4 steps" in caplog.text
-        assert "finds no entity" in caplog.text
+        assert "after 4 steps the model finds no entity" in caplog.text
         caplog.clear()
         tabs.train(samples.sentences(200), samples.sentences(20), epochs=10, **SMALL)
     assert "--epochs" not in caplog.text

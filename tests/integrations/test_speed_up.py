@@ -14,7 +14,7 @@ import transformers
 from torch import nn
 
 import tabs
-from tabs.models.packed import groups, one_row, paths
+from tabs.models.packed import groups, paths, tokens
 from tests.integrations.twins import batch, flat, outcome, plain_model, twins
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -88,16 +88,16 @@ def test_a_path_that_mixes_sentences_is_caught(monkeypatch):
     def mixing(qkv, packing, *others):
         return attention(qkv, type(packing)(packing.offsets[[0, -1]], qkv.device), *others)
 
-    attention = one_row.kernels.attention
-    monkeypatch.setattr(one_row.kernels, "attention", mixing)
+    attention = tokens.attention
+    monkeypatch.setattr(tokens, "attention", mixing)
     plain, quick = twins()
     assert_alike(plain, quick, batch())
     assert tabs.savings(quick).path == "grouped"
 
 
 def test_a_fault_that_only_long_sentences_show_is_caught(monkeypatch):
-    attention = one_row.kernels.attention
-    monkeypatch.setattr(one_row.kernels, "attention", lambda *given: attention(*given[:5]))  # no sliding window
+    attention = tokens.attention
+    monkeypatch.setattr(tokens, "attention", lambda *given: attention(*given[:5]))  # no sliding window
     plain, quick = twins("modernbert")
     for lengths, path in [((4, 2), "packed"), ((20, 5), "grouped")]:
         assert_alike(plain, quick, batch(lengths=lengths))
