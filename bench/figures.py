@@ -17,7 +17,7 @@ from bench import one_line_tables, selection
 
 ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "bench/results/training", ROOT / "docs/benchmarks.md"
-TABLES = one_line_tables.TABLES | {"selection": selection.table}
+TABLES = one_line_tables.TABLES | {"selection": selection.table, "stock": selection.stock_table}
 COMMANDS = {
     "loop": "loop_costs trainer --epochs 1 --seeds 2",
     "documents": "documents train --seeds 3",

@@ -12,15 +12,18 @@ from statistics import mean
 from typing import Any, NamedTuple
 
 import numpy as np
+import transformers
 
 import tabs
 from bench import corpora
 from bench.race import MINI, TINY
 from bench.report import markdown_table
+from tabs.benchmarks import trainer_script
 from tabs.reports import sooner
 from tabs.reports.comparison import ALL_DATA, Run, groups
 
 RESULTS = Path(__file__).parent / "results" / "selection"
+BERT = "google-bert/bert-base-cased"
 _SMALL_BILSTM = {"embedding_size": 64, "hidden_size": 64, "layers": 1, "char_features": 32}
 
 
@@ -31,6 +34,12 @@ class Row(NamedTuple):
     epochs: tuple[float, ...]
     seeds: int = 3
     sentences: int | None = None
+    auto_epochs: tuple[float, ...] | None = None  # where they differ
+
+    @property
+    def runs(self) -> list[tuple[float, str]]:
+        pairs = zip(self.auto_epochs or self.epochs, self.epochs, strict=True)
+        return [run for ours, theirs in pairs for run in ((ours, "auto"), (theirs, ALL_DATA))]
 
 
 ROWS = {
@@ -46,7 +55,7 @@ ROWS = {
         for key, name, model in (("mini", "MiniLM", MINI), ("tiny", "tiny BERT", TINY))
         for size in (300, 1500)
     },
-    "bert": Row("BERT-base, CoNLL-2003", "google-bert/bert-base-cased", "conll", (0.5, 1.5), seeds=1),
+    "bert": Row("BERT-base, CoNLL-2003", BERT, "conll", (0.5, 1.5), seeds=1, auto_epochs=(0.75, 2)),
 }
 
 
@@ -57,11 +66,10 @@ def saved(path: Path) -> list[dict[str, Any]]:
 def measure(row: Row, path: Path, folder: Path, seeds: int, processor: str) -> None:
     """A seed that another processor left unfinished starts again, since its times are compared with each other."""
     data, runs = corpora.splits(row.task, folder, row.sentences), saved(path)
-    wanted = list(product(row.epochs, ("auto", ALL_DATA)))
     for seed in range(min(seeds, row.seeds)):
-        if sum(run["seed"] == seed for run in runs) < len(wanted):
+        if sum(run["seed"] == seed for run in runs) < len(row.runs):
             runs = [run for run in runs if run["seed"] != seed or run["processor"] == processor]
-        for epochs, select in wanted:
+        for epochs, select in row.runs:
             key = {"select": select, "epochs": epochs, "seed": seed}
             if any(key.items() <= run.items() for run in runs):
                 continue
@@ -73,20 +81,43 @@ def measure(row: Row, path: Path, folder: Path, seeds: int, processor: str) -> N
             print(row.title, runs[-1], flush=True)
 
 
+def time_stock_recipe(path: Path, folder: Path, processor: str) -> None:
+    """BERT-base in a stock Trainer, for three epochs in batches of 8. Some steps are timed, and scaled up."""
+    (train,) = corpora.splits("conll", folder, parts=1)
+    labels = sorted({tag for sentence in train for tag in sentence.tags})
+    model = transformers.AutoModelForTokenClassification.from_pretrained(BERT, num_labels=len(labels))
+    tokenizer = transformers.AutoTokenizer.from_pretrained(BERT)
+    rows, recipe = trainer_script.encoded(tokenizer, train, labels), {"per_device_train_batch_size": 8}
+    timed = trainer_script.run("stock", model, tokenizer, rows, timed_steps=range(5, 205), **recipe)
+    seconds = timed["seconds"] / timed["steps"] * 3 * math.ceil(len(train) / 8)
+    found = [{"seconds": seconds, "timed_steps": timed["steps"], "processor": processor}]
+    path.write_text(json.dumps(found) + "\n", encoding="utf-8")
+
+
+def stock_table() -> str:
+    rows = [["the stock recipe", "3", f"{run['seconds']:,.0f}", "1", "–", "–"] for run in saved(RESULTS / "stock.json")]
+    for stock, run in product(saved(RESULTS / "stock.json"), saved(RESULTS / "bert.json")):
+        seconds, scores = run["seconds"]["total"], (f"{100 * run[split]['f1']:.2f}" for split in ("dev", "test"))
+        ratio = f"{stock['seconds'] / seconds:.1f}" if stock["processor"] == run["processor"] else "–"
+        rows.append([f"`--select {run['select']}`", f"{run['epochs']:g}", f"{seconds:,.0f}", ratio, *scores])
+    return markdown_table(["BERT-base", "Epochs", "Seconds", "Times as fast", "Dev F1", "Test F1"], rows)
+
+
 def table() -> str:
-    header = ["Student, corpus", "Seeds", "Times sooner", "Least lead in the same time", "Longest runs: epochs"]
-    header += ["Seconds, all data / `auto`", "Dev F1", "Test F1"]
+    header = ["Student, corpus", "Seeds", "Times sooner", "Least lead in the same time", "Epochs"]
+    header += ["Seconds", "Dev F1", "Test F1"]
     return markdown_table(header, [cells for name in ROWS if (cells := _cells(name))])
 
 
 def _cells(name: str) -> list[str] | None:
     """Only the seeds whose runs have all ended count."""
     row, found = ROWS[name], saved(RESULTS / f"{name}.json")
-    seeds = [seed for seed in range(row.seeds) if sum(run["seed"] == seed for run in found) == 2 * len(row.epochs)]
+    seeds = [seed for seed in range(row.seeds) if sum(run["seed"] == seed for run in found) == len(row.runs)]
     runs = [Run(run["select"], str(run["epochs"]), run["seed"], run) for run in found if run["seed"] in seeds]
     if not runs:
         return None
-    longest = [[run.metrics for run in runs if run[:2] == (side, str(max(row.epochs)))] for side in (ALL_DATA, "auto")]
+    last = row.runs[:-3:-1]  # all data's longest, and auto's
+    longest = [[run.metrics for run in runs if run[:2] == (side, str(epochs))] for epochs, side in last]
     seconds = " / ".join(f"{mean(run['seconds']['total'] for run in side):,.0f}" for side in longest)
     scores = [
         " / ".join(f"{100 * mean(run[split]['f1'] for run in side):.2f}" for side in longest)
@@ -94,7 +125,7 @@ def _cells(name: str) -> list[str] | None:
     ]
     selects = any(run.metrics["selecting_steps"] for run in runs)
     gain = [_times_sooner(runs), f"{_least_lead(runs):+.2f}"] if selects else ["never scans", "the same run"]
-    return [row.title, str(len(seeds)), *gain, f"{max(row.epochs):g}", seconds, *scores]
+    return [row.title, str(len(seeds)), *gain, " / ".join(f"{epochs:g}" for epochs, _ in last), seconds, *scores]
 
 
 def _times_sooner(runs: list[Run]) -> str:
@@ -127,8 +158,11 @@ def main() -> None:
     if unknown := set(given.rows) - set(ROWS):
         parser.error(f"no row is named {min(unknown)!r}; there are {', '.join(ROWS)}")
     given.out.mkdir(parents=True, exist_ok=True)
+    processor = cpuinfo.get_cpu_info()["brand_raw"]
     for name in given.rows:
-        measure(ROWS[name], given.out / f"{name}.json", given.corpora, given.seeds, cpuinfo.get_cpu_info()["brand_raw"])
+        measure(ROWS[name], given.out / f"{name}.json", given.corpora, given.seeds, processor)
+        if name == "bert" and not saved(given.out / "stock.json"):
+            time_stock_recipe(given.out / "stock.json", given.corpora, processor)
 
 
 if __name__ == "__main__":

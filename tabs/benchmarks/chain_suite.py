@@ -1,4 +1,4 @@
-"""The CRF beside pytorch-crf and torch-struct, on batches that are grouped by length as training groups them."""
+"""The CRF beside pytorch-crf and torch-struct, on batches that are grouped by length as a BiLSTM's are."""
 
 import itertools
 from collections.abc import Callable

@@ -19,8 +19,11 @@ def shuffled_by_length(indices: Sequence[int], lengths: NDArray[np.int64], size:
 
 def sorted_by_length(indices: Sequence[int], lengths: NDArray[np.int64], size: int) -> list[list[int]]:
     chosen = np.asarray(indices, dtype=np.int64)
-    ordered = chosen[np.argsort(lengths[chosen], kind="stable")].tolist()
-    return [ordered[start : start + size] for start in range(0, len(ordered), size)]
+    return in_order(chosen[np.argsort(lengths[chosen], kind="stable")].tolist(), size)
+
+
+def in_order(indices: list[int], size: int) -> list[list[int]]:
+    return [indices[start : start + size] for start in range(0, len(indices), size)]
 
 
 def for_inference(lengths: NDArray[np.int64], tokens: int) -> list[list[int]]:

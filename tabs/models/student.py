@@ -51,5 +51,9 @@ class Student(nn.Module, ABC):
     def for_export(self, batch: Batch) -> tuple[nn.Module, dict[str, Tensor]]:
         """A module from padded ids to scores, for another runtime, and its positional inputs."""
 
+    def skips_padding(self, batch: Batch) -> bool:
+        """Whether a batch of unlike lengths costs no more than one of like lengths. `batch` is a sample to try."""
+        return False
+
     def freeze_unused_words(self, encoded: Sequence[Windows]) -> None:
         """Keeps the optimiser from the embedding rows that these sentences never use, where that pays."""

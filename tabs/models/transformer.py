@@ -38,7 +38,7 @@ class TransformerStudent(Student):
         self.saved_with = getattr(model.config, "tabs_head", None)
         self.splitting = getattr(model.config, "tabs_splitting", None)
         # Small encoders want far larger steps: 5e-4 at width 128, 4e-5 at 768.
-        self.learning_rate = float(np.interp(self.classifier.in_features, [128, 384, 768], [5e-4, 3e-4, 4e-5]))
+        self.learning_rate = float(np.interp(self.classifier.in_features, [128, 384, 768], [5e-4, 2e-4, 4e-5]))
         self._splitter = WordSplitter(tokenizer, _max_positions(model, tokenizer))
         self._padding = tokenizer.pad_token_id or 0
         self._paths = PathChooser()
@@ -94,6 +94,14 @@ class TransformerStudent(Student):
         call = PackedCall(encode, encoder, tokens, lambda states: features(states[wanted], evaluating=True))
         states = select(call) if select else None
         return features(encode(encoder, tokens, wanted) if states is None else states.index_select(0, wanted))
+
+    def skips_padding(self, batch: Batch) -> bool:
+        encoder = self.model.base_model
+        tokens = from_offsets(encoder, batch.tokens, batch.offsets)
+        try:
+            return self._paths.choose(self.model, survey(encoder), tokens) != "grouped"
+        except NotPackable:
+            return False
 
     def layer_stack(self) -> nn.ModuleList:
         count = getattr(self.model.config, "num_hidden_layers", None)

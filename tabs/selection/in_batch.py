@@ -1,4 +1,4 @@
-"""`auto`, the whole rule: scan a batch, vote, and compute gradients mostly for the tokens that the teacher doubts.
+"""`auto`'s rule: scan a batch, vote, and compute gradients mostly for the tokens that the teacher doubts.
 
 `tabs train` and `tabs.speed_up` both call it.
 """

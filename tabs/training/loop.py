@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from tqdm import tqdm
 
-from tabs.data.batching import shuffled_by_length
+from tabs.data.batching import in_order, shuffled_by_length
 from tabs.models import hardware
 from tabs.models.batch import pack, token_counts
 from tabs.selection.parts import turn_epoch
@@ -59,7 +59,11 @@ def steps(training: Training) -> Iterator[Pause]:
     if training.fits_head and not (progress.steps or progress.epochs_done):
         fit_head(tagger, [training.examples[index] for index in chosen], training.bf16, world)
     examples = training.crops.examples(chosen)
-    batches = world.own_part(shuffled_by_length(chosen, token_counts(examples), training.recipe.training.batch_size))
+    size = training.recipe.training.batch_size
+    # Sentences of like length are often of one kind, so a batch of them gives a noisier gradient.
+    batches = world.own_part(
+        in_order(chosen, size) if training.skips_padding else shuffled_by_length(chosen, token_counts(examples), size)
+    )
 
     progress.open_epoch()
     progress.count(selection.clock.lap(), progress.record)
@@ -84,8 +88,9 @@ def end_epoch(training: Training) -> Evaluation:
     loss = training.loss.per_word(record.epoch)
     training.loss.totals.zero_()
     training.crops.end_epoch(training.world)
-    if training.in_batch:
-        selection.progress.end_by(last_epoch([*(epoch["train_loss"] for epoch in training.epochs), loss]))
+    if training.in_batch:  # a dropped sentence counts as having no loss
+        earlier = [epoch["train_loss"] * epoch["sentences"] for epoch in training.epochs]
+        selection.progress.end_by(last_epoch([*earlier, loss * record.sentences]))
     turn_epoch(selection, scan(tagger, training.examples, training.bf16, training.world), tagger.device)
 
     selection.clock.start()

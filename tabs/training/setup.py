@@ -12,6 +12,7 @@ from tabs.data.schemes import continued
 from tabs.data.splits import Splits
 from tabs.errors import InputError
 from tabs.models import hardware, partial
+from tabs.models.batch import pack, token_counts
 from tabs.models.dropout import use_quick_dropout
 from tabs.models.heads import Softmax
 from tabs.models.margins import Margins
@@ -69,6 +70,7 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     tagger.student.freeze_unused_words([example.encoded for example in examples])
     use_quick_dropout(tagger)
     tagger.to(device)
+    skips_padding = tagger.student.skips_padding(pack(examples, [int(token_counts(examples).argmax())], device))
     objective = Objective(tagger.head, tagger.labels, settings.objective, device)
     encoder: torch.nn.Module = tagger
     if world.size > 1:
@@ -80,6 +82,7 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     if classifier_is_trained:
         warmup_steps = max(warmup_steps, _TRAINED_WARMUP_STEPS)
     bf16 = hardware.uses_bf16(settings.precision, device, tagger.student.classifier.in_features)
+    selects_in_batch = POLICIES[selection.select].selects_in_batch
     return Training(
         splits=splits,
         sentences=sentences,
@@ -92,12 +95,13 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
         backend=backend,
         bf16=bf16,
         fits_head=settings.fit_head and encoder_is_trained and not classifier_is_trained,
+        skips_padding=skips_padding,
         tagger=tagger,
         encoder=encoder,
         optimizer=Optimizer(tagger, recipe, warmup_steps, settings.batch_size * sum(words) / len(words)),
         selection=selection_for(tagger, len(examples), selection, settings),
-        in_batch=InBatchSelection() if POLICIES[selection.select].selects_in_batch else None,
-        crops=Crops(tagger, sentences, examples, settings.crop),
+        in_batch=InBatchSelection() if selects_in_batch else None,
+        crops=Crops(tagger, sentences, examples, settings.crop and not selects_in_batch),
         margins=Margins(words, device),
         loss=EpochLoss(device, world),
         best=Best(),

@@ -36,6 +36,7 @@ class Training:
     backend: str  # the vote's
     bf16: bool
     fits_head: bool
+    skips_padding: bool
 
     # What a checkpoint holds.
     tagger: Tagger

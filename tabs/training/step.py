@@ -20,6 +20,7 @@ _VOTING = 1  # purpose of the random stream
 def step(training: Training, batch: Batch) -> None:
     selection, device = training.selection, training.tagger.device
     judge, plan, progress = selection.judge, selection.plan, selection.progress
+    selected_before = training.in_batch and training.in_batch.selecting_steps
 
     has_subwords = training.objective.labels_subwords and batch.subwords.numel() > 0
     with autocast(device, training.bf16), without_cudnn_attention():
@@ -30,12 +31,15 @@ def step(training: Training, batch: Batch) -> None:
             features = _features(training, batch, lambda: batch.labels)  # [sentences, words, hidden]
     scores = training.tagger.scores(features)  # [sentences, words, tags]
 
-    with selection.select_time.running(device, counted=judge.reads_batches), torch.no_grad():
-        evidence = Evidence(features.detach(), scores.detach(), batch.labels)
-        doubts = judge(evidence, progress.steps)
-        weights = plan.weights(batch.ids, doubts)
-        plan.update(batch.ids, doubts)
-        training.crops.update(batch, doubts)
+    weights = None
+    if training.in_batch and training.in_batch.selecting_steps == selected_before:
+        plan.doubt(batch.ids)  # where selection does not pay, no sentence is dropped either
+    else:
+        with selection.select_time.running(device, counted=judge.reads_batches), torch.no_grad():
+            doubts = judge(Evidence(features.detach(), scores.detach(), batch.labels), progress.steps)
+            weights = plan.weights(batch.ids, doubts)
+            plan.update(batch.ids, doubts)
+            training.crops.update(batch, doubts)
 
     losses = training.objective.losses(scores, batch.labels, progress.done)  # [sentences]
     loss = losses.sum() if weights is None else losses @ weights

@@ -3,11 +3,16 @@
 import math
 
 import pytest
+import torch
 
 import tabs
 from tabs.data.splits import Splits
 from tabs.reports import text
 from tabs.selection import costs, in_batch
+from tabs.selection.judge import SETTLED, Doubts
+from tabs.selection.policies.auto import AutoPlan
+from tabs.selection.streams import Streams
+from tabs.selection.world import World
 from tabs.training import loop, snapshot
 from tabs.training.recipe import recipe_from
 from tabs.training.setup import set_up
@@ -41,6 +46,37 @@ def test_selection_saves_work_and_costs_no_f1(small_run, encoder, trained_shares
 
 
 @pytest.mark.slow
+def test_only_a_scan_that_paid_drops_sentences_and_an_epoch_keeps_its_steps(small_run, encoder, monkeypatch):
+    def epoch_sizes():
+        metrics = small_run(train=samples.sentences(400), model=encoder(), lr=0.005, epochs=5).metrics
+        return [epoch["sentences"] for epoch in metrics["epochs"]]
+
+    monkeypatch.setattr(AutoPlan, "FEWEST_SENTENCES", 200)
+    (everything,) = set(epoch_sizes())
+    monkeypatch.setattr(costs, "_LEAST_WORK_ON_CPU", 0)
+    monkeypatch.setattr(costs, "_LEAST_WORK_ELSEWHERE", 0)
+    sizes = epoch_sizes()
+    assert (sizes[0], sizes[-1], min(sizes)) == (everything, 200, 200)
+
+
+def test_every_settled_sentence_comes_back_within_five_epochs():
+    plan = AutoPlan(20_000, None, Streams(0), World())
+    plan.update(torch.arange(20_000), Doubts(torch.full((20_000,), SETTLED, dtype=torch.int8)))
+    chosen = torch.stack([plan.choose(epoch, 0.0).chosen for epoch in range(1, 6)])
+    assert chosen.sum(dim=0).unique().tolist() == [1]
+
+
+@pytest.mark.parametrize(("student", "is_grouped"), [("bilstm", True), ("bert", False)])
+def test_only_a_student_that_pads_gets_batches_of_like_length(encoder, monkeypatch, student, is_grouped):
+    corpus = tabs.read([(["word", str(at)] * (1 + at % 2 * 5), ["O", "B-X"] * (1 + at % 2 * 5)) for at in range(32)])
+    recipe = recipe_from(BILSTM if student == "bilstm" else {"model": encoder(), "batch_size": 8})
+    are_full = []
+    monkeypatch.setattr(loop, "step", lambda _, batch: are_full.append(bool(batch.words.all())))
+    list(loop.steps(set_up(Splits(corpus, corpus), recipe)))
+    assert are_full == [is_grouped] * 4
+
+
+@pytest.mark.slow
 def test_no_crop_trains_on_whole_sentences(small_run, encoder, trained_shares, monkeypatch):
     lotteries, draw = [], in_batch.Lottery.draw
     monkeypatch.setattr(in_batch.Lottery, "draw", lambda own: lotteries.append(own) or draw(own))
@@ -61,7 +97,8 @@ def test_where_scans_cannot_pay_the_run_is_that_on_all_data(small_run, encoder, 
 
 
 @pytest.mark.slow
-def test_a_run_resumes_exactly_while_it_selects_and_while_it_pauses(encoder, trained_shares):
+def test_a_run_resumes_exactly_while_it_selects_and_while_it_pauses(encoder, trained_shares, monkeypatch):
+    monkeypatch.setattr(AutoPlan, "FEWEST_SENTENCES", 64)
     corpus = tabs.read(samples.sentences(96))
     recipe = recipe_from({"model": encoder(), "lr": 0.01, "batch_size": 8, "epochs": 4})
 
@@ -71,7 +108,7 @@ def test_a_run_resumes_exactly_while_it_selects_and_while_it_pauses(encoder, tra
 
     wanted = result(set_up(Splits(corpus, corpus), recipe))
     assert trained_shares
-    for stop in (4, 13, 40):
+    for stop in (4, 13, 36):
         stopped = set_up(Splits(corpus, corpus), recipe)
         for _ in zip(range(stop), loop.pauses(stopped), strict=False):
             pass

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 from tabs.selection.judge import Judge
 from tabs.selection.plan import Plan
+from tabs.selection.policies.auto import AutoPlan
 from tabs.selection.policies.baselines import InfoBatchPlan, LossJudge, RandomPlan, TopKPlan
 from tabs.selection.policies.paper import ScannedPlan, TrainedJudge
 from tabs.selection.policies.scanless import CentredJudge, DoubtedPlan
@@ -18,7 +19,7 @@ class Policy(NamedTuple):
 
 
 POLICIES = {
-    "auto": Policy(Judge, Plan, (*VOTE_SETTINGS, "crop"), selects_in_batch=True),
+    "auto": Policy(CentredJudge, AutoPlan, (*VOTE_SETTINGS, "crop"), selects_in_batch=True),
     "scanless": Policy(CentredJudge, DoubtedPlan, (*VOTE_SETTINGS, "crop")),
     "paper": Policy(TrainedJudge, ScannedPlan, (*VOTE_SETTINGS, *LEARNING_SETTINGS)),
     "none": Policy(Judge, Plan),

@@ -49,10 +49,15 @@ class DoubtedPlan(Plan):
         fresh = self.state["fresh_verdicts"].cpu()
         table = self.state["verdicts"] = torch.where(fresh == UNSEEN, self.state["verdicts"], fresh)
         self.state["fresh_verdicts"].fill_(UNSEEN)
-        turns = torch.randperm(len(table), generator=self.streams.generator(_REVISITING))
-        revisited = (table == SETTLED) & (turns % self.REVISIT_EVERY == epoch % self.REVISIT_EVERY)
+        revisited = self._revisited(table == SETTLED, epoch)
         counts = (int(flags.sum()) for flags in (table == UNSURE, table == DISAGREEING, revisited))
         return Choice((table != SETTLED) | revisited, *counts)
+
+    def _revisited(self, settled: Tensor, epoch: int) -> Tensor:
+        return settled & (self._turns() % self.REVISIT_EVERY == epoch % self.REVISIT_EVERY)
+
+    def _turns(self) -> Tensor:
+        return torch.randperm(self.sentences, generator=self.streams.generator(_REVISITING))
 
     def _first_state(self) -> dict[str, Tensor]:
         return {
