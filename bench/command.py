@@ -3,7 +3,7 @@
 import argparse
 from collections.abc import Callable
 
-from bench.report import markdown_table
+from bench.markdown import markdown_table
 from tabs.data.corpus import ReadOptions
 from tabs.data.splits import Splits, read_splits
 

@@ -8,8 +8,8 @@ from unittest.mock import patch
 
 import torch
 
-from bench.report import markdown_table
-from bench.work import counting
+from bench.markdown import markdown_table
+from bench.vote_counters import counting
 from bench.workloads import CORPUS, TRAINED_MODEL, real_features
 from tabs.benchmarks.workloads import Workload, inputs
 from tabs_kernels import triton_device

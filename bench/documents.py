@@ -13,8 +13,8 @@ from pathlib import Path
 from typing import Any
 
 import tabs
+from bench.markdown import markdown_table
 from bench.race import MINI
-from bench.report import markdown_table
 from bench.workloads import TINY_BERT, TRAINED_MODEL
 from tabs.data import schemes
 from tabs.data.corpus import Sentence

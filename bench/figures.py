@@ -19,7 +19,6 @@ ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "bench/results/training", ROOT / "docs/benchmarks.md"
 TABLES = one_line_tables.TABLES | {"selection": selection.table, "stock": selection.stock_table}
 COMMANDS = {
-    "loop": "loop_costs trainer --epochs 1 --seeds 2",
     "documents": "documents train --seeds 3",
     "long-text": "documents predict",
     "pipeline": "documents pipeline",

@@ -14,8 +14,8 @@ from pathlib import Path
 import torch
 
 from bench.gather import unpacked_packages
-from bench.report import every_table
-from bench.steps import OUT_OF_TIME, PASSED, ROOT, Report, Step
+from bench.markdown import every_table
+from bench.subprocesses import OUT_OF_TIME, PASSED, ROOT, Report, Step
 
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
 TESTS = ["chain", "vote_triton", "vote_bank", "vote", "vote_rounding", "vote_arguments", "first_use", "unusual_tensors"]

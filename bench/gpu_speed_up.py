@@ -8,7 +8,7 @@ import statistics
 import torch
 import transformers
 
-from bench.report import markdown_table
+from bench.markdown import markdown_table
 from bench.shapes import random_model, word_tokenizer
 from bench.workloads import DEVICE, ON_GPU, REHEARSAL
 from tabs.benchmarks import trainer_script

@@ -5,7 +5,7 @@ import random
 import sys
 import tempfile
 
-from bench.report import markdown_table
+from bench.markdown import markdown_table
 from bench.same_selection import compared
 from bench.shapes import random_model, word_tokenizer
 from bench.workloads import ON_GPU, REHEARSAL
@@ -17,7 +17,7 @@ from tabs.data.schemes import PLAIN
 from tabs.data.splits import Splits, hold_out
 from tabs.models.batch import token_counts
 from tabs.models.settings import ModelSettings
-from tabs.selection.judge import Evidence
+from tabs.selection.scorer import ModelOutputs
 from tabs.selection.settings import SelectionSettings, TeacherSettings
 from tabs.selection.stopwatch import Stopwatch
 from tabs.training import loop
@@ -64,11 +64,11 @@ def print_share_and_agreement(splits: Splits, model: str) -> bool:
         next(pause for pause in loop.pauses(run) if pause.dev)
     print(f"\n{tally}", flush=True)
     selection, forward = run.selection, Stopwatch()
-    voted, chosen = selection.vote_time.seconds, selection.plan.shuffled(1).tolist()
+    voted, chosen = selection.vote_time.seconds, selection.sampler.shuffled(1).tolist()
     for step, ids in enumerate(shuffled_by_length(chosen, token_counts(run.examples), run.recipe.training.batch_size)):
         with forward.running(run.tagger.device):
             batch, features, scores = run.tagger.scored(run.examples, ids, run.bf16)
-        selection.judge(Evidence(features, scores, batch.labels), step)
+        selection.scorer(ModelOutputs(features, scores, batch.labels), step)
     share = (selection.vote_time.seconds - voted) / forward.seconds
     print(f"\nThe vote's share of a forward pass: {f'{share:.2%}' if ON_GPU else 'not timed'}.")
     return tally.passed

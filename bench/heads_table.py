@@ -7,8 +7,8 @@ import argparse
 import json
 from pathlib import Path
 
-from bench.report import markdown_table
-from tabs.cli import flags
+from bench.markdown import markdown_table
+from tabs.cli import flags, training_flags
 from tabs.models.heads import HEADS
 from tabs.models.settings import BILSTM, BiLSTMSettings, ModelSettings
 from tabs.selection.settings import SelectionSettings
@@ -46,7 +46,7 @@ def main() -> None:
         parser.add_argument(f"--{name}", required=True)
     parser.set_defaults(test=None)
     arguments = parser.parse_args()
-    splits, out = flags.splits(arguments), Path(arguments.out)
+    splits, out = training_flags.splits(arguments), Path(arguments.out)
     out.mkdir(parents=True, exist_ok=True)
     matrix = out / "costs.json"  # a missed entity costs double
     matrix.write_text(json.dumps({tag: {"O": 2} for tag in splits.labels() if tag != "O"}))

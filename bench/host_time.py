@@ -11,7 +11,7 @@ from unittest.mock import patch
 import torch
 
 import tabs
-from bench.report import markdown_table
+from bench.markdown import markdown_table
 from bench.workloads import DEVICE, ON_GPU, REHEARSAL
 from tabs.benchmarks.results import figure
 from tabs.benchmarks.workloads import Workload, inputs

@@ -4,8 +4,8 @@ import json
 import statistics
 from typing import Any
 
+from bench.markdown import markdown_table
 from bench.one_line import RESULTS
-from bench.report import markdown_table
 from bench.shapes import SHAPES
 from tabs.benchmarks.trainer_script import WAYS
 

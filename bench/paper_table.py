@@ -8,9 +8,9 @@ from functools import partial
 from pathlib import Path
 from statistics import mean
 
-from bench.report import markdown_table
+from bench.markdown import markdown_table
 from bench.workloads import TINY_BERT, TINY_LR
-from tabs.cli import flags
+from tabs.cli import flags, training_flags
 from tabs.models.settings import ModelSettings
 from tabs.reports import comparison
 from tabs.selection.settings import SelectionSettings
@@ -39,7 +39,7 @@ def main() -> None:
     arguments = parser.parse_args()
 
     model, epochs, settings = PRESETS[arguments.preset]
-    study = Study(Path(arguments.out), flags.splits(arguments), ModelSettings(model), settings, flags.note)
+    study = Study(Path(arguments.out), training_flags.splits(arguments), ModelSettings(model), settings, flags.note)
     runs = []
     for seed in range(arguments.seeds):
         aware, standard = (study.run(SelectionSettings(name, epochs), "paper", seed) for name in ("paper", "none"))

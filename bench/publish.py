@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 
 from bench import heads_table
-from bench.report import markdown_table
+from bench.markdown import markdown_table
 from tabs.benchmarks.page import ratio_plot
 from tabs.benchmarks.results import Results, figure
 

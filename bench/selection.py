@@ -16,10 +16,10 @@ import transformers
 
 import tabs
 from bench import corpora
+from bench.markdown import markdown_table
 from bench.race import MINI, TINY
-from bench.report import markdown_table
 from tabs.benchmarks import trainer_script
-from tabs.reports import sooner
+from tabs.reports import time_to_score
 from tabs.reports.comparison import ALL_DATA, Run, groups
 
 RESULTS = Path(__file__).parent / "results" / "selection"
@@ -129,7 +129,7 @@ def _cells(name: str) -> list[str] | None:
 
 
 def _times_sooner(runs: list[Run]) -> str:
-    theirs, ours = (sooner.arrival(runs, side, sooner.near_the_best(runs)) for side in (ALL_DATA, "auto"))
+    theirs, ours = (time_to_score.arrival(runs, side, time_to_score.near_the_best(runs)) for side in (ALL_DATA, "auto"))
     if theirs is None or ours is None:
         return "does not get there"
     bound = {(True, False): "at least ", (False, True): "at most ", (True, True): "about "}

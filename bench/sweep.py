@@ -9,7 +9,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
-from bench.report import markdown_table
+from bench.markdown import markdown_table
 from bench.workloads import DEVICE, ON_GPU, REHEARSAL, headline
 from tabs.benchmarks.results import figure
 from tabs.benchmarks.timing import host_and_device

@@ -4,7 +4,7 @@ import sys
 from pathlib import Path
 
 from bench import workloads
-from bench.report import sections
+from bench.markdown import sections
 from bench.workloads import CORPUS, DEVICE, TRAINED_MODEL
 from tabs.benchmarks import folder, runner
 from tabs.benchmarks.plan import Plan

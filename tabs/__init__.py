@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from tabs.models.heads import Autoregressive as Autoregressive
     from tabs.models.heads import Softmax as Softmax
     from tabs.reports.evaluation import evaluate as evaluate
-    from tabs.selection.epoch import EpochRecord as EpochRecord
+    from tabs.selection.epoch_record import EpochRecord as EpochRecord
     from tabs.selection.settings import TeacherSettings as TeacherSettings
     from tabs.selection.teacher import Teacher as Teacher
     from tabs.training.api import train as train
@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 _HOMES = {
     "Autoregressive": "tabs.models.heads",
     "CRF": "tabs.models.heads",
-    "EpochRecord": "tabs.selection.epoch",
+    "EpochRecord": "tabs.selection.epoch_record",
     "InputError": "tabs.errors",
     "Pipeline": "tabs.inference.pipeline",
     "Savings": "tabs.integrations.quick_encoder",

@@ -10,7 +10,7 @@ from types import SimpleNamespace
 
 import torch  # noqa: F401
 
-from bench import gpu_check, steps
+from bench import gpu_check, subprocesses
 
 
 class Forked:
@@ -41,6 +41,6 @@ class Forked:
 
 
 if __name__ == "__main__":
-    steps.subprocess = SimpleNamespace(Popen=Forked, TimeoutExpired=subprocess.TimeoutExpired)
+    subprocesses.subprocess = SimpleNamespace(Popen=Forked, TimeoutExpired=subprocess.TimeoutExpired)
     gpu_check.ThreadPoolExecutor = lambda workers: nullcontext(SimpleNamespace(map=map))  # threads and forks do not mix
     sys.exit(gpu_check.main())

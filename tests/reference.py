@@ -1,20 +1,28 @@
-"""python -m tests.reference: writes docs/api.md from the docstrings."""
+"""python -m tests.reference: writes docs/api.md from the docstrings, and docs/flags.md from the parser."""
 
+import argparse
 import inspect
 import re
 import textwrap
 from pathlib import Path
 
 import tabs
+from tabs.cli import build_parser
 from tabs.inference.predictor import Predictor
 from tabs.training.result import Run
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
+FLAGS_PAGE = PAGE.with_name("flags.md")
 RETURNED = {"Predictor": Predictor, "Run": Run}
 OPENING = """# Reference
 
 Made from the docstrings by `python -m tests.reference`. Bad input raises a `ValueError`, usually a
 `tabs.InputError`, and an unknown keyword a `TypeError`. Warnings and progress go to the logger `tabs`.
+"""
+FLAGS_OPENING = """# Flags
+
+Every flag of every command, as `--help` gives it. [commands.md](commands.md) shows how the commands are used. In
+Python, `--batch-size 8` is `batch_size=8`, and `--no-crop` is `crop=False`. Made by `python -m tests.reference`.
 """
 
 
@@ -64,5 +72,30 @@ def page():
     return "\n\n".join(parts) + "\n"
 
 
+def flag_rows():
+    """For each row of the table, the commands that have it."""
+    (commands,) = build_parser()._subparsers._group_actions
+    found = {}
+    for name, parser in commands.choices.items():
+        for action in parser._actions:
+            if action.option_strings and action.dest != "help":
+                value = argparse.HelpFormatter("")._format_args(action, action.dest.upper()) * (action.nargs != 0)
+                shown = f"{', '.join(action.option_strings)} {value}".strip()
+                found.setdefault((shown, action.help), []).append(name)
+    return found
+
+
+def flags_page():
+    sections = {}
+    for (shown, meaning), commands in flag_rows().items():
+        row = " | ".join(cell.replace("|", "\\|") for cell in (f"`{shown}`", meaning))
+        sections.setdefault(", ".join(commands), []).append(f"| {row} |")
+    tables = (
+        "\n".join([f"## {title}\n", "| Flag | Meaning |", "| --- | --- |", *rows]) for title, rows in sections.items()
+    )
+    return "\n\n".join([FLAGS_OPENING.strip(), *tables]) + "\n"
+
+
 if __name__ == "__main__":
     PAGE.write_text(page(), encoding="utf-8")
+    FLAGS_PAGE.write_text(flags_page(), encoding="utf-8")

@@ -5,10 +5,17 @@ import random
 
 import torch
 
+from tabs.reports import scores
+
 PEOPLE, PLACES = ["Ada", "Bo", "Cyril", "Dana Eide", "Ngozi"], ["Oslo", "Lima", "New York", "Accra"]
 FILLERS = ["met", "saw", "the", "old", "friend", "near", "in", "and", "left"]
 LABELS = ["O", "B-LOC", "B-PER", "I-LOC", "I-PER"]
 ARCHITECTURES = ["bert", "distilbert", "roberta", "xlm-roberta", "deberta-v2", "modernbert"]
+
+
+def score(gold, predicted, *, entities):
+    """Of tags as they are, without the reader's changes."""
+    return scores.Matched(scores.items(gold, entities), scores.items(predicted, entities), gold, predicted).scores()
 
 
 def sentences(count, seed=0):

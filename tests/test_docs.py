@@ -65,6 +65,11 @@ def test_the_reference_and_the_figures_are_up_to_date():
     assert set(re.findall("<!--(.*?)-->", PAGES[figures.PAGE])) == {*figures.COMMANDS, *figures.TABLES, "end"}
 
 
+def test_every_flag_is_explained():
+    assert [shown for shown, meaning in reference.flag_rows() if (meaning or "default").startswith("default")] == []
+    assert PAGES[reference.FLAGS_PAGE] == reference.flags_page(), "run python -m tests.reference"
+
+
 def test_the_keys_of_the_metrics_are_explained():
     metrics = tabs.train(samples.sentences(20), embedding_size=4, hidden_size=4, epochs=1).metrics
     keys = {*metrics, *metrics["dev"], *metrics["epochs"][0], *metrics["seconds"]}

@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from bench.gpu_check import PARTS
-from bench.report import every_table
-from bench.steps import Report, Step
+from bench.markdown import every_table
+from bench.subprocesses import Report, Step
 
 ROOT = Path(__file__).parents[1]
 NOT_NEEDED = ["datasets", "seqeval", "hypothesis", "matplotlib", "scipy", "sklearn", "openpyxl", "bayesian_torch"]

@@ -1,5 +1,6 @@
 """Gets a tensor's values to where a kernel can read them."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -37,6 +38,15 @@ def is_freed(value: Tensor) -> bool:
 def sent_to(value: Tensor, device: torch.device) -> Tensor:
     """From the host, without waiting where that is safe: only CUDA has read the source when such a copy returns."""
     return value.to(device, non_blocking=device.type == "cuda")
+
+
+def sent_together(values: Sequence[Tensor], device: torch.device) -> list[Tensor]:
+    """Tensors of integers or flags, in one copy. For CUDA it is from pinned memory, which the card reads by itself."""
+    sizes = [value.numel() for value in values]
+    joined = torch.empty(sum(sizes), dtype=torch.int64, pin_memory=device.type == "cuda")
+    torch.cat([value.flatten().long() for value in values], out=joined)
+    parts = sent_to(joined, device).split(sizes)
+    return [part.view(value.shape).to(value.dtype) for part, value in zip(parts, values, strict=True)]
 
 
 def _gathered(sharded: Any) -> Tensor:

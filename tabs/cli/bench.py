@@ -19,18 +19,26 @@ _BATCH_TOKENS = 448  # 32 made-up sentences
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--hidden", type=flags.positive, metavar="N", help="default: 768")
-    parser.add_argument("--classes", type=flags.positive, metavar="N", help="default: 9")
-    parser.add_argument("--tokens", type=flags.positive, metavar="N", help="default: 8192, or all of --file")
-    parser.add_argument("--draws", type=flags.positive, default=32, metavar="N", help="default: 32")
+    parser.add_argument("--hidden", type=flags.positive, metavar="N", help="the features' width (default: 768)")
+    parser.add_argument("--classes", type=flags.positive, metavar="N", help="how many tags (default: 9)")
+    parser.add_argument(
+        "--tokens", type=flags.positive, metavar="N", help="in the larger call (default: 8192, or all of --file)"
+    )
+    parser.add_argument(
+        "--draws", type=flags.positive, default=32, metavar="N", help="of the teacher's weights (default: 32)"
+    )
     parser.add_argument("--dtype", choices=[*_DTYPES, *_DTYPES.values()], default="fp32", help="of the features")
-    parser.add_argument("--rho", type=float, metavar="X", help="default: -3, or with --model as training sets it")
-    parser.add_argument("--device", default="auto", help="default: cuda if there is one, else cpu")
+    parser.add_argument(
+        "--rho", type=float, metavar="X", help="the teacher's noise (default: -3, or with --model as in training)"
+    )
+    parser.add_argument("--device", default="auto", help=flags.DEVICE_HELP)
     parser.add_argument("--model", metavar="MODEL", help="time the vote on this trained model's features of --file")
     parser.add_argument("--file", metavar="FILE", help="text, tagged or not")
     parser.add_argument("--compile", action="store_true", help="add rivals under torch.compile, which takes long")
-    parser.add_argument("--seconds", type=float, default=0.5, metavar="X", help="for each contender (default: 0.5)")
-    parser.add_argument("--out", default="runs/bench", metavar="DIR", help="default: runs/bench")
+    parser.add_argument(
+        "--seconds", type=float, default=0.5, metavar="X", help="the time for each contender (default: 0.5)"
+    )
+    parser.add_argument("--out", default="runs/bench", metavar="DIR", help="for the report (default: runs/bench)")
     flags.add_reading(parser)
 
 

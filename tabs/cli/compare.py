@@ -5,17 +5,23 @@ from dataclasses import replace
 from pathlib import Path
 
 from tabs import keywords, storage
-from tabs.cli import flags
+from tabs.cli import flags, training_flags
 from tabs.errors import InputError
-from tabs.reports import comparison, sooner, text
+from tabs.reports import comparison, text, time_to_score
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    flags.add_data_and_model(parser)
+    training_flags.add_data_and_model(parser)
     parser.add_argument(
-        "--select", nargs="+", default=["auto"], metavar="POLICY", help="default: auto; none always runs"
+        "--select",
+        nargs="+",
+        default=["auto"],
+        metavar="POLICY",
+        help="the policies to compare with all data (default: auto)",
     )
-    parser.add_argument("--keep", type=float, metavar="SHARE", help="for random, topk and infobatch (default: 0.5)")
+    parser.add_argument(
+        "--keep", type=float, metavar="SHARE", help="the share kept by random, topk and infobatch (default: 0.5)"
+    )
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many seeds (default: 3)")
     parser.add_argument(
         "--budgets",
@@ -23,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         type=flags.duration,
         default=[],
         metavar="TIME",
-        help="default: the time that the first policy takes, and for it and none a half and a quarter of that",
+        help="the runs' lengths (default: the first policy's own time, a half and a quarter of it)",
     )
 
 
@@ -38,9 +44,9 @@ def run(arguments: argparse.Namespace) -> None:
     if not names or arguments.seeds < 1:
         raise InputError("nothing to compare: give at least one seed, and a policy other than none")
     keywords.check_range("--seeds", arguments.seeds, 1, 10_000)
-    out, recipe, policies = Path(arguments.out), flags.study_recipe(arguments, names), []
+    out, recipe, policies = Path(arguments.out), training_flags.study_recipe(arguments, names), []
     for name in names:
-        keep = arguments.keep if POLICIES[name].plan.default_keep else None
+        keep = arguments.keep if POLICIES[name].sampler.default_keep else None
         for budget in arguments.budgets or [None]:
             check_settings(name, arguments.epochs, budget, keep)
         policies.append(replace(recipe.selection, select=name, keep=keep))
@@ -53,7 +59,7 @@ def run(arguments: argparse.Namespace) -> None:
         if (out / "metrics.json").exists():
             raise InputError(f"{out} holds a run of tabs train, whose page would be lost; choose another --out")
 
-    study = Study(out, flags.splits(arguments, recipe), recipe.model, recipe.training, flags.note)
+    study = Study(out, training_flags.splits(arguments, recipe), recipe.model, recipe.training, flags.note)
     ownership.check_folders(out, out / "runs")
     with storage.locked(out):
         check_free()
@@ -66,7 +72,7 @@ def run(arguments: argparse.Namespace) -> None:
         text.table(comparison.summary_rows(found), left=2),
         "",
         *comparison.verdicts(found),
-        *sooner.lines(runs),
+        *time_to_score.lines(runs),
         *text.overlap_lines(runs[0].metrics),
         sep="\n",
     )

@@ -18,8 +18,10 @@ _STOCK_STEPS = range(1, 11)
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--model", default="sentence-transformers/all-MiniLM-L6-v2", help="default: %(default)s")
-    parser.add_argument("--epochs", type=int, default=1, metavar="N", help="default: 1")
+    parser.add_argument(
+        "--model", default="sentence-transformers/all-MiniLM-L6-v2", help="the encoder (default: %(default)s)"
+    )
+    parser.add_argument("--epochs", type=int, default=1, metavar="N", help="for each script (default: 1)")
 
 
 def run(arguments: argparse.Namespace) -> None:

@@ -15,15 +15,15 @@ from tabs.reports import evaluation, text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--gold", required=True, metavar="FILE")
+    parser.add_argument("--gold", required=True, metavar="FILE", help="the right tags")
     source = parser.add_mutually_exclusive_group(required=True)
-    source.add_argument("--pred", metavar="FILE")
-    source.add_argument("--model", metavar="MODEL")
+    source.add_argument("--pred", metavar="FILE", help="the predicted tags")
+    source.add_argument("--model", metavar="MODEL", help="predict with this model, in place of --pred")
     parser.add_argument(
         "--mode", choices=evaluation.MODES, default="conlleval", help="strict drops ill-formed entities"
     )
-    parser.add_argument("--device", default="auto")
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--device", default="auto", help=flags.DEVICE_HELP)
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     flags.add_cutting(parser)
     flags.add_reading(parser)
 

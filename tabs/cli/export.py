@@ -6,8 +6,10 @@ from pathlib import Path
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", metavar="MODEL")
-    parser.add_argument("--to", choices=["onnx"], required=True)
-    parser.add_argument("--out", type=Path, metavar="FILE", help="default: model.onnx beside the model's files")
+    parser.add_argument("--to", choices=["onnx"], required=True, help="the runtime")
+    parser.add_argument(
+        "--out", type=Path, metavar="FILE", help="the file to write (default: model.onnx in the model's folder)"
+    )
 
 
 def run(arguments: argparse.Namespace) -> None:

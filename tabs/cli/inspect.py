@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "others", nargs="*", metavar="OTHER", help="other splits, to count the sentences that FILE shares"
     )
-    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
     flags.add_reading(parser)
 
 

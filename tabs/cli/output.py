@@ -14,7 +14,7 @@ IN_ORDER = ("jsonl", "label-studio", "doccano")  # for a list, worst first
 
 def add_arguments(parser: argparse.ArgumentParser, choices: Sequence[str] = tuple(WRITERS)) -> None:
     group = parser.add_argument_group("output")
-    group.add_argument("--to", choices=list(choices), default="jsonl", help="default: jsonl")
+    group.add_argument("--to", choices=list(choices), default="jsonl", help="the output's layout (default: jsonl)")
     if "brat" in choices:
         group.add_argument("--out", type=Path, metavar="DIR", help="for brat: a folder that is new or empty")
     group.add_argument("--from-name", metavar="NAME", help="of Label Studio's Labels (default: the file's, or label)")

@@ -9,14 +9,14 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
+from tabs.data.column_choice import find_column, looks_like_tag, names_tags, names_words, plain_name
 from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.plausible import holds_words
 from tabs.data.records import from_records, split_tags
+from tabs.data.sanity_checks import holds_words
 from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.sheet import HEADER_WITHIN, Row
 from tabs.data.source import Source
 from tabs.data.span_records import text_field
-from tabs.data.table import find_column, looks_like_tag, names_tags, names_words, plain_name
 
 _STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _NUMPY_LIST = re.compile(rf"\[\s*+(?:(?:{_STRING}|\d++)\s*+)++\]")  # without commas, as `datasets` writes CSV

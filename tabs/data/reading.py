@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tabs.data import plausible, schemes
+from tabs.data import sanity_checks, schemes
 from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions, Sentence, too_many_words
 from tabs.data.documents import number_documents
 from tabs.data.formats import FORMATS, arrow, detect, is_companion
@@ -76,7 +76,7 @@ def _read_files(corpus: Corpus, options: ReadOptions) -> None:
             name = options.format or detect(source)
             sentences = FORMATS[name].read(source)
             if name in _GUESSED and not (options.format or options.scheme):
-                plausible.check(sentences, source)
+                sanity_checks.check(sentences, source)
         first, columns = alike.setdefault(source.unnamed_columns, (file, source.columns))
         if source.unnamed_columns and columns != source.columns:
             raise InputError(

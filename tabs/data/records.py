@@ -6,14 +6,14 @@ from dataclasses import replace
 from itertools import pairwise
 from typing import Any
 
-from tabs.data import layers, sheet, span_records, word_spans
+from tabs.data import sheet, span_records, tag_layers, word_spans
 from tabs.data.char_spans import UNLABELLED, to_sentences
+from tabs.data.column_choice import find_column, looks_like_tag, names_tags, names_words, plain_name, rank_layer
 from tabs.data.corpus import Findings, ReadOptions, Sentence
-from tabs.data.plausible import holds_words
+from tabs.data.sanity_checks import holds_words
 from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.source import Source
 from tabs.data.span_records import Objects
-from tabs.data.table import find_column, looks_like_tag, names_tags, names_words, plain_name, rank_layer
 from tabs.errors import InputError
 
 TagNames = Mapping[str, Sequence[str]]  # the names behind a field's numbered tags
@@ -119,8 +119,8 @@ def _spans_win(records: Objects, options: ReadOptions) -> bool:
     for key in filter(names_tags, fields) if spans else ():
         counts = Counter(tag for _, record in records[:_SAMPLE] for tag in _tags_in(record.get(key)))
         kind = rank_layer(key, counts).kind
-        may_be_entities = kind == layers.Kind.OTHER and all(tag == "O" or tag.isdecimal() for tag in counts)
-        if counts and (kind == layers.Kind.ENTITIES or (may_be_entities and isinstance(fields[key], list))):
+        may_be_entities = kind == tag_layers.Kind.OTHER and all(tag == "O" or tag.isdecimal() for tag in counts)
+        if counts and (kind == tag_layers.Kind.ENTITIES or (may_be_entities and isinstance(fields[key], list))):
             return False
     return bool(spans)
 
@@ -206,14 +206,14 @@ def _from_words(
 
 def _ranks(
     records: Objects, lists: list[str], columns: list[str], tag_names: TagNames
-) -> dict[str, tuple[bool, layers.Rank]]:
+) -> dict[str, tuple[bool, tag_layers.Rank]]:
     """Of the lists that may be the tags, by their name or because they mark entities."""
     ranks = {}
     for key in lists:
         values = [value for _, record in records if isinstance(record.get(key), list) for value in record[key]]
         if all(isinstance(value, str | int | None) for value in values) and (values or key not in _DERIVED):
             rank = rank_layer(key, Counter(_cell(value, tag_names.get(key)) for value in values))
-            if rank.is_named or (rank.kind == layers.Kind.ENTITIES and key in columns and key not in _DERIVED):
+            if rank.is_named or (rank.kind == tag_layers.Kind.ENTITIES and key in columns and key not in _DERIVED):
                 ranks[key] = rank
     return {key: (key in columns or rank.has_prefixes, rank) for key, rank in ranks.items()}
 

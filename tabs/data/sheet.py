@@ -4,9 +4,9 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from tabs.data.column_choice import Table, find_column, is_header, names_words, plain_name
 from tabs.data.corpus import ReadOptions, Sentence
 from tabs.data.source import Source
-from tabs.data.table import Table, find_column, is_header, names_words, plain_name
 
 Row = tuple[int, list[str]]  # its line, and its cells
 HEADER_WITHIN = 20  # rows; a title may stand above it

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 
-from tabs.data import intake
+from tabs.data import raw_bytes
 from tabs.data.corpus import MAX_LINE_CHARACTERS, MAX_SENTENCE_WORDS, Findings, ReadOptions, too_many_words
 from tabs.errors import InputError
 
@@ -30,7 +30,7 @@ class Source:
 
     @classmethod
     def open(cls, name: str, options: ReadOptions, findings: Findings) -> "Source":
-        with intake.opened(name, whole=True) as file:
+        with raw_bytes.opened(name, whole=True) as file:
             return cls(file.name, file.whole(), options, findings)
 
     def error(self, line: int, cause: str) -> InputError:
@@ -83,7 +83,7 @@ class Source:
         lines = self.text.replace("\n\ufeff", "\n").split("\n")
         if max(map(len, lines)) > MAX_LINE_CHARACTERS:
             number = next(number for number, line in enumerate(lines, 1) if len(line) > MAX_LINE_CHARACTERS)
-            raise intake.line_too_long(self.name, self.line_offset + number)
+            raise raw_bytes.line_too_long(self.name, self.line_offset + number)
         return lines
 
     @functools.cached_property

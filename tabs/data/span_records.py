@@ -6,8 +6,8 @@ from typing import Any
 
 from tabs.data import hints
 from tabs.data.char_spans import UNLABELLED, Mark, Marked
+from tabs.data.column_choice import names_words, plain_name
 from tabs.data.corpus import Findings, ReadOptions, Task
-from tabs.data.table import names_words, plain_name
 from tabs.data.words import aligned
 from tabs.errors import InputError
 

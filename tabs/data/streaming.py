@@ -5,10 +5,10 @@ import re
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tabs.data import plausible
+from tabs.data import sanity_checks
 from tabs.data.corpus import MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence
 from tabs.data.formats import FORMATS, arrow, detect
-from tabs.data.intake import Intake, opened
+from tabs.data.raw_bytes import Intake, opened
 from tabs.data.reading import check_lengths, files_in
 from tabs.data.source import Source
 from tabs.errors import InputError
@@ -62,7 +62,7 @@ def _read(source: Source, is_guessed: bool) -> list[Sentence]:
         try:
             sentences = FORMATS[name].read(source)
             if is_guessed:
-                plausible.check_untagged(name, sentences, source)
+                sanity_checks.check_untagged(name, sentences, source)
         except InputError as error:
             if is_guessed and name in (*_LIKE_PROSE, "brackets", "text"):
                 raise InputError(f"{error}. If it is raw text, pass --format text") from error

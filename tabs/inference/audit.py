@@ -15,7 +15,7 @@ from tabs.data import schemes
 from tabs.data.alignment import retagged
 from tabs.data.corpus import Sentence
 from tabs.data.cutting import Cut
-from tabs.data.parts import in_parts
+from tabs.data.word_parts import in_parts
 from tabs.models.margins import margins_of, recorded_margins
 from tabs.models.tagger import Tagger
 
@@ -75,11 +75,11 @@ def audit(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[d
 
 def _judged(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[tuple[list[float], list[int], bool]]:
     """For each, its labels' margins, their rivals, and whether training saw it."""
-    trained, evidence, found = recorded_margins(folder, sentences), _CorpusEvidence(tagger.labels, sentences), {}
+    trained, outputs, found = recorded_margins(folder, sentences), _CorpusEvidence(tagger.labels, sentences), {}
     for batch, _, all_scores in tagger.scored_batches(tagger.examples(sentences)):
         all_scores, all_labels = all_scores.cpu(), batch.labels.cpu()
         for row, index in enumerate(batch.ids.tolist()):
-            added = evidence.scores(sentences[index])
+            added = outputs.scores(sentences[index])
             scores, labels = all_scores[row, : len(added)] + added, all_labels[row, : len(added)]
             margins, rivals = margins_of(scores, labels)
             if index in trained:

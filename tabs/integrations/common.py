@@ -26,7 +26,7 @@ def worker_settings(loader: Any) -> dict[str, Any]:
 
 def check_policy(select: str) -> None:
     check_settings(select, None, None, None)
-    if POLICIES[select].plan.weighs_losses:
+    if POLICIES[select].sampler.weighs_losses:
         raise InputError(f"select={select!r} weighs each sentence's loss, which needs your own loop or `tabs train`")
 
 

@@ -8,10 +8,10 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tabs.errors import InputError
-from tabs.integrations.head import last_layer, token_classifiers
+from tabs.integrations.find_head import last_layer, token_classifiers
 from tabs.integrations.scan import untouched
+from tabs.selection.distributed import World
 from tabs.selection.linear_fit import FITTED_WORDS, fit_linear, set_weights
-from tabs.selection.world import World
 from tabs_kernels.tensors import PLAIN_TYPES, is_freed
 
 _HELD_OUT = 5  # one word in so many

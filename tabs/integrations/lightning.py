@@ -10,7 +10,7 @@ from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, Rando
 
 from tabs.errors import InputError
 from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
-from tabs.integrations.internals import LoaderSource
+from tabs.integrations.private_apis import LoaderSource
 from tabs.integrations.selector import Selector
 
 try:
@@ -157,7 +157,7 @@ class SelectionCallback(Callback):
         self._full_epoch = min(count, limit) if isinstance(limit, int) else int(count * limit)
         if self._saved:
             selector.load_state_dict(self._saved)
-            if selector._feed.resumed_at_the_end:  # Lightning goes by the loader's length
+            if selector._epochs.resumed_at_the_end:  # Lightning goes by the loader's length
                 selector.end_epoch()
             self._saved = None
         loader = DataLoader(given.dataset, batch_sampler=_WholeEpochs(batches, selector), **settings)
@@ -178,4 +178,4 @@ class _WholeEpochs:
         return iter(self._batches)
 
     def __len__(self) -> int:
-        return len(self._batches) + self._selector._feed.resumed_at[0]
+        return len(self._batches) + self._selector._epochs.resumed_at[0]

@@ -11,13 +11,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tabs.integrations.head import last_layer
+from tabs.integrations.find_head import last_layer
+from tabs.models.packed.inspection import survey
 from tabs.models.packed.paths import PATHS, PathChooser, encoder_output, head_output
-from tabs.models.packed.survey import survey
 from tabs.models.packed.tokens import NotPackable, PackedCall, Unpadded, unpad
 from tabs.models.packed.views import encoder_of
 from tabs.selection.in_batch import Chosen, InBatchSelection, Labelled
-from tabs.selection.judge import Judge, JudgeSetup
+from tabs.selection.scorer import Scorer, ScorerSetup
 from tabs.selection.stopwatch import Stopwatch
 from tabs_kernels.vote.problem import MAX_CLASSES
 
@@ -113,7 +113,7 @@ class QuickEncoder:
         call = PackedCall(PATHS[path], encoder_of(model), batch.tokens, features)
         # The seed leaves torch's stream alone, so a scan that does not pay changes no result.
         seed = zlib.crc32(batch.tokens.packing.lengths.numpy().tobytes())
-        chosen = self._selection.choose(call, labelled, Judge(JudgeSetup(classifier), Stopwatch()), seed)
+        chosen = self._selection.choose(call, labelled, Scorer(ScorerSetup(classifier), Stopwatch()), seed)
         self.savings.selecting_calls = self._selection.selecting_steps
         self.savings.scanned_tokens = self._selection.scanned_tokens
         return chosen

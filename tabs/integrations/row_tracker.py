@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tabs.integrations.loop_warnings import LoopWarnings
 from tabs.integrations.row_check import Finding, RowCheck
-from tabs.selection.plan import Plan
+from tabs.selection.sampler import EpochSampler
 
 _LOST_ROWS = "a batch was skipped before observe, as by `continue`, or the collate function drops or packs rows"
 _CAUSES = {
@@ -18,8 +18,8 @@ _CAUSES = {
 
 
 class RowTracker:
-    def __init__(self, plan: Plan, dataset: Any) -> None:
-        self._plan, self._check, self.warn = plan, RowCheck(dataset), LoopWarnings()
+    def __init__(self, sampler: EpochSampler, dataset: Any) -> None:
+        self._sampler, self._check, self.warn = sampler, RowCheck(dataset), LoopWarnings()
         self.is_counting = self.is_lost = self._is_lost_for_good = False
 
     def begin_anew(self) -> None:
@@ -30,14 +30,14 @@ class RowTracker:
     def saw(self, ids: Tensor, labels: Tensor) -> None:
         if self._check.is_due:
             self.check()
-        if self._plan.reads_ids and not self.is_lost:
+        if self._sampler.reads_ids and not self.is_lost:
             self._check.add(ids, labels)
 
     def check(self, is_last: bool = False) -> Finding:
         found = self._check.run(is_last, remembers=self.is_counting)
         if found is Finding.CHANGED:
             self._is_lost_for_good = True
-            self._plan.doubt(torch.arange(self._plan.sentences))
+            self._sampler.doubt(torch.arange(self._sampler.sentences))
         if found.is_misfit:
             self.lose(_CAUSES[found])
         return found
@@ -46,22 +46,22 @@ class RowTracker:
         if self.check(is_last=True) is not Finding.CONFIRMED and rows_are_missing and self.is_counting:
             self.lose(_LOST_ROWS)
         if self._is_lost_for_good:
-            self._plan.doubt(self._plan.chosen.nonzero().squeeze(1))
+            self._sampler.doubt(self._sampler.chosen.nonzero().squeeze(1))
         self.is_lost = self._is_lost_for_good
 
     def lose(self, cause: str) -> None:
-        if not self._plan.reads_ids:
+        if not self._sampler.reads_ids:
             return
         self.is_lost = True
         self._check.forget()
-        self._plan.doubt(self._plan.chosen.nonzero().squeeze(1))
+        self._sampler.doubt(self._sampler.chosen.nonzero().squeeze(1))
         self.warn.wrong_rows(cause, self.is_counting)
 
     def mixed_up_passes(self, ids: Tensor) -> None:
-        if self._plan.reads_ids:
-            self._plan.doubt(ids)
+        if self._sampler.reads_ids:
+            self._sampler.doubt(ids)
         self.warn.unclear_pass()
 
     def scan_misfit(self) -> None:
-        self._plan.doubt(torch.arange(self._plan.sentences))
+        self._sampler.doubt(torch.arange(self._sampler.sentences))
         self.warn.wrong_scan()

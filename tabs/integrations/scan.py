@@ -13,11 +13,11 @@ from tqdm import tqdm
 
 from tabs.data.batching import for_inference
 from tabs.errors import InputError
-from tabs.integrations.reader import Reader
+from tabs.integrations.batch_reader import Reader
 from tabs.integrations.row_check import RowCheck
 from tabs.integrations.row_indices import CollateWithIndices, Indexed
-from tabs.selection.parts import Scan
-from tabs.selection.world import World
+from tabs.selection.assembly import Scan
+from tabs.selection.distributed import World
 
 _BATCH_TOKENS = 2048
 _BATCH_SENTENCES = 64
@@ -80,19 +80,19 @@ def untouched(model: nn.Module) -> Iterator[None]:
 def checked(
     batches: Iterable[tuple[Tensor, Mapping[str, Tensor]]], items: Any, reader: Reader, on_misfit: Callable[[], None]
 ) -> Scan:
-    """The evidence of a `scan` over `items`. If some rows were not those asked for, it ends with `on_misfit`."""
+    """The outputs of a `scan` over `items`. If some rows were not those asked for, it ends with `on_misfit`."""
     check, fits = RowCheck(items), True
     reader.tap.take()  # passes that were never observed
     for ids, given in batches:
         seen = reader.read(
             given["labels"], given.get("features"), given.get("logits"), given.get("position_ids"), sentences=len(ids)
         )
-        assert seen.evidence is not None
+        assert seen.outputs is not None
         fits &= len(ids) == len(seen.labels)
         ids = ids[torch.arange(len(seen.labels)) % len(ids)]
         check.add(ids, seen.labels)
         if check.is_due:
             fits &= not check.run(is_last=False, remembers=False).is_misfit
-        yield ids, seen.evidence
+        yield ids, seen.outputs
     if not fits or check.run(is_last=True, remembers=False).is_misfit:
         on_misfit()

@@ -1,4 +1,4 @@
-"""The Selector: a policy's judge, plan and progress behind three lines of any PyTorch loop."""
+"""The Selector: a policy's scorer, sampler and progress behind three lines of any PyTorch loop."""
 
 import sys
 import time
@@ -14,16 +14,16 @@ from torch.utils.data import DataLoader, IterableDataset, Sampler
 from tabs import migrations
 from tabs.errors import InputError
 from tabs.integrations import scan
-from tabs.integrations.feed import Feed
-from tabs.integrations.head import find_decoder, resolve_head
-from tabs.integrations.order import Batcher, thinning
-from tabs.integrations.reader import Reader
+from tabs.integrations.batch_reader import Reader
+from tabs.integrations.epoch_tracker import EpochTracker
+from tabs.integrations.find_head import find_decoder, resolve_head
 from tabs.integrations.row_indices import CollateWithIndices, Indexed
+from tabs.integrations.row_order import Batcher, thinning
 from tabs.integrations.row_tracker import RowTracker
 from tabs.selection import state as selection_state
+from tabs.selection.assembly import Scan, build_selection
 from tabs.selection.checks import check_settings, ignored
-from tabs.selection.epoch import EpochRecord
-from tabs.selection.parts import Scan, build_selection
+from tabs.selection.epoch_record import EpochRecord
 from tabs.selection.policies import POLICIES
 from tabs.selection.progress import rate_factor
 from tabs.selection.settings import SelectionSettings, TeacherSettings
@@ -91,20 +91,20 @@ class Selector:
         policy = POLICIES["scanless" if select == "auto" else select]  # a sampler cannot reach inside a batch
         selection = build_selection(policy, settings, sentences, layer, find_decoder(model), seed, clock)
         self._selection = selection
-        self._reader = reader = Reader(model, layer, dataset, selection.judge.reads_batches)
-        self._tracker = tracker = RowTracker(selection.plan, dataset)
+        self._reader = reader = Reader(model, layer, dataset, selection.scorer.reads_batches)
+        self._tracker = tracker = RowTracker(selection.sampler, dataset)
         self._dataset, self._collate_fn = dataset, collate_fn
         self._doubted: Tensor | None = None
-        world = selection.plan.world
+        world = selection.sampler.world
 
         def scanned() -> Scan:
             batches = scan.scan(model, dataset, collate_fn, forward, lengths, world)
             return scan.checked(batches, dataset, reader, tracker.scan_misfit)
 
         shards = world.size == 1 or (not _accelerate_is_running() if shard is None else shard)
-        self._feed = Feed(selection, scanned, order, shards, tracker, reader.tap.age)
+        self._epochs = EpochTracker(selection, scanned, order, shards, tracker, reader.tap.age)
         self.history: list[EpochRecord] = selection.progress.history
-        self.sampler: Sampler[int] = self._feed.sampler()
+        self.sampler: Sampler[int] = self._epochs.sampler()
 
     def batch_sampler(self, batches: Batcher | Iterable[Sequence[int]]) -> Sampler[list[int]]:
         """In place of `sampler`, for a DataLoader's `batch_sampler`.
@@ -112,7 +112,7 @@ class Selector:
         `batches` is your batch sampler over the whole data set, whose batches then lose the dropped sentences, or a
         function from an epoch's shuffled indices to their batches, which keeps the batches full.
         """
-        return self._feed.batch_sampler(batches if callable(batches) else thinning(batches))
+        return self._epochs.batch_sampler(batches if callable(batches) else thinning(batches))
 
     def loader(
         self, batch_size: int = 1, collate_fn: Callable[[Any], Any] | None = None, **options: Any
@@ -126,7 +126,7 @@ class Selector:
             {} if "batch_sampler" in options else {"batch_size": batch_size, "sampler": self.sampler}
         )
         # Opening a loader draws a number. From dropout's stream, a resumed run would differ.
-        options = {"generator": torch.Generator().manual_seed(self._selection.plan.streams.seed), **order, **options}
+        options = {"generator": torch.Generator().manual_seed(self._selection.sampler.streams.seed), **order, **options}
         return DataLoader(
             Indexed(self._dataset), collate_fn=CollateWithIndices(collate_fn or self._collate_fn), **options
         )
@@ -153,28 +153,28 @@ class Selector:
             A weight for each sentence's loss, which only "topk" and "infobatch" set to anything but 1.
         """
         selection, tracker, weights = self._selection, self._tracker, None
-        ids = None if indices is None else _checked_ids(indices, selection.plan.sentences)
-        self._feed.check_is_open()
+        ids = None if indices is None else _checked_ids(indices, selection.sampler.sentences)
+        self._epochs.check_is_open()
         seen = self._reader.read(labels, features, logits, position_ids, None if ids is None else len(ids))
-        rows, device = len(seen.labels), (seen.evidence.features if seen.evidence else labels).device
+        rows, device = len(seen.labels), (seen.outputs.features if seen.outputs else labels).device
         if ids is not None and len(ids) != rows:
             raise InputError(
                 f"indices has {len(ids)} entries, but the batch has {rows} sentences; "
                 "if its rows are packed, pass position_ids= too"
             )
         tracker.is_counting = ids is None
-        ids = self._feed.next_ids(rows) if ids is None else ids
-        if seen.evidence is not None:
+        ids = self._epochs.next_ids(rows) if ids is None else ids
+        if seen.outputs is not None:
             with selection.select_time.running(device), torch.no_grad():
-                doubts = selection.judge(seen.evidence, selection.progress.steps)
+                doubts = selection.scorer(seen.outputs, selection.progress.steps)
                 tracker.saw(ids, seen.labels)
                 if not seen.is_certain:
                     tracker.mixed_up_passes(ids)
                 elif not tracker.is_lost:
-                    selection.plan.update(ids, doubts)
-                weights, words = selection.plan.weights(ids, doubts), doubts.words
+                    selection.sampler.update(ids, doubts)
+                weights, words = selection.sampler.weights(ids, doubts), doubts.words
                 self._doubted = seen.packing.packed(words) if seen.packing and words is not None else words
-        self._feed.advance(ids, device)
+        self._epochs.advance(ids, device)
         return torch.ones(rows, device=labels.device) if weights is None else weights
 
     def end_epoch(self) -> None:
@@ -182,7 +182,7 @@ class Selector:
 
         Until then `len(loader)` is the last epoch's, and a loader that is opened inside an epoch gives the rest of it.
         """
-        self._feed.end_epoch()
+        self._epochs.end_epoch()
 
     @property
     def doubted(self) -> Tensor | None:
@@ -222,7 +222,7 @@ class Selector:
         """Continues where the state was saved, in the middle of an epoch too. Load the model's weights first."""
         selection_state.restore(self._selection, migrations.selector(state))
         self._tracker.begin_anew()
-        self._feed.resume()
+        self._epochs.resume()
 
     def close(self) -> None:
         """Takes the hooks off the model."""

@@ -13,7 +13,7 @@ import torch
 from torch import nn
 
 from tabs.errors import InputError
-from tabs.integrations.head import token_classifiers
+from tabs.integrations.find_head import token_classifiers
 from tabs.integrations.quick_encoder import QuickEncoder, Savings
 from tabs.models.packed.views import with_encoder
 

@@ -20,15 +20,15 @@ from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoin
 from tabs import state_file
 from tabs.errors import InputError
 from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
+from tabs.integrations.find_head import token_classifiers
 from tabs.integrations.fit_head import can_fit_head, fit_head
-from tabs.integrations.head import token_classifiers
-from tabs.integrations.internals import MeasuringEachEpoch
 from tabs.integrations.packing import packing_of
+from tabs.integrations.private_apis import MeasuringEachEpoch
 from tabs.integrations.row_indices import CollateWithIndices, Indexed
 from tabs.integrations.selector import Selector
 from tabs.integrations.speed_up import is_sped_up, speed_up
-from tabs.selection.epoch import EpochRecord
-from tabs.selection.world import World
+from tabs.selection.distributed import World
+from tabs.selection.epoch_record import EpochRecord
 
 STATE_FILE = "selector.safetensors"
 _INDICES = "tabs_indices"  # in a batch, until Trainer has fetched it
@@ -267,12 +267,12 @@ class _Corrections(TrainerCallback):
         if self._trainer._resuming_from is not None:
             selector = self._selector
             selector.load_state_dict(state_file.load(self._trainer._resuming_from))
-            if selector._feed.resumed_at_the_end or not len(train_dataloader):  # drop_last drops what is left
+            if selector._epochs.resumed_at_the_end or not len(train_dataloader):  # drop_last drops what is left
                 self._end_epoch(selector._selection.progress.rows * args.world_size)
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         trainer, selector = self._trainer, self._selector
-        self._began, self._rows_before = time.perf_counter(), trainer._trained_rows - selector._feed.resumed_at[1]
+        self._began, self._rows_before = time.perf_counter(), trainer._trained_rows - selector._epochs.resumed_at[1]
         if not trainer._selects:
             selector.history.append(EpochRecord(int(state.epoch or 0) + 1, 0))
             return

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from tabs_kernels.tensors import sent_to
+from tabs_kernels.encoder import Grid, Packing
+from tabs_kernels.tensors import sent_together
 
 IGNORED = -100  # the label of padding, as in torch and transformers
 
@@ -35,13 +36,13 @@ class Example(NamedTuple):
 
 class Batch(NamedTuple):
     ids: Tensor  # [sentences], into the corpus; on the host
-    starts: Tensor  # [sentences], each `Example.start`; on the host
-    offsets: Tensor  # [windows + 1], into `tokens`; on the host
+    origins: Tensor  # [2, sentences]: the ids again, and each `Example.start`
+    packing: Packing  # how `tokens` falls into windows
     tokens: Tensor  # [tokens], or [tokens, parts] where a token has several ids
     first_tokens: Tensor  # [all words], into `tokens`
     words: Tensor  # [sentences, words], true where there is a word
     labels: Tensor  # [sentences, words]
-    subwords: Tensor  # [3, sub-words that start no word]: their places in `tokens`, sentences and words; on the host
+    subwords: Tensor  # [3, sub-words that start no word]: their places in `tokens`, sentences and words
 
     def by_sentence(self, values: Tensor) -> Tensor:
         """From `[all words, width]` to `[sentences, words, width]`. Padding repeats a sentence's last word."""
@@ -49,6 +50,7 @@ class Batch(NamedTuple):
 
 
 def pack(examples: Sequence[Example], ids: Sequence[int], device: torch.device) -> Batch:
+    """All but the ids reach the device, in one copy."""
     chosen = [examples[index] for index in ids]
     windows = [tokens for example in chosen for tokens in example.encoded.tokens]
     offsets = np.cumsum([0, *map(len, windows)])
@@ -58,14 +60,14 @@ def pack(examples: Sequence[Example], ids: Sequence[int], device: torch.device) 
     words = np.arange(lengths.max()) < lengths[:, None]
     labels = np.full(words.shape, IGNORED, np.int64)
     labels[words] = np.concatenate([example.labels for example in chosen])
-    sent = (np.concatenate(windows, dtype=np.int64), first_tokens, words, labels)
     ends = [end for example in chosen for end in example.encoded.ends]
     subwords = _later_subwords(first_tokens, firsts, offsets[:-1] + ends, words) if ends else np.zeros((3, 0), np.int64)
-    tokens, places, is_word, tags = (sent_to(torch.from_numpy(values), device) for values in sent)
-    starts = torch.tensor([example.start for example in chosen])
-    return Batch(
-        torch.tensor(ids), starts, torch.from_numpy(offsets), tokens, places, is_word, tags, torch.from_numpy(subwords)
-    )
+    origins = np.array([ids, [example.start for example in chosen]])
+    arrays = origins, np.concatenate(windows, dtype=np.int64), first_tokens, words, labels, subwords
+    packing = Packing(torch.from_numpy(offsets), device)
+    sent = sent_together([*packing.host_grid(), *map(torch.from_numpy, arrays)], device)
+    packing.grid = Grid(*sent[:3])
+    return Batch(torch.tensor(ids), sent[3], packing, *sent[4:])
 
 
 def _later_subwords(

@@ -11,7 +11,6 @@ from tabs import state_file, storage
 from tabs.data.corpus import Sentence
 from tabs.data.overlap import tagged_key
 from tabs.models.batch import Batch
-from tabs_kernels.tensors import sent_to
 
 MARGINS_FILE, _VERSION = "margins.safetensors", 1
 _FIRST_EPOCH_WEIGHT = 0.01  # its margins mostly show how early a sentence came
@@ -36,7 +35,7 @@ class Margins:
     @torch.no_grad()
     def add(self, batch: Batch, scores: Tensor, epoch: int) -> None:
         """Epochs count from 1."""
-        labels, (rows, first_words) = batch.labels, sent_to(torch.stack([batch.ids, batch.starts]), scores.device)
+        labels, (rows, first_words) = batch.labels, batch.origins
         places = (self._starts[rows] + first_words)[:, None] + torch.arange(labels.shape[1], device=rows.device)
         places = places.where(labels >= 0, -1)
         places = places.where(self._visits[places] < _VISITS, -1)

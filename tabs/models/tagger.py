@@ -11,15 +11,15 @@ from torch import Tensor, nn
 from tabs import state_file, storage
 from tabs.data.batching import for_inference
 from tabs.data.corpus import Sentence
-from tabs.data.parts import SPLITTINGS, WORDS
 from tabs.data.schemes import mark_spans, model_tags
+from tabs.data.word_parts import SPLITTINGS, WORDS
 from tabs.errors import InputError
 from tabs.migrations import CUT_ADDRESSES
-from tabs.models import bilstm, damage
+from tabs.models import bilstm, integrity
 from tabs.models.batch import IGNORED, Batch, Example, pack, token_counts
-from tabs.models.contents import write_contents
 from tabs.models.hardware import autocast, without_cudnn_attention
 from tabs.models.heads import HEADS
+from tabs.models.manifest import write_contents
 from tabs.models.student import Select, Student
 
 INFERENCE_TOKENS = 2048
@@ -53,7 +53,7 @@ class Tagger(nn.Module):
 
     @classmethod
     def with_saved_head(cls, student: Student, name: str) -> "Tagger":
-        if not damage.is_own(model_folder(name)):
+        if not integrity.is_own(model_folder(name)):
             student.labels = model_tags(student.labels)
         elif student.splitting is None:
             student.splitting = CUT_ADDRESSES
@@ -142,9 +142,9 @@ def load_student(name: str) -> tuple[Student, list[str]]:
     """The student, and the names of the weights that its files lack."""
     student, missing = _read_student(name)
     if not missing:
-        damage.check_student(student, model_folder(name))
-    elif damage.is_own(model_folder(name)):
-        raise damage.damaged(model_folder(name), f"it lacks {missing[0]}")
+        integrity.check_student(student, model_folder(name))
+    elif integrity.is_own(model_folder(name)):
+        raise integrity.damaged(model_folder(name), f"it lacks {missing[0]}")
     return student, missing
 
 
@@ -172,13 +172,15 @@ def saved_head(name: str) -> dict[str, Any] | None:
 def head_for(student: Student, name: str) -> dict[str, Any] | None:
     """The saved head, if it is the one that the student was trained with."""
     folder, saved = model_folder(name), saved_head(name)
-    wanted, found = damage.trained_head(folder) or student.saved_with, saved["head"] if saved else "softmax"
+    wanted, found = integrity.trained_head(folder) or student.saved_with, saved["head"] if saved else "softmax"
     if wanted not in (None, found):
         cause = f"it was trained with the {wanted} head, but has no {_HEAD_FILE} of that kind"
-        advice = "" if damage.is_own(folder) else "; if it needs none now, remove tabs_head from config.json"
-        raise damage.damaged(folder, cause + advice)
+        advice = "" if integrity.is_own(folder) else "; if it needs none now, remove tabs_head from config.json"
+        raise integrity.damaged(folder, cause + advice)
     if saved is not None:
         sizes = {saved["weights"][name].shape[axes[0]] for name, axes in HEADS[found]._tag_axes.items()}
         if min(sizes) != len(student.labels):
-            raise damage.damaged(folder, f"it has {len(student.labels)} labels, but {_HEAD_FILE} is for {min(sizes)}")
+            raise integrity.damaged(
+                folder, f"it has {len(student.labels)} labels, but {_HEAD_FILE} is for {min(sizes)}"
+            )
     return saved

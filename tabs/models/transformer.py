@@ -12,14 +12,14 @@ from torch import Tensor, nn
 
 from tabs.errors import InputError
 from tabs.models.batch import Batch, Windows
+from tabs.models.packed.inspection import survey
 from tabs.models.packed.paths import PATHS, PathChooser, head_output
-from tabs.models.packed.survey import survey
-from tabs.models.packed.tokens import NotPackable, PackedCall, first_position, from_offsets
+from tabs.models.packed.tokens import NotPackable, PackedCall, first_position, from_packing
 from tabs.models.packed.views import classifier_input
+from tabs.models.partial_embedding import PartialEmbedding
 from tabs.models.student import CLASSIFIER_NAMES, Select, Student
 from tabs.models.subwords import WordSplitter
-from tabs.models.used_rows import UsedRows
-from tabs_kernels.encoder import Grid, Packing
+from tabs_kernels.encoder import Grid
 
 _USUAL_POSITIONS = 512
 
@@ -79,7 +79,7 @@ class TransformerStudent(Student):
 
     def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
         encoder, wanted = self.model.base_model, batch.first_tokens
-        tokens = from_offsets(encoder, batch.tokens, batch.offsets)
+        tokens = from_packing(encoder, batch.tokens, batch.packing)
         try:
             encode = PATHS[self._paths.choose(self.model, survey(encoder), tokens)]
         except NotPackable:
@@ -97,7 +97,7 @@ class TransformerStudent(Student):
 
     def skips_padding(self, batch: Batch) -> bool:
         encoder = self.model.base_model
-        tokens = from_offsets(encoder, batch.tokens, batch.offsets)
+        tokens = from_packing(encoder, batch.tokens, batch.packing)
         try:
             return self._paths.choose(self.model, survey(encoder), tokens) != "grouped"
         except NotPackable:
@@ -112,7 +112,7 @@ class TransformerStudent(Student):
 
     def for_export(self, batch: Batch) -> tuple[nn.Module, dict[str, Tensor]]:
         """The usual signature, with a row of logits for each sub-word."""
-        inputs = self._padded(batch, Packing(batch.offsets, batch.tokens.device).grid)
+        inputs = self._padded(batch, batch.packing.grid)
         if getattr(self.model.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
         return _Logits(self.model).eval(), inputs
@@ -121,13 +121,13 @@ class TransformerStudent(Student):
         embedding = self.model.get_input_embeddings()
         if type(embedding) is nn.Embedding and embedding.weight.requires_grad:
             ids = np.concatenate([[self._padding], *(ids for sentence in encoded for ids in sentence.tokens)])
-            self.model.set_input_embeddings(UsedRows(embedding, torch.from_numpy(np.unique(ids)).long()))
+            self.model.set_input_embeddings(PartialEmbedding(embedding, torch.from_numpy(np.unique(ids)).long()))
 
     def save(self, folder: Path, head: str = "softmax") -> None:
         self.model.config.tabs_head, self.model.config.tabs_splitting = head, self.splitting
         self.tokenizer.model_max_length = _max_positions(self.model, self.tokenizer)  # or a long text crashes pipelines
         embedding = self.model.get_input_embeddings()
-        if isinstance(embedding, UsedRows):
+        if isinstance(embedding, PartialEmbedding):
             self.model.set_input_embeddings(embedding.merged())
         try:
             with _quietly():

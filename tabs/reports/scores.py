@@ -14,6 +14,7 @@ Tags = Sequence[Sequence[str]]
 Item = tuple[str, int, int]  # what is counted: an entity or a plain tag, with its first and last word
 
 _RESAMPLES = 1000
+_SEQEVAL_PREFIXES = {"M": "I", "L": "E", "U": "S"}  # for those that it does not know
 
 
 class Matched(NamedTuple):
@@ -28,26 +29,22 @@ class Matched(NamedTuple):
         return {**score_items(self.gold, self.predicted), "accuracy": accuracy(self.gold_tags, self.predicted_tags)}
 
 
-def score(gold: Tags, predicted: Tags, *, entities: bool) -> dict[str, Any]:
-    """Micro-averaged, from 0 to 1. For plain tags, precision, recall and F1 all equal the accuracy."""
-    return {**score_items(items(gold, entities), items(predicted, entities)), "accuracy": accuracy(gold, predicted)}
-
-
 def items(tags: Tags, entities: bool, strict_scheme: str | None = None) -> list[set[Item]]:
     """Each sentence's. With `strict_scheme`, an entity counts only if its tags are just as that scheme spells it."""
     if not entities:
         return [{(tag, at, at) for at, tag in enumerate(sentence)} for sentence in tags]
     from seqeval.metrics.sequence_labeling import get_entities  # slow to import: it loads scikit-learn
 
-    found = []
-    for sentence in tags:
-        spans = schemes.spans(sentence)
-        if strict_scheme is not None:
-            proper = schemes.spell(spans, len(sentence), strict_scheme)
-            spans = [span for span in spans if proper[span.start : span.end] == list(sentence[span.start : span.end])]
-        # In IOB2, since seqeval does not know the M, L and U prefixes.
-        found.append(set(get_entities(schemes.spell(spans, len(sentence)))))
-    return found
+    found = [get_entities([_SEQEVAL_PREFIXES.get(tag[0], tag[0]) + tag[1:] for tag in sentence]) for sentence in tags]
+    if strict_scheme is None:
+        return list(map(set, found))
+    return [_well_spelt(own, sentence, strict_scheme) for own, sentence in zip(found, tags, strict=True)]
+
+
+def _well_spelt(found: list[Item], tags: Sequence[str], scheme: str) -> set[Item]:
+    spans = [schemes.Span(tags[first][2:], first, last + 1) for _, first, last in found]
+    proper = schemes.spell(spans, len(tags), scheme)
+    return {(kind, first, last) for kind, first, last in found if proper[first : last + 1] == [*tags[first : last + 1]]}
 
 
 def matched(
@@ -72,6 +69,7 @@ def _in_characters(found: set[Item], sentence: Sentence) -> set[Item]:
 
 
 def score_items(gold: Sequence[set[Item]], predicted: Sequence[set[Item]]) -> dict[str, Any]:
+    """Micro-averaged, from 0 to 1. For plain tags, precision, recall and F1 all equal the accuracy."""
     both = [ours & theirs for ours, theirs in zip(gold, predicted, strict=True)]
     right, given, wanted = (
         Counter(item[0] for item in chain.from_iterable(found)) for found in (both, predicted, gold)

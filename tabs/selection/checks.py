@@ -14,8 +14,8 @@ def check_settings(select: str, epochs: float | None, budget: float | None, keep
         raise InputError(f"epochs must be positive, got {epochs!r}")
     if budget is not None and not 0 < budget < math.inf:
         raise InputError(f"budget must be a positive number of seconds, got {budget}")
-    if keep is not None and POLICIES[select].plan.default_keep is None:
-        keeping = [name for name, policy in POLICIES.items() if policy.plan.default_keep]
+    if keep is not None and POLICIES[select].sampler.default_keep is None:
+        keeping = [name for name, policy in POLICIES.items() if policy.sampler.default_keep]
         raise InputError(f"keep applies to {', '.join(keeping)}, not to {select}")
     if keep is not None and not 0 < keep <= 1:
         raise InputError(f"keep must be above 0 and at most 1, got {keep}")

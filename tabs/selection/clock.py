@@ -5,7 +5,7 @@ from contextlib import contextmanager
 
 import torch
 
-from tabs.selection.world import World
+from tabs.selection.distributed import World
 
 
 class Clock:

@@ -12,13 +12,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tabs.models import products
-from tabs.models.packed.context import Context
-from tabs.models.packed.survey import survey
+from tabs.models import matmul
+from tabs.models.packed.inspection import survey
+from tabs.models.packed.kv_cache import KVCache
 from tabs.models.packed.tokens import PackedCall
 from tabs.models.packed.views import view_of
 from tabs.selection.costs import costs_of
-from tabs.selection.judge import Evidence, Judge
+from tabs.selection.scorer import ModelOutputs, Scorer
 from tabs_kernels.tensors import sent_to
 
 _LOGIT_NOISE = 1.0
@@ -38,7 +38,7 @@ class Labelled(NamedTuple):
 
 class Chosen(NamedTuple):
     call: PackedCall
-    context: Context
+    context: KVCache
     scanned: Tensor  # [tokens, hidden]
     weights: NDArray[np.float64]  # [tokens], of their gradients
 
@@ -61,17 +61,22 @@ class InBatchSelection:
     scanned_tokens: int = 0
 
     def choose(
-        self, call: PackedCall, labelled: Callable[[], Labelled], judge: Judge, seed: int, whole_sentences: bool = False
+        self,
+        call: PackedCall,
+        labelled: Callable[[], Labelled],
+        scorer: Scorer,
+        seed: int,
+        whole_sentences: bool = False,
     ) -> Chosen | None:
         """None if the whole batch is to be trained on. `labelled` is called only after a scan."""
         if self.steps_to_skip:
             self.steps_to_skip -= 1
             return None
-        in_int8 = products.int8_is_quicker(call.tokens.ids.device)
+        in_int8 = matmul.int8_is_quicker(call.tokens.ids.device)
         if (costs := costs_of(call.encoder, call.tokens, in_int8)) is None:
             return None
         context, states, features = _scan(call, in_int8)
-        found = doubts(judge, features, labelled(), len(states), seed)
+        found = doubts(scorer, features, labelled(), len(states), seed)
         offer = lottery(found, call.tokens.packing.lengths.numpy(), whole_sentences or not context.is_recorded)
         self.scanned_tokens += len(states)
         if not costs.pays(offer.trained_share):
@@ -82,9 +87,9 @@ class InBatchSelection:
 
 
 @torch.no_grad()
-def _scan(call: PackedCall, in_int8: bool) -> tuple[Context, Tensor, Tensor]:
+def _scan(call: PackedCall, in_int8: bool) -> tuple[KVCache, Tensor, Tensor]:
     """Without dropout: the keys and values, the last hidden states, and the classifier's input."""
-    context, device = Context(call.tokens), call.tokens.ids.device.type
+    context, device = KVCache(call.tokens), call.tokens.ids.device.type
     # Gradient checkpointing is there to save memory, and the context takes three times what it keeps.
     tokens = call.tokens if survey(call.encoder).is_checkpointed else context.recording()
     # Autocast would keep the weights that it casts here, without their gradients, for the training pass.
@@ -95,14 +100,16 @@ def _scan(call: PackedCall, in_int8: bool) -> tuple[Context, Tensor, Tensor]:
 
 
 @torch.no_grad()
-def doubts(judge: Judge, features: Tensor, labelled: Labelled, tokens: int, seed: int) -> NDArray[np.float64]:
+def doubts(scorer: Scorer, features: Tensor, labelled: Labelled, tokens: int, seed: int) -> NDArray[np.float64]:
     """For each token, the share of the draws that dissent, or 1 if the teacher misses its label.
 
     That is roughly the size of its gradient.
     """
     with torch.autocast(features.device.type, enabled=False):
-        votes = judge.centred_vote(Evidence(features, judge.scores(features), labelled.labels), _LOGIT_NOISE, seed)
-    dissent = (1 - votes.token_frequency) * (votes.token_frequency < judge.setup.teacher.threshold)
+        votes = scorer.centred_vote(
+            ModelOutputs(features, scorer.scores(features), labelled.labels), _LOGIT_NOISE, seed
+        )
+    dissent = (1 - votes.token_frequency) * (votes.token_frequency < scorer.setup.teacher.threshold)
     found = torch.where(votes.token_disagrees, 1.0, dissent).flatten()
     return found.new_zeros(tokens).index_add_(0, labelled.tokens.flatten(), found).cpu().double().numpy()
 

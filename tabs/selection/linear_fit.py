@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tabs.selection.world import World
+from tabs.selection.distributed import World
 
 FITTED_WORDS = 4000  # enough for a fit
 _RIDGE = 2e-3

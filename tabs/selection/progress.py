@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple
 
-from tabs.selection.epoch import EpochRecord
+from tabs.selection.epoch_record import EpochRecord
 
 _DECAYS: dict[str, Callable[[float], float]] = {
     "held": lambda done: min(1.0, 2 * (1 - done)),

@@ -5,15 +5,15 @@ from typing import Any
 
 from tabs import storage
 from tabs.errors import InputError
-from tabs.selection.epoch import EpochRecord
-from tabs.selection.parts import Selection
+from tabs.selection.assembly import Selection
+from tabs.selection.epoch_record import EpochRecord
 
 _VERSION = 2
 
 
 def capture(selection: Selection) -> dict[str, Any]:
-    judge, plan, progress = selection.judge, selection.plan, selection.progress
-    plan.share()
+    scorer, sampler, progress = selection.scorer, selection.sampler, selection.progress
+    sampler.share()
     return {
         "format_version": _VERSION,
         "identity": _identity(selection),
@@ -22,8 +22,8 @@ def capture(selection: Selection) -> dict[str, Any]:
         "record": asdict(progress.record),
         "history": [asdict(record) for record in progress.history if record is not progress.record],
         "planned": progress.planned,
-        "chosen": plan.chosen.clone(),
-        "policy": {name: value.cpu().clone() for name, value in (judge.state | plan.state).items()},
+        "chosen": sampler.chosen.clone(),
+        "policy": {name: value.cpu().clone() for name, value in (scorer.state | sampler.state).items()},
     }
 
 
@@ -36,7 +36,7 @@ def restore(selection: Selection, state: dict[str, Any]) -> None:
                 f"the selector's state was saved with {name} = {state['identity'][name]!r}, but this run has "
                 f"{ours!r}; resume with the same data set and settings, or start without the state"
             )
-    plan, progress = selection.plan, selection.progress
+    sampler, progress = selection.sampler, selection.progress
     progress.epochs_done, progress.steps, progress.rows = state["counts"]
     progress.record, progress.planned, progress.within = EpochRecord(**state["record"]), state["planned"], 0.0
     earlier = [EpochRecord(**record) for record in state["history"]]
@@ -46,18 +46,18 @@ def restore(selection: Selection, state: dict[str, Any]) -> None:
     progress.seconds, selection.select_time.seconds, selection.vote_time.seconds = seconds
     selection.clock.stop()
     tables = {name: value.cpu().clone() for name, value in state["policy"].items()}
-    plan.chosen, plan.state = (
+    sampler.chosen, sampler.state = (
         state["chosen"].cpu().clone(),
-        {name: tables.pop(name, new) for name, new in plan.state.items()},
+        {name: tables.pop(name, new) for name, new in sampler.state.items()},
     )
-    selection.judge.load(tables)
+    selection.scorer.load(tables)
 
 
 def _identity(selection: Selection) -> dict[str, Any]:
-    plan = selection.plan
+    sampler = selection.sampler
     return {
-        "sentences": plan.sentences,
+        "sentences": sampler.sentences,
         "select": selection.policy,
-        "seed": plan.streams.seed,
-        "processes": plan.world.size,
+        "seed": sampler.streams.seed,
+        "processes": sampler.world.size,
     }

@@ -234,11 +234,11 @@ def _log_prior(weights: Tensor, settings: TeacherSettings) -> Tensor:
     )
 
 
-def save_teacher(folder: Path, judge_state: dict[str, Tensor]) -> None:
+def save_teacher(folder: Path, scorer_state: dict[str, Tensor]) -> None:
     """Only a trained teacher needs saving: a centred one follows from the model."""
-    if "mu" in judge_state:
+    if "mu" in scorer_state:
         state_file.save(
-            folder / _FILE, {"format_version": _VERSION, "mu": judge_state["mu"], "rho": judge_state["rho"]}
+            folder / _FILE, {"format_version": _VERSION, "mu": scorer_state["mu"], "rho": scorer_state["rho"]}
         )
 
 

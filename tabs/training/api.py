@@ -17,13 +17,13 @@ from tabs.models import hardware
 from tabs.models.history import load_history
 from tabs.models.settings import BILSTM
 from tabs.reports import text
+from tabs.selection.distributed import World
 from tabs.selection.settings import SelectionSettings
-from tabs.selection.world import World
 from tabs.training import loop, tensorboard_log
 from tabs.training.checkpointer import Checkpointer
 from tabs.training.diagnostics import warn_of_little_learnt
+from tabs.training.final_metrics import conclude
 from tabs.training.folder import RunFolder
-from tabs.training.outcome import conclude
 from tabs.training.ownership import METRICS_VERSION
 from tabs.training.recipe import RECIPE_KEYWORDS, check_policy_settings, recipe_from
 from tabs.training.result import Run

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from tabs.models.tagger import Tagger
-from tabs.selection.judge import Judge
+from tabs.selection.scorer import Scorer
 
 
 def best_epoch(epochs: Sequence[dict[str, Any]]) -> int:
@@ -25,15 +25,15 @@ class Best:
     def __init__(self) -> None:
         self.state: dict[str, dict[str, Tensor]] = {}
 
-    def remember(self, tagger: Tagger, judge: Judge) -> None:
+    def remember(self, tagger: Tagger, scorer: Scorer) -> None:
         learning = {name: parameter for name, parameter in tagger.named_parameters() if parameter.requires_grad}
-        self.state = {"weights": _copied(learning), "judge": _copied(judge.state)}
+        self.state = {"weights": _copied(learning), "judge": _copied(scorer.state)}
 
     @torch.no_grad()
-    def put_back(self, tagger: Tagger, judge: Judge) -> None:
+    def put_back(self, tagger: Tagger, scorer: Scorer) -> None:
         for name, value in self.state["weights"].items():
             tagger.get_parameter(name).copy_(value)
-        judge.load(self.state["judge"])
+        scorer.load(self.state["judge"])
 
 
 def _copied(values: Mapping[str, Tensor]) -> dict[str, Tensor]:

@@ -9,8 +9,8 @@ from torch import Tensor
 from tabs.data.corpus import Sentence
 from tabs.models.batch import Batch, Example
 from tabs.models.tagger import Tagger
-from tabs.selection.judge import Doubts
-from tabs.selection.world import World
+from tabs.selection.distributed import World
+from tabs.selection.scorer import Doubts
 from tabs_kernels.tensors import sent_to
 
 _CONTEXT = 4  # words on either side
@@ -59,7 +59,7 @@ class Crops:
         """A sentence without a doubt comes back whole."""
         if (doubted := doubts.words) is None or not self.enabled:
             return
-        rows, starts, words = sent_to(torch.stack([batch.ids, batch.starts, self._words[batch.ids]]), doubted.device)
+        (rows, starts), words = batch.origins, sent_to(self._words[batch.ids], doubted.device)
         start = starts + doubted.byte().argmax(dim=1) - _CONTEXT
         end = starts + doubted.shape[1] - doubted.flip(1).byte().argmax(dim=1) + _CONTEXT
         any_doubt = doubted.any(dim=1)

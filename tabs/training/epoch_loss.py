@@ -7,7 +7,7 @@ from torch import Tensor
 
 from tabs.errors import InputError
 from tabs.models.batch import Batch
-from tabs.selection.world import World
+from tabs.selection.distributed import World
 
 
 class EpochLoss:

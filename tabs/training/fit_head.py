@@ -7,8 +7,8 @@ import torch
 from tabs.data.batching import for_inference
 from tabs.models.batch import Example, token_counts
 from tabs.models.tagger import INFERENCE_TOKENS, Tagger
+from tabs.selection.distributed import World
 from tabs.selection.linear_fit import FITTED_WORDS, fit_linear, set_weights
-from tabs.selection.world import World
 
 
 def fit_head(tagger: Tagger, shuffled: Sequence[Example], bf16: bool, world: World) -> None:

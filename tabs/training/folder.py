@@ -110,7 +110,7 @@ def _write_model(folder: Path, training: Training, metrics: dict[str, Any]) -> N
     folder.mkdir(parents=True)
     training.margins.save(folder, training.sentences)
     save_history(folder, training.splits.history)
-    save_teacher(folder, training.selection.judge.state)
+    save_teacher(folder, training.selection.scorer.state)
     save_card(folder, metrics, tagger)
     tagger.save(folder)
     for path in folder.iterdir():

@@ -10,16 +10,16 @@ from tqdm import tqdm
 from tabs.data.batching import in_order, shuffled_by_length
 from tabs.models import hardware
 from tabs.models.batch import pack, token_counts
-from tabs.selection.parts import turn_epoch
+from tabs.selection.assembly import turn_epoch
 from tabs.training.best import best_epoch
 from tabs.training.epoch_loss import diverged
+from tabs.training.final_metrics import conclude
 from tabs.training.fit_head import fit_head
-from tabs.training.outcome import conclude
 from tabs.training.scan import scan
-from tabs.training.scoring import Evaluation
 from tabs.training.state import Training
 from tabs.training.step import step
 from tabs.training.stopping import is_over, last_epoch
+from tabs.training.validation import Evaluation
 from tabs.training.warm_up import warm_up
 
 _STEPS_BETWEEN_LOSS_CHECKS = 50  # looking at the loss makes the host wait for the device
@@ -55,7 +55,7 @@ def steps(training: Training) -> Iterator[Pause]:
     tagger, world, selection = training.tagger, training.world, training.selection
     progress, loss = selection.progress, None
     selection.clock.start()
-    chosen = selection.plan.shuffled(progress.epochs_done).tolist()
+    chosen = selection.sampler.shuffled(progress.epochs_done).tolist()
     if training.fits_head and not (progress.steps or progress.epochs_done):
         fit_head(tagger, [training.examples[index] for index in chosen], training.bf16, world)
     examples = training.crops.examples(chosen)
@@ -103,5 +103,5 @@ def end_epoch(training: Training) -> Evaluation:
         raise diverged(dev_loss, record.epoch)
     training.epochs.append({**asdict(record), "train_loss": loss, "dev_loss": dev_loss, "dev_f1": dev_f1})
     if settings.keep_best and best_epoch(training.epochs) == record.epoch:
-        training.best.remember(tagger, selection.judge)
+        training.best.remember(tagger, selection.scorer)
     return dev

@@ -9,7 +9,7 @@ from typing import Any
 
 from tabs import storage
 from tabs.errors import InputError
-from tabs.models.contents import CONTENTS_FILE, checksum, read_contents
+from tabs.models.manifest import CONTENTS_FILE, checksum, read_contents
 from tabs.models.margins import MARGINS_FILE
 from tabs.reports import comparison, html, pages
 

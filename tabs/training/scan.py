@@ -1,4 +1,4 @@
-"""A pass of the student over every sentence, for a plan that needs one."""
+"""A pass of the student over every sentence, for a sampler that needs one."""
 
 from collections.abc import Sequence
 
@@ -7,13 +7,13 @@ from tqdm import tqdm
 from tabs.data.batching import for_inference
 from tabs.models.batch import Example, token_counts
 from tabs.models.tagger import INFERENCE_TOKENS, Tagger
-from tabs.selection.judge import Evidence
-from tabs.selection.parts import Scan
-from tabs.selection.world import World
+from tabs.selection.assembly import Scan
+from tabs.selection.distributed import World
+from tabs.selection.scorer import ModelOutputs
 
 
 def scan(tagger: Tagger, examples: Sequence[Example], bf16: bool, world: World) -> Scan:
     batches = world.own_part(for_inference(token_counts(examples), INFERENCE_TOKENS))
     for ids in tqdm(batches, desc="voting", leave=False, delay=1, disable=True if world.rank else None):
         batch, features, scores = tagger.scored(examples, ids, bf16)
-        yield batch.ids, Evidence(features, scores, batch.labels)
+        yield batch.ids, ModelOutputs(features, scores, batch.labels)

@@ -7,32 +7,32 @@ from torch.nn.parallel import DistributedDataParallel
 
 from tabs.data.corpus import Sentence
 from tabs.data.cutting import LONGEST_TO_LEARN, Cut
-from tabs.data.parts import LETTERS, PARTS, WORDS, in_parts, splitting_for
 from tabs.data.schemes import continued
 from tabs.data.splits import Splits
+from tabs.data.word_parts import LETTERS, PARTS, WORDS, in_parts, splitting_for
 from tabs.errors import InputError
-from tabs.models import hardware, partial
+from tabs.models import freeze_and_lora, hardware
 from tabs.models.batch import pack, token_counts
 from tabs.models.dropout import use_quick_dropout
 from tabs.models.heads import Softmax
+from tabs.models.initialization import start
 from tabs.models.margins import Margins
 from tabs.models.settings import BILSTM
-from tabs.models.starting import start
 from tabs.models.tagger import Tagger
+from tabs.selection.assembly import Selection, build_selection
 from tabs.selection.checks import check_settings
+from tabs.selection.distributed import World
 from tabs.selection.in_batch import InBatchSelection
-from tabs.selection.parts import Selection, build_selection
 from tabs.selection.policies import POLICIES
 from tabs.selection.settings import SelectionSettings
-from tabs.selection.world import World
 from tabs.training.best import Best
 from tabs.training.cropping import Crops
 from tabs.training.epoch_loss import EpochLoss
 from tabs.training.objective import Objective
 from tabs.training.optimizer import Optimizer
-from tabs.training.scoring import ToScore
 from tabs.training.settings import Recipe, TrainingSettings, describe
 from tabs.training.state import Training
+from tabs.training.validation import ToScore
 from tabs_kernels.vote.dispatch import backend_for
 from tabs_kernels.vote.problem import MAX_CLASSES
 
@@ -64,9 +64,9 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     tagger.student.splitting = splitting
     examples = tagger.examples(sentences)
     if model.freeze:
-        partial.freeze_lowest(tagger.student, model.freeze)
+        freeze_and_lora.freeze_lowest(tagger.student, model.freeze)
     if model.lora:
-        partial.add_lora(tagger.student, model.lora)
+        freeze_and_lora.add_lora(tagger.student, model.lora)
     tagger.student.freeze_unused_words([example.encoded for example in examples])
     use_quick_dropout(tagger)
     tagger.to(device)

@@ -7,7 +7,7 @@ import torch
 
 from tabs.errors import InputError
 from tabs.selection import state as selection_state
-from tabs.selection.parts import DEFAULT_EPOCHS
+from tabs.selection.assembly import DEFAULT_EPOCHS
 from tabs.training.state import Training
 
 

@@ -10,16 +10,16 @@ from tabs.data.splits import Splits
 from tabs.models.batch import Example
 from tabs.models.margins import Margins
 from tabs.models.tagger import Tagger
+from tabs.selection.assembly import Selection
+from tabs.selection.distributed import World
 from tabs.selection.in_batch import InBatchSelection
-from tabs.selection.parts import Selection
-from tabs.selection.world import World
 from tabs.training.best import Best
 from tabs.training.cropping import Crops
 from tabs.training.epoch_loss import EpochLoss
 from tabs.training.objective import Objective
 from tabs.training.optimizer import Optimizer
-from tabs.training.scoring import ToScore
 from tabs.training.settings import Recipe
+from tabs.training.validation import ToScore
 
 
 @dataclass(frozen=True)

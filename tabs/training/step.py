@@ -10,22 +10,21 @@ from tabs.models.batch import Batch
 from tabs.models.hardware import autocast, without_cudnn_attention
 from tabs.models.packed.tokens import PackedCall
 from tabs.selection.in_batch import Labelled
-from tabs.selection.judge import Evidence
+from tabs.selection.scorer import ModelOutputs
 from tabs.training.state import Training
-from tabs_kernels.tensors import sent_to
 
 _VOTING = 1  # purpose of the random stream
 
 
 def step(training: Training, batch: Batch) -> None:
     selection, device = training.selection, training.tagger.device
-    judge, plan, progress = selection.judge, selection.plan, selection.progress
+    scorer, sampler, progress = selection.scorer, selection.sampler, selection.progress
     selected_before = training.in_batch and training.in_batch.selecting_steps
 
     has_subwords = training.objective.labels_subwords and batch.subwords.numel() > 0
     with autocast(device, training.bf16), without_cudnn_attention():
         if has_subwords:
-            tokens, rows, words = sent_to(batch.subwords, device)
+            tokens, rows, words = batch.subwords
             features, subword_features = _with_subwords(training, batch, tokens, batch.labels[rows, words])
         else:
             features = _features(training, batch, lambda: batch.labels)  # [sentences, words, hidden]
@@ -33,12 +32,12 @@ def step(training: Training, batch: Batch) -> None:
 
     weights = None
     if training.in_batch and training.in_batch.selecting_steps == selected_before:
-        plan.doubt(batch.ids)  # where selection does not pay, no sentence is dropped either
+        sampler.doubt(batch.ids)  # where selection does not pay, no sentence is dropped either
     else:
-        with selection.select_time.running(device, counted=judge.reads_batches), torch.no_grad():
-            doubts = judge(Evidence(features.detach(), scores.detach(), batch.labels), progress.steps)
-            weights = plan.weights(batch.ids, doubts)
-            plan.update(batch.ids, doubts)
+        with selection.select_time.running(device, counted=scorer.reads_batches), torch.no_grad():
+            doubts = scorer(ModelOutputs(features.detach(), scores.detach(), batch.labels), progress.steps)
+            weights = sampler.weights(batch.ids, doubts)
+            sampler.update(batch.ids, doubts)
             training.crops.update(batch, doubts)
 
     losses = training.objective.losses(scores, batch.labels, progress.done)  # [sentences]
@@ -76,7 +75,7 @@ def _selected_states(training: Training, labelled: Callable[[], Labelled], call:
     if training.in_batch is None:
         return None
     selection, crops = training.selection, training.recipe.training.crop
-    seed = selection.plan.streams.seed_for(_VOTING, selection.progress.steps)
+    seed = selection.sampler.streams.seed_for(_VOTING, selection.progress.steps)
     with selection.select_time.running(training.tagger.device):
-        chosen = training.in_batch.choose(call, labelled, selection.judge, seed, whole_sentences=not crops)
+        chosen = training.in_batch.choose(call, labelled, selection.scorer, seed, whole_sentences=not crops)
     return None if chosen is None else chosen.states()

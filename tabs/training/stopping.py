@@ -2,7 +2,7 @@
 
 import math
 
-from tabs.selection.parts import DEFAULT_EPOCHS
+from tabs.selection.assembly import DEFAULT_EPOCHS
 from tabs.training.best import out_of_patience
 from tabs.training.state import Training
 

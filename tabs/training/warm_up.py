@@ -7,8 +7,8 @@ import torch
 from tabs.data.batching import sorted_by_length
 from tabs.models.batch import pack, token_counts
 from tabs.models.hardware import autocast, without_cudnn_attention
-from tabs.selection.judge import Evidence
-from tabs.selection.parts import turn_epoch
+from tabs.selection.assembly import turn_epoch
+from tabs.selection.scorer import ModelOutputs
 from tabs.training.scan import scan
 from tabs.training.setup import selection_for
 from tabs.training.state import Training
@@ -33,8 +33,8 @@ def warm_up(training: Training) -> None:
                 features = tagger(batch)
             scores = tagger.scores(features)
             with torch.no_grad():
-                doubts = selection.judge(Evidence(features.detach(), scores.detach(), batch.labels), 0)
-                selection.plan.update(batch.ids, doubts)
+                doubts = selection.scorer(ModelOutputs(features.detach(), scores.detach(), batch.labels), 0)
+                selection.sampler.update(batch.ids, doubts)
             losses = training.objective.losses(scores, batch.labels, training.selection.progress.done)
             torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
         turn_epoch(selection, scan(tagger, sample, training.bf16, training.world), device)

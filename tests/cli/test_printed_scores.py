@@ -18,7 +18,7 @@ from tabs.data import schemes
 from tabs.data.corpus import Sentence
 from tabs.data.formats import FORMATS
 from tabs.models.tagger import Tagger
-from tabs.training.scoring import ToScore
+from tabs.training.validation import ToScore
 from tests import samples
 
 pytestmark = pytest.mark.slow

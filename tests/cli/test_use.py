@@ -139,7 +139,6 @@ def test_evaluate_equals_seqeval_on_ill_formed_predictions(tabs_command, tmp_pat
 )
 def test_scores_equal_seqevals_and_constraints_hold_on_real_corpora(corpora, name):
     from tabs.data import schemes
-    from tabs.reports.scores import score
 
     corpus = read_corpus(str(corpora / name))
     gold, labels = [sentence.tags for sentence in corpus.sentences], sorted(corpus.tag_counts())
@@ -152,7 +151,7 @@ def test_scores_equal_seqevals_and_constraints_hold_on_real_corpora(corpora, nam
         assert all(schemes.spell(schemes.spans(tags), len(tags)) == tags for tags in guesses) == (
             head is not tabs.Softmax
         )
-        assert score(gold, guesses, entities=True)["f1"] == pytest.approx(metrics.f1_score(gold, guesses))
+        assert samples.score(gold, guesses, entities=True)["f1"] == pytest.approx(metrics.f1_score(gold, guesses))
 
 
 def test_evaluate_gives_the_runs_own_score(tabs_command, runs):

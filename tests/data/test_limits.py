@@ -11,7 +11,7 @@ import openpyxl
 import pytest
 
 import tabs
-from tabs.data import intake
+from tabs.data import raw_bytes
 from tabs.data.corpus import Findings, ReadOptions
 from tabs.data.formats import arrow
 from tabs.data.streaming import stream_sentences
@@ -105,8 +105,8 @@ def test_endless_input_is_refused(monkeypatch, opening, repeated, message):
 
 
 def test_a_packed_file_is_not_held_while_it_is_measured(tmp_path, monkeypatch, peak):
-    monkeypatch.setattr(intake, "MAX_FILE_BYTES", 2**26)
-    monkeypatch.setattr(intake, "_HELD_IN_MEMORY", 2**20)
+    monkeypatch.setattr(raw_bytes, "MAX_FILE_BYTES", 2**26)
+    monkeypatch.setattr(raw_bytes, "_HELD_IN_MEMORY", 2**20)
     (tmp_path / "a").write_bytes(gzip.compress(b"a O\n\n" * 2**18) * 60)
     peak()
     with pytest.raises(InputError, match="once unpacked"):

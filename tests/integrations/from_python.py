@@ -3,7 +3,7 @@
 import sys
 
 import tabs
-from tabs.selection.world import World
+from tabs.selection.distributed import World
 
 corpus, model, out = sys.argv[1:]
 tabs.train(corpus, model=model, out=out, head="crf", select="paper", epochs=2, keep_best=True, patience=1)

@@ -7,9 +7,9 @@ import pytest
 import torch
 
 import tabs
-from tabs.models.packed.context import Context
+from tabs.models.packed.inspection import survey
+from tabs.models.packed.kv_cache import KVCache
 from tabs.models.packed.paths import PATHS, PathChooser
-from tabs.models.packed.survey import survey
 from tabs.models.packed.tokens import unpad
 from tabs.selection import costs, in_batch
 from tests.integrations.twins import batch, flat, outcome, plain_model
@@ -61,7 +61,7 @@ def test_some_tokens_of_a_sentence_still_read_all_of_it(family):
     model, given = plain_model(family).to(DEVICE), batch(device=DEVICE)
     encoder = model.base_model
     tokens = unpad(encoder, given["input_ids"], given["attention_mask"]).tokens
-    encode, context = PATHS[PathChooser().choose(model, survey(encoder), tokens)], Context(tokens)
+    encode, context = PATHS[PathChooser().choose(model, survey(encoder), tokens)], KVCache(tokens)
     with torch.no_grad():
         scanned = encode(encoder, context.recording())
     chosen, rows = context.subset(np.isin(np.arange(len(scanned)), [2, 3, 17, 25, 50]))
@@ -143,7 +143,7 @@ def test_a_resumed_script_needs_only_the_weights_and_torchs_random_state(learnt)
 @pytest.mark.parametrize("in_bf16", [False, True])
 def test_every_parameter_gets_a_gradient_when_nothing_is_doubted(family, in_bf16, monkeypatch):
     """DDP would hang otherwise. Under autocast, the scan must not leave its casts for the training pass."""
-    monkeypatch.setattr("tabs.models.products.int8_is_quicker", lambda device: device.type == "cpu" and not in_bf16)
+    monkeypatch.setattr("tabs.models.matmul.int8_is_quicker", lambda device: device.type == "cpu" and not in_bf16)
     plain, given = plain_model(family).to(DEVICE), batch(0, LENGTHS, side="left", device=DEVICE)
     given["labels"][:] = -100
     quick = tabs.speed_up(copy.deepcopy(plain))

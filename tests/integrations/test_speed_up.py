@@ -37,7 +37,7 @@ def cheap_passes(monkeypatch):
 @pytest.mark.parametrize("family", PATHS)
 @pytest.mark.parametrize("with_onednn", [False, True] if torch.backends.mkldnn.is_available() else [False])
 def test_logits_and_gradients_are_the_plain_models(family, with_onednn, cheap_passes, monkeypatch):
-    monkeypatch.setattr("tabs.models.products._ONEDNN_IS_QUICKER", with_onednn)
+    monkeypatch.setattr("tabs.models.matmul._ONEDNN_IS_QUICKER", with_onednn)
     plain, quick = (model.to(DEVICE) for model in twins(family))
     for side in ("right", "left"):
         for training in (True, False):

@@ -170,17 +170,17 @@ def test_a_resumed_run_equals_one_never_stopped(make, select, accumulation, step
 @pytest.mark.slow
 @pytest.mark.parametrize("architecture", samples.ARCHITECTURES)
 def test_the_teacher_reads_the_input_of_each_architectures_head(make, architecture, monkeypatch):
-    from tabs.selection import judge
+    from tabs.selection import scorer
 
     trainer, gaps = make(model=samples.small_transformer(architecture), arguments={"num_train_epochs": 1}), []
-    logits, vote = [], judge.vote
+    logits, vote = [], scorer.vote
     trainer.model.register_forward_hook(lambda model, given, output: logits.append(output.logits))
 
     def checked_vote(features, mu, *arguments, **options):
         gaps.append(float((features @ mu.T + options["bias_mu"] - logits[-1].detach()).abs().max()))
         return vote(features, mu, *arguments, **options)
 
-    monkeypatch.setattr(judge, "vote", checked_vote)
+    monkeypatch.setattr(scorer, "vote", checked_vote)
     trainer.train()
     assert len(gaps) == 13
     assert max(gaps) < 1e-4
@@ -261,7 +261,7 @@ def test_lora_trains_with_selection(make, head):
     model = peft.get_peft_model(samples.small_transformer(), peft.LoraConfig(task_type="TOKEN_CLS"))
     trainer = make(model=model, selector_options={"head": head}, arguments={"learning_rate": 0.05})
     trainer.train()
-    assert trainer.selector._selection.judge.setup.classifier.weight.requires_grad
+    assert trainer.selector._selection.scorer.setup.classifier.weight.requires_grad
     assert sizes(trainer)[0] == 100 > sizes(trainer)[-1]
 
 

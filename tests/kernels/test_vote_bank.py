@@ -27,7 +27,7 @@ def bank(monkeypatch):
 
 
 def counted(problem, source="bank", **changes):
-    from bench.work import counting
+    from bench.vote_counters import counting
 
     with counting() as work:
         assert check.compare(problem, run_triton(problem, source, TILE, **changes)).faults == []

@@ -10,8 +10,8 @@ from safetensors.torch import load_file, save_file
 
 import tabs
 from tabs.errors import InputError
+from tabs.models.initialization import start
 from tabs.models.settings import ModelSettings
-from tabs.models.starting import start
 from tabs.models.tagger import Tagger
 from tests import samples
 

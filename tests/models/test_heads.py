@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 import tabs
 from tabs.data import schemes
 from tabs.models.heads.costs import edit_distance
-from tabs.reports.scores import score
+from tests.samples import score
 
 LABELS = ["O", "B-X", "I-X"]
 MATRIX = torch.tensor([[0, 2.0, 0.5], [1.0, 0, 3.0], [0.25, 1.5, 0]]).double()

@@ -7,17 +7,21 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from torch.utils._python_dispatch import TorchDispatchMode
 
 from tabs.data.corpus import Sentence
 from tabs.errors import InputError
 from tabs.models.batch import pack
-from tabs.models.products import row_padding
+from tabs.models.initialization import start
+from tabs.models.margins import Margins
+from tabs.models.matmul import row_padding
 from tabs.models.settings import BiLSTMSettings, ModelSettings
-from tabs.models.starting import start
 from tabs.models.subwords import WordSplitter
 from tabs.models.tagger import Tagger
+from tabs.models.transformer import TransformerStudent
 from tabs_kernels import encoder
 from tests import samples
+from tests.integrations.twins import plain_model
 
 SENTENCES = [Sentence(*pair) for pair in samples.sentences(6)]
 TOKENIZER = samples.word_piece_tokenizer()
@@ -116,6 +120,27 @@ def test_the_last_layer_of_a_bert_works_on_words_alone(tmp_path, monkeypatch):
 def test_a_forward_pass_reads_no_value_on_the_host(kind, tmp_path):
     tagger = create(kind, tmp_path).train().to("meta")  # where reading a value raises
     assert scores(tagger, SENTENCES).shape == (*batch_of(tagger).labels.shape, 5)
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
+def test_a_batch_reaches_the_device_in_one_copy_and_no_pass_waits_for_it(family):
+    class Copies(TorchDispatchMode):
+        count = 0
+
+        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+            result = function(*args, **(kwargs or {}))
+            self.count += function is torch.ops.aten._to_copy.default and args[0].is_cpu and result.is_meta
+            return result
+
+    student = TransformerStudent(plain_model(family), samples.word_piece_tokenizer())
+    tagger = Tagger(student).train().to("meta")  # where reading a value raises
+    margins = Margins([len(sentence.tokens) for sentence in SENTENCES], tagger.device)
+    with Copies() as copies:
+        batch = batch_of(tagger)
+        logits = tagger.scores(tagger(batch))
+        logits.sum().backward()
+        margins.add(batch, logits, epoch=1)
+    assert copies.count == 1
 
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert", "roberta"])

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from seqeval import metrics
 
-from tabs.reports.scores import score
+from tests.samples import score
 
 tag = st.sampled_from(["O", "B-A", "I-A", "B-B", "I-B"])
 

@@ -8,7 +8,7 @@ import torch
 import tabs
 from tabs.errors import InputError
 from tabs.integrations import scan
-from tabs.selection import judge, world
+from tabs.selection import distributed, scorer
 from tabs.selection.stopwatch import Stopwatch
 from tests.selection import toy
 
@@ -38,16 +38,16 @@ def test_a_reduction_uses_a_device_that_the_group_serves(config, given, used, mo
     def on(device):
         return SimpleNamespace(device=torch.device(device), to=lambda device, copy=False: on(device))
 
-    monkeypatch.setattr(world.distributed, "get_backend_config", lambda: config)
-    monkeypatch.setattr(world.distributed, "all_reduce", lambda values, operation: reduced.append(values.device))
-    assert world.World(0, 2).sum(on(given)).device == torch.device(given)
+    monkeypatch.setattr(distributed.distributed, "get_backend_config", lambda: config)
+    monkeypatch.setattr(distributed.distributed, "all_reduce", lambda values, operation: reduced.append(values.device))
+    assert distributed.World(0, 2).sum(on(given)).device == torch.device(given)
     assert reduced == [torch.device(used)]
 
 
 @pytest.mark.parametrize("sentences", [1, 64, 200])
 def test_every_process_scans_as_many_batches(sentences):
     given = (toy.Model(), toy.dataset(sentences), None, scan.call_with_keywords, None)
-    scanned = [[indices.tolist() for indices, _ in scan.scan(*given, world.World(rank, 3))] for rank in range(3)]
+    scanned = [[indices.tolist() for indices, _ in scan.scan(*given, distributed.World(rank, 3))] for rank in range(3)]
     assert len({len(batches) for batches in scanned}) == 1
     assert {index for batches in scanned for batch in batches for index in batch} == set(range(sentences))
 
@@ -56,7 +56,7 @@ def test_under_a_structured_head_the_rows_are_aligned_and_the_draws_are_those_of
     generator = torch.Generator().manual_seed(0)
     added, features, mu = (torch.randn(size, generator=generator) for size in ((4, 30, 9), (4, 30, 32), (9, 33)))
     rho, identity = torch.full_like(mu, -1.0), torch.eye(9)
-    padded = judge._as_further_features(added, features, mu, rho)
+    padded = scorer._as_further_features(added, features, mu, rho)
     bare = (
         torch.cat([added, features], dim=-1),
         torch.cat([identity, mu[:, :-1]], dim=1),

@@ -4,11 +4,11 @@ import pytest
 import torch
 
 import tabs
-from tabs.selection import in_batch, judge
-from tabs.selection.policies.scanless import CentredJudge
+from tabs.selection import in_batch, scorer
+from tabs.selection.distributed import World
+from tabs.selection.policies.scanless import CentredScorer
+from tabs.selection.random_streams import Streams
 from tabs.selection.stopwatch import Stopwatch
-from tabs.selection.streams import Streams
-from tabs.selection.world import World
 
 
 @pytest.mark.parametrize(("policy", "wanted"), [("scanless", 1.2), ("auto", 1.0)])
@@ -19,15 +19,15 @@ def test_the_noise_has_one_size_whatever_the_features_and_padding(policy, wanted
     labels = torch.zeros(10, 20, dtype=torch.int64).masked_fill(torch.rand(10, 20) < 0.5, -100)
     features = (scale * torch.randn(10, 20, hidden)).where(labels[..., None] >= 0, 1e4)
     monkeypatch.setattr(
-        judge, "vote", lambda *given, **named: calls.append((given, named)) or tabs.vote(*given, **named)
+        scorer, "vote", lambda *given, **named: calls.append((given, named)) or tabs.vote(*given, **named)
     )
-    setup = judge.JudgeSetup(head, None, tabs.TeacherSettings(), 10, Streams(0), World())
+    setup = scorer.ScorerSetup(head, None, tabs.TeacherSettings(), 10, Streams(0), World())
 
     if policy == "auto":
         labelled = in_batch.Labelled(labels, torch.arange(200).view(10, 20))
-        in_batch.doubts(judge.Judge(setup, Stopwatch()), features, labelled, 200, 0)
+        in_batch.doubts(scorer.Scorer(setup, Stopwatch()), features, labelled, 200, 0)
     else:
-        CentredJudge(setup, Stopwatch())(judge.Evidence(features, head(features).detach(), labels), 0)
+        CentredScorer(setup, Stopwatch())(scorer.ModelOutputs(features, head(features).detach(), labels), 0)
 
     (((_, mu, rho, _), named),) = calls
     assert torch.equal(mu, head.weight) and torch.equal(named["bias_mu"], head.bias)

@@ -12,7 +12,7 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 import tabs
 from tabs.integrations.tap import Tap
 from tabs.selection.policies import POLICIES
-from tabs.selection.streams import Streams
+from tabs.selection.random_streams import Streams
 from tests.selection.toy import Loop, Model, dataset
 
 # One teacher serves all policies here, and a regular loop gets no other warning.
@@ -225,7 +225,7 @@ def test_two_million_sentences_take_a_few_bytes_each():
 
 @pytest.mark.slow
 def test_without_a_limit_auto_ends_by_itself_with_the_rate_decayed(monkeypatch):
-    monkeypatch.setattr(POLICIES["scanless"].plan, "FEWEST_VISITS", 0)
+    monkeypatch.setattr(POLICIES["scanless"].sampler, "FEWEST_VISITS", 0)
     loop = Loop("auto", epochs=None).run()
     assert 3.6 * 101 <= sum(map(len, loop.seen)) < 3.6 * 101 + 8
     assert 3 < len(loop.seen) < 10

@@ -10,7 +10,7 @@ from tabs.inference.rank import _confidences
 from tabs.models import hardware
 from tabs.models.bilstm import _Bidirectional
 from tabs.models.tagger import Tagger
-from tabs.selection import judge
+from tabs.selection import scorer
 from tabs.training import setup
 from tests import samples
 
@@ -34,7 +34,7 @@ def test_the_warm_up_changes_no_result(flags, tabs_command, data, bilstm, tmp_pa
 
 @pytest.mark.parametrize("select", ["scanless", "paper"])
 def test_the_first_vote_is_off_the_clock(select, tabs_command, data, bilstm, tmp_path, monkeypatch):
-    vote, clock = judge.vote, [0.0]
+    vote, clock = scorer.vote, [0.0]
 
     def slow_at_first(*arguments, **options):
         clock[0] = max(clock[0], 1000.0) + 0.001
@@ -46,7 +46,7 @@ def test_the_first_vote_is_off_the_clock(select, tabs_command, data, bilstm, tmp
         tabs_command("train", *data, *bilstm, "--select", select, "--epochs", 2, "--out", tmp_path, "--overwrite")
         return json.loads((tmp_path / "metrics.json").read_text())["seconds"]["total"]
 
-    monkeypatch.setattr(judge, "vote", slow_at_first)
+    monkeypatch.setattr(scorer, "vote", slow_at_first)
     monkeypatch.setitem(setup._CLOCKS, "wall", lambda: clock[0])
     assert seconds(warm=True) < 1 < 1000 <= seconds(warm=False)
 

@@ -9,10 +9,10 @@ import tabs
 from tabs.data.splits import Splits
 from tabs.reports import text
 from tabs.selection import costs, in_batch
-from tabs.selection.judge import SETTLED, Doubts
-from tabs.selection.policies.auto import AutoPlan
-from tabs.selection.streams import Streams
-from tabs.selection.world import World
+from tabs.selection.distributed import World
+from tabs.selection.policies.auto import AutoSampler
+from tabs.selection.random_streams import Streams
+from tabs.selection.scorer import SETTLED, Doubts
 from tabs.training import loop, snapshot
 from tabs.training.recipe import recipe_from
 from tabs.training.setup import set_up
@@ -51,7 +51,7 @@ def test_only_a_scan_that_paid_drops_sentences_and_an_epoch_keeps_its_steps(smal
         metrics = small_run(train=samples.sentences(400), model=encoder(), lr=0.005, epochs=5).metrics
         return [epoch["sentences"] for epoch in metrics["epochs"]]
 
-    monkeypatch.setattr(AutoPlan, "FEWEST_SENTENCES", 200)
+    monkeypatch.setattr(AutoSampler, "FEWEST_SENTENCES", 200)
     (everything,) = set(epoch_sizes())
     monkeypatch.setattr(costs, "_LEAST_WORK_ON_CPU", 0)
     monkeypatch.setattr(costs, "_LEAST_WORK_ELSEWHERE", 0)
@@ -60,9 +60,9 @@ def test_only_a_scan_that_paid_drops_sentences_and_an_epoch_keeps_its_steps(smal
 
 
 def test_every_settled_sentence_comes_back_within_five_epochs():
-    plan = AutoPlan(20_000, None, Streams(0), World())
-    plan.update(torch.arange(20_000), Doubts(torch.full((20_000,), SETTLED, dtype=torch.int8)))
-    chosen = torch.stack([plan.choose(epoch, 0.0).chosen for epoch in range(1, 6)])
+    sampler = AutoSampler(20_000, None, Streams(0), World())
+    sampler.update(torch.arange(20_000), Doubts(torch.full((20_000,), SETTLED, dtype=torch.int8)))
+    chosen = torch.stack([sampler.choose(epoch, 0.0).chosen for epoch in range(1, 6)])
     assert chosen.sum(dim=0).unique().tolist() == [1]
 
 
@@ -98,7 +98,7 @@ def test_where_scans_cannot_pay_the_run_is_that_on_all_data(small_run, encoder, 
 
 @pytest.mark.slow
 def test_a_run_resumes_exactly_while_it_selects_and_while_it_pauses(encoder, trained_shares, monkeypatch):
-    monkeypatch.setattr(AutoPlan, "FEWEST_SENTENCES", 64)
+    monkeypatch.setattr(AutoSampler, "FEWEST_SENTENCES", 64)
     corpus = tabs.read(samples.sentences(96))
     recipe = recipe_from({"model": encoder(), "lr": 0.01, "batch_size": 8, "epochs": 4})
 

@@ -7,7 +7,7 @@ import tabs
 from tabs.errors import Interrupted
 from tabs.selection.teacher import load_teacher
 from tabs.training import loop
-from tabs.training.scoring import ToScore
+from tabs.training.validation import ToScore
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import torch
 
 import tabs
 from tabs.data.corpus import Sentence
+from tabs.models.initialization import start
 from tabs.models.settings import ModelSettings
-from tabs.models.starting import start
 from tabs.models.tagger import Tagger
 from tests import samples
 

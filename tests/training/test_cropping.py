@@ -3,10 +3,10 @@ import torch
 
 from tabs.data.corpus import Sentence
 from tabs.models.batch import pack
+from tabs.models.initialization import start
 from tabs.models.settings import BiLSTMSettings, ModelSettings
-from tabs.models.starting import start
-from tabs.selection.judge import Doubts
-from tabs.selection.world import World
+from tabs.selection.distributed import World
+from tabs.selection.scorer import Doubts
 from tabs.training.cropping import Crops
 
 WORDS = list("abcdefghijklmnopqrst")

@@ -2,8 +2,8 @@ import pytest
 
 from tabs.data.corpus import Sentence
 from tabs.errors import InputError
+from tabs.models.initialization import start
 from tabs.models.settings import BiLSTMSettings, ModelSettings
-from tabs.models.starting import start
 from tabs.training.optimizer import Optimizer
 from tabs.training.settings import Recipe, TrainingSettings
 from tests import samples

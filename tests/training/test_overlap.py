@@ -15,8 +15,8 @@ from tabs.data.corpus import ReadOptions
 from tabs.data.resumed_splits import dividing_for
 from tabs.data.splits import read_splits
 from tabs.models.history import HISTORY_FILE, load_history
+from tabs.models.initialization import start
 from tabs.models.settings import BiLSTMSettings, ModelSettings
-from tabs.models.starting import start
 from tests import samples
 
 PAIRS = [([*words, f"w{at}"], [*tags, "O"]) for at, (words, tags) in enumerate(samples.sentences(200))]

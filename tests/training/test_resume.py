@@ -35,7 +35,7 @@ def at_step(monkeypatch):
     """Calls a function inside the step with that number, counted from now."""
     losses = Objective.losses
 
-    def plan(step, action):
+    def arrange(step, action):
         steps = iter(range(1, 10**6))
 
         def counted(*arguments):
@@ -45,7 +45,7 @@ def at_step(monkeypatch):
 
         monkeypatch.setattr(Objective, "losses", counted)
 
-    return plan
+    return arrange
 
 
 @pytest.fixture

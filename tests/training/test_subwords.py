@@ -9,7 +9,7 @@ import transformers
 
 import tabs
 from tabs.data.corpus import Sentence
-from tabs.data.parts import PARTS, in_parts
+from tabs.data.word_parts import PARTS, in_parts
 from tabs.models.batch import pack
 from tabs.models.subwords import WordSplitter
 from tabs.models.tagger import Tagger
@@ -55,7 +55,7 @@ def test_a_model_that_names_no_splitting_keeps_its_words(model, tmp_path):
 def test_a_batch_lists_each_later_subword_once_also_across_windows(model):
     tagger, sentences = Tagger.load(str(model)), [["Oslo", "met"], ["Cyril", "saw", "Accra"] * 20, ["Ada"]]
     batch = pack(tagger.examples([Sentence(words, []) for words in sentences]), range(3), torch.device("cpu"))
-    assert len(batch.offsets) > 5
+    assert len(batch.packing.offsets) > 5
     spell = tagger.student.tokenizer.convert_ids_to_tokens
     firsts = iter(spell(batch.tokens[batch.first_tokens]))
     rebuilt = [[next(firsts) for _ in words] for words in sentences]

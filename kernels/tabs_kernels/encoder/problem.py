@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from tabs_kernels.tensors import sent_to
+from tabs_kernels.tensors import sent_together
 
 
 class Grid(NamedTuple):
@@ -28,6 +28,9 @@ class Packing:
 
     @cached_property
     def grid(self) -> Grid:
+        """On the device. A caller that has more to send there can send `host_grid()` along, and set this."""
+        return Grid(*sent_together(self.host_grid(), self._device))
+
+    def host_grid(self) -> Grid:
         filled = torch.arange(self.longest) < self.lengths[:, None]
-        parts = filled, filled.flatten().cumsum(0).view_as(filled) - 1, filled.flatten().nonzero().squeeze(1)
-        return Grid(*(sent_to(part, self._device) for part in parts))
+        return Grid(filled, filled.flatten().cumsum(0).view_as(filled) - 1, filled.flatten().nonzero().squeeze(1))

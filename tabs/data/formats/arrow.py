@@ -4,11 +4,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tabs.data.column_choice import names_words
 from tabs.data.corpus import MAX_FILE_BYTES, MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence, too_many_words
-from tabs.data.intake import too_large
+from tabs.data.raw_bytes import too_large
 from tabs.data.records import from_records
 from tabs.data.source import Source
-from tabs.data.table import names_words
 from tabs.errors import InputError
 
 HUB_PREFIX = "hf:"

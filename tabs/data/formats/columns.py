@@ -5,11 +5,11 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
+from tabs.data.column_choice import Table, is_header, looks_like_tag, names_tags, split_cells
 from tabs.data.corpus import Sentence
-from tabs.data.plausible import unknown_layout
+from tabs.data.sanity_checks import unknown_layout
 from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.source import Source
-from tabs.data.table import Table, is_header, looks_like_tag, names_tags, split_cells
 
 ESCAPED_MARK = re.compile(r"\\+-DOCSTART-")  # as tabs writes a word that would pass for a document's start
 _KEY_VALUE_COMMENT = re.compile(r"#+ *[\w. -]+ =( |$)|# *new(doc|par)\b|#(begin|end) document|# id \S+\s\w+=")

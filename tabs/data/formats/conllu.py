@@ -2,10 +2,10 @@
 
 import re
 
+from tabs.data.column_choice import Table, find_column, split_cells
 from tabs.data.corpus import Sentence
 from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.source import Source
-from tabs.data.table import Table, find_column, split_cells
 
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _DECLARATION = re.compile(r"\s*#\s*global\.columns\s*=(.*)")

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 
 from tabs.data import sheet
+from tabs.data.column_choice import shows_tags
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
-from tabs.data.table import shows_tags
 
 _EXCEL_HINT = re.compile(r"sep=(.)\n")
 

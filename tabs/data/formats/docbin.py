@@ -5,7 +5,7 @@ from itertools import accumulate
 
 from tabs.data import schemes
 from tabs.data.corpus import MAX_FILE_BYTES, Sentence
-from tabs.data.intake import too_large
+from tabs.data.raw_bytes import too_large
 from tabs.data.source import Source
 from tabs.errors import InputError
 

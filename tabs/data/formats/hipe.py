@@ -3,9 +3,9 @@
 import csv
 import re
 
+from tabs.data.column_choice import Table, find_column, plain_name, split_cells
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
-from tabs.data.table import Table, find_column, plain_name, split_cells
 
 _DOCUMENT = re.compile(r"# *(?:\w+:)?document_id *= *(.*?)\s*")
 _ALL_QUOTED = re.compile(r'(?:"(?:[^"\t]|"")*+"(?:\t|$))++')

@@ -3,10 +3,10 @@
 import re
 from itertools import groupby
 
+from tabs.data.column_choice import find_column
 from tabs.data.corpus import Sentence
 from tabs.data.schemes import is_span_tag
 from tabs.data.source import Source
-from tabs.data.table import find_column
 
 _SPAN_CELL = re.compile(r"\(([^()*]+)(?:\*\)?|\))|\*\)?")
 _OPENS = re.compile(r"\(.*\*|\([A-Z]{2}")  # unlike (a) in prose

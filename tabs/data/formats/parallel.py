@@ -5,7 +5,7 @@ from itertools import groupby, zip_longest
 from pathlib import Path
 
 from tabs.data.corpus import Sentence
-from tabs.data.intake import opened
+from tabs.data.raw_bytes import opened
 from tabs.data.source import Source
 
 _FOR_WORDS = ("in", "input", "src", "source", "word", "words", "tokens", "text", "texts", "sentences", "sents")

@@ -1,9 +1,9 @@
 """Raw text to be tagged: a sentence or a document a line."""
 
+from tabs.data.column_choice import shows_tags
 from tabs.data.corpus import Sentence
-from tabs.data.plausible import is_unspaced_prose
+from tabs.data.sanity_checks import is_unspaced_prose
 from tabs.data.source import Source
-from tabs.data.table import shows_tags
 from tabs.data.words import from_text
 
 _MANY_ROWS = 20

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 
 from tabs.data.char_spans import Mark, Marked, to_sentences
+from tabs.data.column_choice import find_column, split_cells
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
-from tabs.data.table import find_column, split_cells
 from tabs.data.words import located
 
 Row = tuple[int, list[str]]

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from tabs.data import cells, sheet
 from tabs.data.corpus import MAX_FILE_BYTES, Sentence
-from tabs.data.intake import too_large
+from tabs.data.raw_bytes import too_large
 from tabs.data.source import Source
 from tabs.errors import InputError
 

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from tabs.models.matmul import linear, row_padding
 from tabs.models.packed.tokens import Tokens
 from tabs.models.packed.views import quick_layers, view_of
-from tabs.models.products import linear, row_padding
 from tabs_kernels import encoder as kernels
 
 MODEL_TYPES = ("bert", "camembert", "electra", "roberta", "xlm-roberta")

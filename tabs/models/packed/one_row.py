@@ -7,9 +7,9 @@ import torch
 import transformers
 from torch import Tensor
 
+from tabs.models.matmul import row_padding
 from tabs.models.packed.tokens import NotPackable, Tokens
 from tabs.models.packed.views import quick_layers, view_of
-from tabs.models.products import row_padding
 
 _ATTENTION = "tabs_packed"
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias")

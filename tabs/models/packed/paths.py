@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from tabs.models.packed import bert, groups, one_row
-from tabs.models.packed.survey import Survey
+from tabs.models.packed.inspection import Survey
 from tabs.models.packed.tokens import NotPackable, Tokens, unpad
 from tabs.models.packed.views import classifier_input, encoder_of, view_of, with_encoder
 

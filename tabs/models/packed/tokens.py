@@ -93,9 +93,8 @@ def unpad(
     return Unpadded(tokens, cells, filled, host.get("labels"))
 
 
-def from_offsets(encoder: Any, ids: Tensor, offsets: Tensor) -> Tokens:
-    """For sentences that were never padded. `offsets` is on the host."""
-    packing = Packing(offsets, ids.device)
+def from_packing(encoder: Any, ids: Tensor, packing: Packing) -> Tokens:
+    """For sentences that were never padded."""
     return Tokens(ids, packing.grid.cells % packing.longest + first_position(encoder), None, packing)
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from torch import Tensor, nn
 
-from tabs.models import products
+from tabs.models import matmul
 from tabs.models.dropout import QuickDropout
 from tabs.models.embedding import QuickEmbedding
 from tabs.models.student import CLASSIFIER_NAMES
@@ -49,7 +49,7 @@ def quick_layers(on_cpu: bool, in_int8: bool) -> Mapping[type, type]:
     """The `swaps` that put in our kernels."""
     if not on_cpu:
         return _NO_SWAPS
-    linear = products.Int8Linear if in_int8 else products.QuickLinear
+    linear = matmul.Int8Linear if in_int8 else matmul.QuickLinear
     return {nn.Linear: linear, nn.Dropout: QuickDropout, nn.Embedding: QuickEmbedding}
 
 

@@ -1,29 +1,29 @@
-"""A policy is a judge and a plan. To add one, write them in a file and add a row here."""
+"""A policy is a scorer and a sampler. To add one, write them in a file and add a row here."""
 
 from typing import NamedTuple
 
-from tabs.selection.judge import Judge
-from tabs.selection.plan import Plan
-from tabs.selection.policies.auto import AutoPlan
-from tabs.selection.policies.baselines import InfoBatchPlan, LossJudge, RandomPlan, TopKPlan
-from tabs.selection.policies.paper import ScannedPlan, TrainedJudge
-from tabs.selection.policies.scanless import CentredJudge, DoubtedPlan
+from tabs.selection.policies.auto import AutoSampler
+from tabs.selection.policies.baselines import InfoBatchSampler, LossScorer, RandomShareSampler, TopKSampler
+from tabs.selection.policies.paper import ScannedSampler, TrainedScorer
+from tabs.selection.policies.scanless import CentredScorer, DoubtedSampler
+from tabs.selection.sampler import EpochSampler
+from tabs.selection.scorer import Scorer
 from tabs.selection.settings import LEARNING_SETTINGS, VOTE_SETTINGS
 
 
 class Policy(NamedTuple):
-    judge: type[Judge]
-    plan: type[Plan]
+    scorer: type[Scorer]
+    sampler: type[EpochSampler]
     reads: tuple[str, ...] = ()  # of the settings that only some policies do
     selects_in_batch: bool = False
 
 
 POLICIES = {
-    "auto": Policy(CentredJudge, AutoPlan, (*VOTE_SETTINGS, "crop"), selects_in_batch=True),
-    "scanless": Policy(CentredJudge, DoubtedPlan, (*VOTE_SETTINGS, "crop")),
-    "paper": Policy(TrainedJudge, ScannedPlan, (*VOTE_SETTINGS, *LEARNING_SETTINGS)),
-    "none": Policy(Judge, Plan),
-    "random": Policy(Judge, RandomPlan),
-    "topk": Policy(LossJudge, TopKPlan),
-    "infobatch": Policy(LossJudge, InfoBatchPlan),
+    "auto": Policy(CentredScorer, AutoSampler, (*VOTE_SETTINGS, "crop"), selects_in_batch=True),
+    "scanless": Policy(CentredScorer, DoubtedSampler, (*VOTE_SETTINGS, "crop")),
+    "paper": Policy(TrainedScorer, ScannedSampler, (*VOTE_SETTINGS, *LEARNING_SETTINGS)),
+    "none": Policy(Scorer, EpochSampler),
+    "random": Policy(Scorer, RandomShareSampler),
+    "topk": Policy(LossScorer, TopKSampler),
+    "infobatch": Policy(LossScorer, InfoBatchSampler),
 }

@@ -4,10 +4,10 @@ import math
 
 from torch import Tensor
 
-from tabs.selection.policies.scanless import DoubtedPlan
+from tabs.selection.policies.scanless import DoubtedSampler
 
 
-class AutoPlan(DoubtedPlan):
+class AutoSampler(DoubtedSampler):
     REVISIT_EVERY = 5  # epochs
     FEWEST_SENTENCES = 2_000  # in an epoch, since a student needs its steps
 

@@ -6,25 +6,25 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from tabs.selection.judge import Doubts, Evidence, Judge
-from tabs.selection.plan import Choice, Plan
+from tabs.selection.sampler import Choice, EpochSampler
+from tabs.selection.scorer import Doubts, ModelOutputs, Scorer
 from tabs_kernels.tensors import sent_to
 
 _SAMPLING = 1  # purpose of the random stream
 _HIGH_LOSS = 2.0**13  # a power of two, so that a mean of such losses is not above them
 
 
-class LossJudge(Judge):
+class LossScorer(Scorer):
     """Each sentence's cross-entropy per word."""
 
     reads_batches = True
 
-    def __call__(self, evidence: Evidence, step: int) -> Doubts:
-        summed = functional.cross_entropy(evidence.scores.float().mT, evidence.labels, reduction="none").sum(dim=1)
-        return Doubts(losses=summed / evidence.mask.sum(dim=1).clamp(min=1))
+    def __call__(self, outputs: ModelOutputs, step: int) -> Doubts:
+        summed = functional.cross_entropy(outputs.scores.float().mT, outputs.labels, reduction="none").sum(dim=1)
+        return Doubts(losses=summed / outputs.mask.sum(dim=1).clamp(min=1))
 
 
-class RandomPlan(Plan):
+class RandomShareSampler(EpochSampler):
     """A fresh random share of the sentences in every epoch."""
 
     default_keep = 0.5
@@ -34,7 +34,7 @@ class RandomPlan(Plan):
         return Choice(order < math.ceil(self.keep * self.sentences))
 
 
-class TopKPlan(Plan):
+class TopKSampler(EpochSampler):
     """The paper's mini-batch Top-k loss. Every sentence is still read, so it saves no time."""
 
     weighs_losses = True
@@ -46,7 +46,7 @@ class TopKPlan(Plan):
         return torch.zeros_like(doubts.losses).index_fill_(0, doubts.losses.topk(kept).indices, len(ids) / kept)
 
 
-class InfoBatchPlan(Plan):
+class InfoBatchSampler(EpochSampler):
     """Keeps a share of the sentences whose last loss is below the mean, and weights them up to make good the rest."""
 
     reads_ids = weighs_losses = True

@@ -5,8 +5,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from tabs.selection.judge import DISAGREEING, UNSURE, Doubts, Evidence, Judge, verdicts_of
-from tabs.selection.plan import Choice, Plan
+from tabs.selection.sampler import Choice, EpochSampler
+from tabs.selection.scorer import DISAGREEING, UNSURE, Doubts, ModelOutputs, Scorer, verdicts_of
 from tabs.selection.teacher import TRAINING_DRAWS, variational_loss
 from tabs_kernels.tensors import sent_to
 
@@ -18,22 +18,22 @@ class _Weights(NamedTuple):
     rho: nn.Parameter
 
 
-class TrainedJudge(Judge):
+class TrainedScorer(Scorer):
     """The teacher learns from the training batches, and votes in the scan."""
 
     reads_batches = True
     _learner: tuple[_Weights, torch.optim.Adam] | None = None
 
-    def __call__(self, evidence: Evidence, step: int) -> Doubts:
+    def __call__(self, outputs: ModelOutputs, step: int) -> Doubts:
         setup = self.setup
-        teacher, optimizer = self._learner_for(evidence)
+        teacher, optimizer = self._learner_for(outputs)
         epsilon = torch.randn(TRAINING_DRAWS, *teacher.mu.shape, generator=setup.streams.generator(_TRAINING, step))
         # An overflow in half precision must not ruin the teacher for the rest of the run.
-        features = evidence.features.flatten(0, 1).float().nan_to_num(0, 0, 0)
-        share = len(evidence.labels) / setup.sentences
-        added = self._neighbours_say(evidence)
+        features = outputs.features.flatten(0, 1).float().nan_to_num(0, 0, 0)
+        share = len(outputs.labels) / setup.sentences
+        added = self._neighbours_say(outputs)
         added = None if added is None else added.flatten(0, 1).nan_to_num(0, 0, 0)
-        labels, epsilon = evidence.labels.flatten(), sent_to(epsilon, features.device)
+        labels, epsilon = outputs.labels.flatten(), sent_to(epsilon, features.device)
         with torch.enable_grad(), torch.autocast(features.device.type, enabled=False):
             loss = variational_loss(teacher.mu, teacher.rho, setup.teacher, features, labels, epsilon, share, added)
             gradients = torch.autograd.grad(loss, [teacher.mu, teacher.rho])
@@ -41,22 +41,22 @@ class TrainedJudge(Judge):
         optimizer.step()
         return Doubts()
 
-    def scanned(self, evidence: Evidence, epoch: int) -> Doubts:
-        teacher, _ = self._learner_for(evidence)
+    def scanned(self, outputs: ModelOutputs, epoch: int) -> Doubts:
+        teacher, _ = self._learner_for(outputs)
         decoder = self.setup.decoder
-        tags = evidence.scores.argmax(dim=-1) if decoder is None else decoder.decode(evidence.scores, evidence.mask)
+        tags = outputs.scores.argmax(dim=-1) if decoder is None else decoder.decode(outputs.scores, outputs.mask)
         seed = self.setup.streams.seed_for(_VOTING, epoch)  # one for the whole scan, so its weights are drawn once
-        return Doubts(verdicts_of(self._vote(evidence, teacher.mu, teacher.rho, tags, seed)))
+        return Doubts(verdicts_of(self._vote(outputs, teacher.mu, teacher.rho, tags, seed)))
 
     def load(self, state: dict[str, Tensor]) -> None:
         super().load(state)
         self._learner = None
 
-    def _learner_for(self, evidence: Evidence) -> tuple[_Weights, torch.optim.Adam]:
+    def _learner_for(self, outputs: ModelOutputs) -> tuple[_Weights, torch.optim.Adam]:
         """Built at the first batch, which tells the sizes and the device. `state` holds its very tensors."""
         if self._learner is None:
-            settings, features = self.setup.teacher, evidence.features
-            mu = torch.zeros(evidence.scores.shape[-1], features.shape[-1] + 1, device=features.device)
+            settings, features = self.setup.teacher, outputs.features
+            mu = torch.zeros(outputs.scores.shape[-1], features.shape[-1] + 1, device=features.device)
             teacher = _Weights(nn.Parameter(mu), nn.Parameter(mu + settings.initial_rho))
             optimizer = torch.optim.Adam(teacher, lr=settings.teacher_lr, fused=True)
             saved, self.state = self.state, {}
@@ -71,7 +71,7 @@ class TrainedJudge(Judge):
         return self._learner
 
 
-class ScannedPlan(Plan):
+class ScannedSampler(EpochSampler):
     """The sentences that the last scan doubted."""
 
     needs_scan = True

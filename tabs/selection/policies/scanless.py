@@ -3,8 +3,8 @@
 import torch
 from torch import Tensor
 
-from tabs.selection.judge import DISAGREEING, SETTLED, UNSURE, Doubts, Evidence, Judge, verdicts_of
-from tabs.selection.plan import Choice, Plan
+from tabs.selection.sampler import Choice, EpochSampler
+from tabs.selection.scorer import DISAGREEING, SETTLED, UNSURE, Doubts, ModelOutputs, Scorer, verdicts_of
 from tabs.selection.teacher import LOGIT_NOISE
 from tabs_kernels.tensors import sent_to
 
@@ -12,15 +12,15 @@ _VOTING, _REVISITING = 1, 2  # purposes of random streams
 UNSEEN = -1
 
 
-class CentredJudge(Judge):
+class CentredScorer(Scorer):
     reads_batches = True
 
-    def __call__(self, evidence: Evidence, step: int) -> Doubts:
-        votes = self.centred_vote(evidence, LOGIT_NOISE, self.setup.streams.seed_for(_VOTING, step))
+    def __call__(self, outputs: ModelOutputs, step: int) -> Doubts:
+        votes = self.centred_vote(outputs, LOGIT_NOISE, self.setup.streams.seed_for(_VOTING, step))
         return Doubts(verdicts_of(votes), words=(votes.token_frequency < 1) | votes.token_disagrees)
 
 
-class DoubtedPlan(Plan):
+class DoubtedSampler(EpochSampler):
     """The sentences that were doubted when last seen, and a rotating part of the others."""
 
     reads_ids = True

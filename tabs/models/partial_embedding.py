@@ -5,7 +5,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 
-class UsedRows(nn.Module):
+class PartialEmbedding(nn.Module):
     """Without weight decay, Adam leaves unused rows as they are; this spares it the visit."""
 
     slots: Tensor

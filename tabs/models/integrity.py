@@ -10,7 +10,7 @@ from torch import nn
 
 from tabs.errors import InputError
 from tabs.models.bilstm import CONFIG_FILE, BiLSTMStudent
-from tabs.models.contents import CONTENTS_FILE, checksum, read_contents
+from tabs.models.manifest import CONTENTS_FILE, checksum, read_contents
 from tabs.models.margins import MARGINS_FILE
 from tabs.models.student import Student
 

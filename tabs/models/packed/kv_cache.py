@@ -12,7 +12,7 @@ from tabs_kernels.encoder import Packing
 from tabs_kernels.tensors import sent_to
 
 
-class Context:
+class KVCache:
     def __init__(self, tokens: Tokens) -> None:
         self._tokens, self._qkv, self._shares_layers = tokens, dict[int, Tensor](), False
 

@@ -5,9 +5,9 @@ import re
 from collections import Counter
 
 from tabs.data import schemes
+from tabs.data.column_choice import looks_like_tag
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
-from tabs.data.table import looks_like_tag
 from tabs.data.words import word_offsets
 from tabs.errors import InputError
 

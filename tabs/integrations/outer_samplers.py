@@ -10,13 +10,13 @@ from torch.utils.data import BatchSampler, Sampler
 
 
 @dataclass(frozen=True)
-class Consumer:
+class OuterSamplers:
     per_step: int = 0  # indices, for all the processes that Accelerate deals them to; 0 if unknown
     drops_last: bool = False
     skipped_steps: int = 0
 
     @classmethod
-    def around(cls, sampler: object) -> "Consumer":
+    def around(cls, sampler: object) -> "OuterSamplers":
         """For the sampler's own `__iter__` or `__len__` to call."""
         frame, owners = inspect.currentframe(), []
         while frame and (frame := frame.f_back) and isinstance(owner := frame.f_locals.get("self"), Sampler):

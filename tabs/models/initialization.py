@@ -11,8 +11,8 @@ from tabs.data.corpus import Sentence
 from tabs.data.schemes import mark_spans, model_tags, usual_spelling
 from tabs.errors import InputError
 from tabs.models.bilstm import BiLSTMStudent
-from tabs.models.damage import is_own
 from tabs.models.heads import HEADS
+from tabs.models.integrity import is_own
 from tabs.models.margins import MARGINS_FILE
 from tabs.models.settings import BILSTM, ModelSettings
 from tabs.models.student import Student

@@ -1,4 +1,4 @@
-"""Gives a plan's epochs to a DataLoader, and tells from the loader's comings and goings where an epoch ends."""
+"""Gives each epoch's sentences to a DataLoader, and tells from the loader's calls where an epoch ends."""
 
 import copy
 import math
@@ -11,15 +11,15 @@ from torch import Tensor
 from torch.utils.data import Sampler
 
 from tabs.errors import InputError
-from tabs.integrations.consumer import Consumer
-from tabs.integrations.order import Batcher, Order
+from tabs.integrations.outer_samplers import OuterSamplers
+from tabs.integrations.row_order import Batcher, Order
 from tabs.integrations.row_tracker import RowTracker
-from tabs.selection.parts import DEFAULT_EPOCHS, Scan, Selection, plan_epoch, turn_epoch
+from tabs.selection.assembly import DEFAULT_EPOCHS, Scan, Selection, plan_epoch, turn_epoch
 
 Item = TypeVar("Item")
 
 
-class Feed:
+class EpochTracker:
     def __init__(
         self,
         selection: Selection,
@@ -30,7 +30,7 @@ class Feed:
         on_draw: Callable[[], None],
     ) -> None:
         self._tracker, self._on_draw = tracker, on_draw
-        self._consumer, self._empty_openings = Consumer(), 0
+        self._outer, self._empty_openings = OuterSamplers(), 0
         self._opened_at = self._steps_at_opening = 0
         self._last_ids: Tensor | None = None
         self._selection, self._progress, self._scan = selection, selection.progress, scan
@@ -85,7 +85,7 @@ class Feed:
         elif self._ran_dry and progress.record.sentences:  # too few for one batch, and the loader drops such a batch
             progress.history.pop()
             progress.record.sentences, self._order = 0, None
-            selection.plan.chosen.fill_(False)
+            selection.sampler.chosen.fill_(False)
 
     def resume(self) -> None:
         """After the selection's state was restored."""
@@ -116,11 +116,11 @@ class Feed:
     @property
     def _most_left_over(self) -> float:
         """Indices that a regular loop may draw and never observe."""
-        progress, consumer, order = self._progress, self._consumer, self._ordered()
+        progress, outer, order = self._progress, self._outer, self._ordered()
         if progress.done >= 1:
             return math.inf
-        if consumer.per_step or self._batcher:
-            return len(order.indices) % consumer.per_step if consumer.drops_last else 0
+        if outer.per_step or self._batcher:
+            return len(order.indices) % outer.per_step if outer.drops_last else 0
         return self._position / progress.record.steps - 1
 
     @property
@@ -132,10 +132,10 @@ class Feed:
     @property
     def _has_batches_in_flight(self) -> bool:
         """By their indices, the last batches that were drawn have not been observed. Processes could differ on that."""
-        size, order = self._consumer.per_step, self._ordered()
+        size, order = self._outer.per_step, self._ordered()
         if self._tracker.is_counting or self._last_ids is None or not size or order.world.size > 1:
             return False
-        end = len(order.indices) - self._consumer.drops_last * (len(order.indices) % size)
+        end = len(order.indices) - self._outer.drops_last * (len(order.indices) % size)
         last = order.batch_at((end - 1) // size * size, (end - 1) % size + 1, opened_at=0)
         return self._left > self._most_left_over and not torch.isin(self._last_ids, last).any()
 
@@ -155,44 +155,44 @@ class Feed:
     def _coming(self) -> Order:
         """What opening the sampler would give, found without changing anything. A length is not worth a scan."""
         selection = self._selection
-        if not self.resumed_at_the_end or selection.plan.needs_scan:
+        if not self.resumed_at_the_end or selection.sampler.needs_scan:
             return self._ordered()
         if self._ahead is None:
-            trial = selection._replace(plan=copy.deepcopy(selection.plan), progress=copy.deepcopy(selection.progress))
+            trial = selection._replace(
+                sampler=copy.deepcopy(selection.sampler), progress=copy.deepcopy(selection.progress)
+            )
             trial.progress.close_epoch()
             plan_epoch(trial, scan=())
             self._ahead = self._new_order(trial)
         return self._ahead
 
     def _new_order(self, selection: Selection) -> Order:
-        began, ids = selection.clock.now(), selection.plan.shuffled(selection.progress.epochs_done)
+        began, ids = selection.clock.now(), selection.sampler.shuffled(selection.progress.epochs_done)
         if self._arrange is not None and len(ids):
             ids = torch.as_tensor(self._arrange(ids.tolist()))
-        order = Order(ids, self._batcher, selection.plan.world, self._shards)
+        order = Order(ids, self._batcher, selection.sampler.world, self._shards)
         self._ordering_time = selection.clock.now() - began
         return order
 
-    def _is_over(self, consumer: Consumer) -> bool:
+    def _is_over(self, outer: OuterSamplers) -> bool:
         progress = self._progress
         first, record = next(iter(progress.history), progress.record), progress.record
         if not record.steps:
             return self._ran_dry and progress.epochs_done > 0 and record.sentences * first.steps < first.sentences
-        if consumer.skipped_steps == record.steps and not self._selection.clock.running:
+        if outer.skipped_steps == record.steps and not self._selection.clock.running:
             return False  # the loop has resumed in this epoch, and counts on seeing its end
         if self._ran_dry and not self._has_waited and self._has_batches_in_flight:
             self._has_waited = True  # but only once, since they may have been skipped
             return False
-        return (
-            progress.within >= 1 or self._was_gone_through or (consumer.drops_last and self._left < consumer.per_step)
-        )
+        return progress.within >= 1 or self._was_gone_through or (outer.drops_last and self._left < outer.per_step)
 
-    def _open(self, consumer: Consumer) -> Order:
+    def _open(self, outer: OuterSamplers) -> Order:
         progress, clock, warn = self._progress, self._selection.clock, self._tracker.warn
         if self._ran_dry and not progress.steps:
             warn.unobserved_epoch()
-        if consumer.skipped_steps and not progress.steps:
+        if outer.skipped_steps and not progress.steps:
             warn.skipping_without_state()
-        if self._is_over(consumer):
+        if self._is_over(outer):
             clock.stop()  # what the user did since the last batch is not training
             self.end_epoch()
         elif self._tracker.is_counting and progress.record.steps > self._resumed_at[0] and not progress.finished:
@@ -202,7 +202,7 @@ class Feed:
         order = self._ordered()
         clock.start(seconds_ago=self._ordering_time)
         self._ordering_time, self._ran_dry, self._steps_at_opening = 0.0, False, progress.steps
-        self._consumer, self._opened_at = consumer, 0 if consumer.skipped_steps else self._position
+        self._outer, self._opened_at = outer, 0 if outer.skipped_steps else self._position
         progress.open_epoch()
         return order
 
@@ -223,34 +223,34 @@ class Feed:
             yield item
         self._ran_dry |= order is self._order
 
-    def _sentences(self, consumer: Consumer) -> Iterator[int]:
-        """The selector resumes at its own place, so what the consumer skips is filler."""
-        order = self._open(consumer)
-        rest, filler = order.sentences_from(self._position), islice(order.sentences_from(0), consumer.per_step)
-        yield from islice(cycle(filler), consumer.skipped_steps * consumer.per_step)
+    def _sentences(self, outer: OuterSamplers) -> Iterator[int]:
+        """The selector resumes at its own place, so what the outer samplers skip is filler."""
+        order = self._open(outer)
+        rest, filler = order.sentences_from(self._position), islice(order.sentences_from(0), outer.per_step)
+        yield from islice(cycle(filler), outer.skipped_steps * outer.per_step)
         yield from self._until_done(rest, order)
 
-    def _batches(self, consumer: Consumer) -> Iterator[list[int]]:
-        order = self._open(consumer)
-        yield from [[0]] * consumer.skipped_steps
+    def _batches(self, outer: OuterSamplers) -> Iterator[list[int]]:
+        order = self._open(outer)
+        yield from [[0]] * outer.skipped_steps
         yield from self._until_done(order.batches_from(self._progress.record.steps), order)
 
-    def _count_sentences(self, consumer: Consumer) -> int:
+    def _count_sentences(self, outer: OuterSamplers) -> int:
         order = self._coming()
         left = max(0, len(order.indices) - order.position(*self.resumed_at))
-        return consumer.skipped_steps * consumer.per_step + left
+        return outer.skipped_steps * outer.per_step + left
 
-    def _count_batches(self, consumer: Consumer) -> int:
+    def _count_batches(self, outer: OuterSamplers) -> int:
         ends = self._coming().batch_ends
-        return consumer.skipped_steps + (0 if ends is None else max(0, len(ends) - self.resumed_at[0]))
+        return outer.skipped_steps + (0 if ends is None else max(0, len(ends) - self.resumed_at[0]))
 
 
 class _Sampler(Sampler[Item], Generic[Item]):
-    def __init__(self, items: Callable[[Consumer], Iterator[Item]], count: Callable[[Consumer], int]) -> None:
+    def __init__(self, items: Callable[[OuterSamplers], Iterator[Item]], count: Callable[[OuterSamplers], int]) -> None:
         self._items, self._count = items, count
 
     def __iter__(self) -> Iterator[Item]:
-        return self._items(Consumer.around(self))
+        return self._items(OuterSamplers.around(self))
 
     def __len__(self) -> int:
-        return self._count(Consumer.around(self))
+        return self._count(OuterSamplers.around(self))

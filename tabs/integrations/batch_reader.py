@@ -1,4 +1,4 @@
-"""Turns a foreign loop's batch, padded or packed, into evidence with one row a sentence."""
+"""Turns a foreign loop's batch, padded or packed, into model outputs with one row a sentence."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -8,7 +8,7 @@ from torch import Tensor, nn
 from tabs.errors import InputError
 from tabs.integrations.packing import Packing, has_packed_items, packing_of
 from tabs.integrations.tap import Tap, training_pass
-from tabs.selection.judge import Evidence
+from tabs.selection.scorer import ModelOutputs
 
 _NO_HEAD_ADVICE = (
     "pass head= (the last nn.Linear, or its name) to Selector, or features= and logits= to selector.observe"
@@ -17,9 +17,9 @@ _NO_HEAD_ADVICE = (
 
 class Seen(NamedTuple):
     labels: Tensor  # [sentences, length]
-    evidence: Evidence | None  # where the policy reads it
+    outputs: ModelOutputs | None  # where the policy reads it
     packing: Packing | None
-    is_certain: bool  # that the evidence is this batch's
+    is_certain: bool  # that the outputs are this batch's
 
 
 class Reader:
@@ -53,14 +53,14 @@ class Reader:
                     f"position_ids has shape {list(position_ids.shape)}, but labels has {list(labels.shape)}"
                 )
             given = given | {"position_ids": position_ids}
-        evidence = self._evidence(labels, features, logits) if self._needs_evidence else None
+        outputs = self._evidence(labels, features, logits) if self._needs_evidence else None
         packing = None if sentences == len(labels) else packing_of(labels, given)
         if packing is None or (sentences is None and self._has_packed_items):
-            return Seen(labels, evidence, None, is_certain)
+            return Seen(labels, outputs, None, is_certain)
         labels = packing.unpacked_labels(labels)
-        if evidence is not None:
-            evidence = self._evidence(labels, packing.unpacked(evidence.features), packing.unpacked(evidence.scores))
-        return Seen(labels, evidence, packing, is_certain)
+        if outputs is not None:
+            outputs = self._evidence(labels, packing.unpacked(outputs.features), packing.unpacked(outputs.scores))
+        return Seen(labels, outputs, packing, is_certain)
 
     def close(self) -> None:
         for hook in self._hooks:
@@ -70,11 +70,11 @@ class Reader:
     def _has_packed_items(self) -> bool:
         return has_packed_items(self._dataset)
 
-    def _evidence(self, labels: Tensor, features: Tensor | None, logits: Tensor | None) -> Evidence:
+    def _evidence(self, labels: Tensor, features: Tensor | None, logits: Tensor | None) -> ModelOutputs:
         if features is None or logits is None:
             cause = "the head has not run since the last batch" if self._has_head else "the model's head was not found"
             raise InputError(f"{cause}: call observe after the forward pass, and {_NO_HEAD_ADVICE}")
         for name, value in (("features", features), ("logits", logits)):
             if value.dim() != 3 or value.shape[:2] != labels.shape:
                 raise InputError(f"{name} has shape {list(value.shape)}, but labels has {list(labels.shape)}")
-        return Evidence(features.detach(), logits.detach(), labels.to(features.device).long())
+        return ModelOutputs(features.detach(), logits.detach(), labels.to(features.device).long())

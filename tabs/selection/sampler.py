@@ -1,4 +1,4 @@
-"""A plan turns doubts into what is trained on next. It never sees the model."""
+"""An epoch sampler turns doubts into what is trained on next. It never sees the model."""
 
 import math
 from typing import ClassVar, NamedTuple
@@ -6,9 +6,9 @@ from typing import ClassVar, NamedTuple
 import torch
 from torch import Tensor
 
-from tabs.selection.judge import Doubts
-from tabs.selection.streams import Streams
-from tabs.selection.world import World
+from tabs.selection.distributed import World
+from tabs.selection.random_streams import Streams
+from tabs.selection.scorer import Doubts
 
 _SHUFFLING = 0  # purpose of the random stream
 
@@ -20,8 +20,8 @@ class Choice(NamedTuple):
     revisited: int = 0
 
 
-class Plan:
-    """Trains on everything, and is the base of the others. What a plan remembers lives in `state`, and is saved."""
+class EpochSampler:
+    """Trains on everything, and is the base of the others. What a sampler remembers lives in `state`, and is saved."""
 
     needs_scan: ClassVar[bool] = False  # of the whole corpus, before each epoch but the first
     reads_ids: ClassVar[bool] = False  # of the training batches

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.utils.data import BatchSampler
 
 from tabs.errors import InputError
-from tabs.selection.world import World
+from tabs.selection.distributed import World
 
 Batcher = Callable[[list[int]], Iterable[Sequence[int]]]
 

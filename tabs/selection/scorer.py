@@ -1,4 +1,4 @@
-"""A judge turns what the student made of a batch into doubts. It knows nothing of the corpus or of what comes next."""
+"""A scorer turns what the student made of a batch into doubts. It knows nothing of the corpus or of what comes next."""
 
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
@@ -9,11 +9,11 @@ from torch import Tensor, nn
 from tabs.errors import InputError
 from tabs.models.batch import IGNORED
 from tabs.models.heads import Head
+from tabs.selection.distributed import World
+from tabs.selection.random_streams import Streams
 from tabs.selection.settings import TeacherSettings
 from tabs.selection.stopwatch import Stopwatch
-from tabs.selection.streams import Streams
 from tabs.selection.teacher import centred_on
-from tabs.selection.world import World
 from tabs_kernels.vote import Votes, vote
 
 # A sentence's verdict, in one byte.
@@ -21,7 +21,7 @@ SETTLED, UNSURE, DISAGREEING = 0, 1, 2
 _ROW_UNITS = 16  # rows whose width is a multiple of this are read with wide loads
 
 
-class Evidence(NamedTuple):
+class ModelOutputs(NamedTuple):
     """What the student made of some sentences. Nothing here has a gradient."""
 
     features: Tensor  # [sentences, words, hidden]
@@ -34,7 +34,7 @@ class Evidence(NamedTuple):
 
 
 class Doubts(NamedTuple):
-    """A judge fills in what its plan reads."""
+    """A scorer fills in what its sampler reads."""
 
     verdicts: Tensor | None = None  # [sentences]
     words: Tensor | None = None  # [sentences, words], true where the teacher was unsure or wrong
@@ -42,8 +42,8 @@ class Doubts(NamedTuple):
 
 
 @dataclass(frozen=True)
-class JudgeSetup:
-    """What every judge is built from."""
+class ScorerSetup:
+    """What every scorer is built from."""
 
     classifier: nn.Linear | None
     decoder: Head | None = None  # a head that ties tags together
@@ -53,21 +53,21 @@ class JudgeSetup:
     world: World = field(default_factory=World)
 
 
-class Judge:
-    """Doubts nothing, and is the base of the others. What a judge has learnt lives in `state`, and is saved."""
+class Scorer:
+    """Doubts nothing, and is the base of the others. What a scorer has learnt lives in `state`, and is saved."""
 
     reads_batches: ClassVar[bool] = False
 
-    def __init__(self, setup: JudgeSetup, vote_time: Stopwatch) -> None:
+    def __init__(self, setup: ScorerSetup, vote_time: Stopwatch) -> None:
         self.setup, self._vote_time = setup, vote_time
         self.state: dict[str, Tensor] = {}
 
-    def __call__(self, evidence: Evidence, step: int) -> Doubts:
-        """Judges a training batch."""
+    def __call__(self, outputs: ModelOutputs, step: int) -> Doubts:
+        """Scores a training batch."""
         return Doubts()
 
-    def scanned(self, evidence: Evidence, epoch: int) -> Doubts:
-        """Judges a batch of the scan before an epoch, for a plan that asks for one."""
+    def scanned(self, outputs: ModelOutputs, epoch: int) -> Doubts:
+        """Scores a batch of the scan before an epoch, for a sampler that asks for one."""
         raise NotImplementedError
 
     def load(self, state: dict[str, Tensor]) -> None:
@@ -78,11 +78,11 @@ class Judge:
         weight, bias = self._classifier.weight, self._classifier.bias
         return nn.functional.linear(features.to(weight.dtype), weight, bias)
 
-    def centred_vote(self, evidence: Evidence, noise: float, seed: int) -> Votes:
+    def centred_vote(self, outputs: ModelOutputs, noise: float, seed: int) -> Votes:
         """The teacher is the student's own classifier plus noise, and it is held to the gold labels."""
-        squared_norms = torch.linalg.vector_norm(evidence.features, dim=-1, dtype=torch.float32).square()
-        mean = squared_norms.where(evidence.mask, 0).sum() / evidence.mask.sum().clamp(min=1)
-        return self._vote(evidence, *centred_on(self._classifier, mean, noise), evidence.labels, seed)
+        squared_norms = torch.linalg.vector_norm(outputs.features, dim=-1, dtype=torch.float32).square()
+        mean = squared_norms.where(outputs.mask, 0).sum() / outputs.mask.sum().clamp(min=1)
+        return self._vote(outputs, *centred_on(self._classifier, mean, noise), outputs.labels, seed)
 
     @property
     def _classifier(self) -> nn.Linear:
@@ -90,23 +90,23 @@ class Judge:
             raise InputError('select="auto" centres the teacher on the model\'s last layer: pass head= to Selector')
         return self.setup.classifier
 
-    def _neighbours_say(self, evidence: Evidence) -> Tensor | None:
+    def _neighbours_say(self, outputs: ModelOutputs) -> Tensor | None:
         """What a structured head adds to each score, given the other words.
 
         The teacher is told this too. Alone it could never learn what the head corrects, and would object for ever.
         """
         if self.setup.decoder is None:
             return None
-        scores, mask = evidence.scores, evidence.mask
+        scores, mask = outputs.scores, outputs.mask
         added = self.setup.decoder.marginals(scores, mask).clamp(min=1e-12).log() - scores.float()
         return (added - added.mean(dim=-1, keepdim=True)).where(mask[..., None], 0)
 
-    def _vote(self, evidence: Evidence, mu: Tensor, rho: Tensor, against: Tensor, seed: int) -> Votes:
+    def _vote(self, outputs: ModelOutputs, mu: Tensor, rho: Tensor, against: Tensor, seed: int) -> Votes:
         """`mu` and `rho` are `[classes, hidden + 1]`."""
         bias_mu: Tensor | None
         bias_rho: Tensor | None
-        settings, mask, features = self.setup.teacher, evidence.mask, evidence.features
-        if (added := self._neighbours_say(evidence)) is None:
+        settings, mask, features = self.setup.teacher, outputs.mask, outputs.features
+        if (added := self._neighbours_say(outputs)) is None:
             mu, rho, bias_mu, bias_rho = mu[:, :-1], rho[:, :-1], mu[:, -1], rho[:, -1]
         else:
             (features, mu, rho), bias_mu, bias_rho = _as_further_features(added, features, mu, rho), None, None

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
-from tabs.models import products
+from tabs.models import matmul
 
 
 def test_batches_of_any_size_fall_into_few_shapes_with_few_spare_rows():
-    rows = {count: len(products.in_common_shape(torch.ones(count, dtype=torch.int64))) for count in range(1, 4097)}
+    rows = {count: len(matmul.in_common_shape(torch.ones(count, dtype=torch.int64))) for count in range(1, 4097)}
     assert len(set(rows.values())) <= 40
     assert all(0 <= padded - count < max(32, count / 8) for count, padded in rows.items())
 
@@ -13,10 +13,10 @@ def test_batches_of_any_size_fall_into_few_shapes_with_few_spare_rows():
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("bias", [True, False])
 def test_onednns_linear_layer_has_torchs_values_and_gradients(bias, monkeypatch):
-    monkeypatch.setattr(products, "_ONEDNN_IS_QUICKER", True)
+    monkeypatch.setattr(matmul, "_ONEDNN_IS_QUICKER", True)
     torch.manual_seed(0)
     layer, values = torch.nn.Linear(24, 40, bias), torch.randn(24, 33).T.requires_grad_()
-    ours, wanted = products.linear(values, layer), layer(values)
+    ours, wanted = matmul.linear(values, layer), layer(values)
     assert type(ours.grad_fn) is not type(wanted.grad_fn)
     torch.testing.assert_close(ours, wanted)
     for loss in (torch.sum, torch.linalg.norm):

@@ -9,27 +9,27 @@ from torch import Tensor, nn
 
 from tabs.models.heads import Head
 from tabs.selection.clock import Clock
-from tabs.selection.epoch import EpochRecord
-from tabs.selection.judge import Evidence, Judge, JudgeSetup
-from tabs.selection.plan import Choice, Plan
+from tabs.selection.distributed import World
+from tabs.selection.epoch_record import EpochRecord
 from tabs.selection.policies import Policy
 from tabs.selection.progress import Limits, Progress
+from tabs.selection.random_streams import Streams
+from tabs.selection.sampler import Choice, EpochSampler
+from tabs.selection.scorer import ModelOutputs, Scorer, ScorerSetup
 from tabs.selection.settings import SelectionSettings
 from tabs.selection.stopwatch import Stopwatch
-from tabs.selection.streams import Streams
-from tabs.selection.world import World
 
 DEFAULT_EPOCHS = 10
 
 # This process's part of a pass over the corpus: each batch's sentences, and what the student made of them.
-# It is read only if the plan needs it, so a generator costs nothing.
-Scan = Iterable[tuple[Tensor, Evidence]]
+# It is read only if the sampler needs it, so a generator costs nothing.
+Scan = Iterable[tuple[Tensor, ModelOutputs]]
 
 
 class Selection(NamedTuple):
     policy: str
-    judge: Judge
-    plan: Plan
+    scorer: Scorer
+    sampler: EpochSampler
     progress: Progress
     clock: Clock
     select_time: Stopwatch
@@ -51,14 +51,14 @@ def build_selection(
 ) -> Selection:
     """With the first epoch planned."""
     streams, world, vote_time = Streams(seed), World.current(), Stopwatch(now)
-    judge = policy.judge(JudgeSetup(classifier, decoder, settings.teacher, sentences, streams, world), vote_time)
-    plan = policy.plan(sentences, settings.keep, streams, world)
+    scorer = policy.scorer(ScorerSetup(classifier, decoder, settings.teacher, sentences, streams, world), vote_time)
+    sampler = policy.sampler(sentences, settings.keep, streams, world)
     if settings.epochs or settings.budget:
         progress = Progress(Limits(settings.epochs or math.inf, settings.budget or math.inf))
     else:
-        progress = Progress(Limits(DEFAULT_EPOCHS, visits=plan.enough_visits()), is_open_ended=True)
+        progress = Progress(Limits(DEFAULT_EPOCHS, visits=sampler.enough_visits()), is_open_ended=True)
     clock = Clock(now, world if settings.budget else World())
-    selection = Selection(settings.select, judge, plan, progress, clock, Stopwatch(now), vote_time)
+    selection = Selection(settings.select, scorer, sampler, progress, clock, Stopwatch(now), vote_time)
     plan_epoch(selection, scan=())
     return selection
 
@@ -68,18 +68,18 @@ def turn_epoch(selection: Selection, scan: Scan, device: torch.device) -> None:
     progress, ended = selection.progress, selection.progress.record
     progress.close_epoch()
     with selection.select_time.running(device):
-        selection.plan.share()
+        selection.sampler.share()
         plan_epoch(selection, scan)
     progress.count(selection.clock.lap(), ended)
     selection.clock.stop()
 
 
 def plan_epoch(selection: Selection, scan: Scan) -> None:
-    judge, plan, progress = selection.judge, selection.plan, selection.progress
+    scorer, sampler, progress = selection.scorer, selection.sampler, selection.progress
     epoch, progress.planned = progress.epochs_done, progress.done < 1
-    if progress.planned and epoch and plan.needs_scan:
-        for ids, evidence in scan:
-            plan.update(ids, judge.scanned(evidence, epoch))
-    choice = plan.choose(epoch, progress.done) if progress.planned else Choice(torch.zeros_like(plan.chosen))
-    plan.chosen = choice.chosen
-    progress.record = EpochRecord(epoch + 1, int(plan.chosen.sum()), *choice[1:])
+    if progress.planned and epoch and sampler.needs_scan:
+        for ids, outputs in scan:
+            sampler.update(ids, scorer.scanned(outputs, epoch))
+    choice = sampler.choose(epoch, progress.done) if progress.planned else Choice(torch.zeros_like(sampler.chosen))
+    sampler.chosen = choice.chosen
+    progress.record = EpochRecord(epoch + 1, int(sampler.chosen.sum()), *choice[1:])

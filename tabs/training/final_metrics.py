@@ -3,11 +3,11 @@
 from typing import Any
 
 from tabs.data.corpus import Sentence
-from tabs.models.partial import merge_lora
+from tabs.models.freeze_and_lora import merge_lora
 from tabs.training.best import best_epoch
-from tabs.training.scoring import Evaluation, ToScore
 from tabs.training.state import Training
 from tabs.training.stopping import ended_by
+from tabs.training.validation import Evaluation, ToScore
 
 
 def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any], list[Sentence]]:
@@ -17,7 +17,7 @@ def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any
     """
     tagger, selection, splits, epochs = training.tagger, training.selection, training.splits, training.epochs
     if training.recipe.training.keep_best and best_epoch(epochs) < len(epochs):
-        training.best.put_back(tagger, selection.judge)
+        training.best.put_back(tagger, selection.scorer)
         last = None
     if training.recipe.model.lora:
         merge_lora(tagger.student)

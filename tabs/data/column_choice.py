@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from tabs.data import layers
+from tabs.data import tag_layers
 from tabs.data.corpus import ReadOptions, Sentence
 from tabs.data.schemes import is_span_tag, usual_spelling
 from tabs.data.source import Source
@@ -41,8 +41,8 @@ def names_tags(name: str) -> bool:
     return _TAG_NAMES.fullmatch(plain_name(name)) is not None
 
 
-def rank_layer(name: str, counts: Counter[str]) -> layers.Rank:
-    return layers.rank(counts, plain_name(name) if names_tags(name) else "")
+def rank_layer(name: str, counts: Counter[str]) -> tag_layers.Rank:
+    return tag_layers.rank(counts, plain_name(name) if names_tags(name) else "")
 
 
 def split_cells(line: str, width: int, delimiter: str = "\t") -> list[str]:
@@ -107,7 +107,9 @@ class Table:
     def entity_column(self, source: Source, word: int) -> int | None:
         """For formats that say which column has their tags, but to which people add entities."""
         columns = _Columns(self, source, ())
-        found = any(rank.kind == layers.Kind.ENTITIES and rank.has_prefixes for rank in columns.ranks(word).values())
+        found = any(
+            rank.kind == tag_layers.Kind.ENTITIES and rank.has_prefixes for rank in columns.ranks(word).values()
+        )
         return columns.choose(word)[1] if found else None
 
     def take(self, source: Source, word: int, tag: int | None) -> list[Sentence]:
@@ -173,7 +175,7 @@ class _Columns:
             return next((column for column in untagged if not self._looks_like_tags(column)), most_varied)
         return most_varied if 3 * self._variety(first) < self._variety(most_varied) else first
 
-    def ranks(self, word: int) -> dict[int, layers.Rank]:
+    def ranks(self, word: int) -> dict[int, tag_layers.Rank]:
         names = self.table.names or [""] * len(self.counts)
         filled = [column for column in self.free if column != word and set(self.counts[column]) - _BLANKS]
         return {column: rank_layer(names[column], self.counts[column]) for column in filled}
@@ -184,7 +186,7 @@ class _Columns:
         others = [column for column in ranks if not self._counts_rows(column)]
         likely = [column for column in others if self._holds_tags(column, word)]
         usual = named or likely or (others if len(others) == 1 else [])
-        candidates = [column for column in ranks if column in usual or ranks[column].kind == layers.Kind.ENTITIES]
+        candidates = [column for column in ranks if column in usual or ranks[column].kind == tag_layers.Kind.ENTITIES]
         if not candidates:
             raise self._error("no column looks like tags; name one with --tag-column, or see --delimiter and --format")
         best = max(ranks[column] for column in candidates)
