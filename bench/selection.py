@@ -124,7 +124,7 @@ def _cells(name: str) -> list[str] | None:
         for split in ("dev", "test")
     ]
     selects = any(run.metrics["selecting_steps"] for run in runs)
-    gain = [_times_sooner(runs), f"{_least_lead(runs):+.2f}"] if selects else ["never scans", "the same run"]
+    gain = [_times_sooner(runs), _least_lead(runs)] if selects else ["never scans", "the same run"]
     return [row.title, str(len(seeds)), *gain, " / ".join(f"{epochs:g}" for epochs, _ in last), seconds, *scores]
 
 
@@ -136,14 +136,15 @@ def _times_sooner(runs: list[Run]) -> str:
     return f"{bound.get((ours.is_bound, theirs.is_bound), '')}{theirs.seconds / ours.seconds:.2f}"
 
 
-def _least_lead(runs: list[Run]) -> float:
-    """Of `auto`'s runs over all data's curve. A run that is shorter than all of that curve is left out."""
+def _least_lead(runs: list[Run]) -> str:
+    """Of `auto`'s runs over all data's curve. A run that is shorter than all of that curve counts only if it leads."""
     curves = [
         sorted((math.log(group.seconds.mean), group.f1.mean) for group in groups(runs) if group.policy == side)
         for side in (ALL_DATA, "auto")
     ]
     (times, scores), ours = zip(*curves[0], strict=True), curves[1]
-    return min((score - np.interp(time, times, scores) for time, score in ours if time >= times[0]), default=math.nan)
+    leads = [score - np.interp(time, times, scores) for time, score in ours if time >= times[0] or score >= scores[0]]
+    return f"{min(leads):+.2f}" if leads else "–"
 
 
 def main() -> None:
