@@ -137,14 +137,15 @@ def _times_sooner(runs: list[Run]) -> str:
 
 
 def _least_lead(runs: list[Run]) -> str:
-    """Of `auto`'s runs over all data's curve. A run that is shorter than all of that curve counts only if it leads."""
+    """Of `auto`'s runs over all data's curve. If all are shorter than that curve, its start gives a bound."""
     curves = [
         sorted((math.log(group.seconds.mean), group.f1.mean) for group in groups(runs) if group.policy == side)
         for side in (ALL_DATA, "auto")
     ]
     (times, scores), ours = zip(*curves[0], strict=True), curves[1]
-    leads = [score - np.interp(time, times, scores) for time, score in ours if time >= times[0] or score >= scores[0]]
-    return f"{min(leads):+.2f}" if leads else "–"
+    if leads := [score - np.interp(time, times, scores) for time, score in ours if time >= times[0]]:
+        return f"{min(leads):+.2f}"
+    return f"at least {ours[-1][1] - scores[0]:+.2f}"
 
 
 def main() -> None:

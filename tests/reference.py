@@ -81,7 +81,7 @@ def flag_rows():
             if action.option_strings and action.dest != "help":
                 value = argparse.HelpFormatter("")._format_args(action, action.dest.upper()) * (action.nargs != 0)
                 shown = f"{', '.join(action.option_strings)} {value}".strip()
-                found.setdefault((shown, action.help), []).append(name)
+                found.setdefault((shown, action.help and action.help % vars(action)), []).append(name)
     return found
 
 

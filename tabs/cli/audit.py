@@ -12,7 +12,7 @@ from tabs.reports import html
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model_and_file(parser)
-    parser.add_argument("--top", type=flags.positive, metavar="N", help="default: all, but in html the suspected ones")
+    parser.add_argument("--top", type=flags.positive, metavar="N", help="list only the first N (default: all)")
     output.add_arguments(parser, [*output.IN_ORDER, "html"])
 
 

@@ -8,7 +8,7 @@ from tabs.data.writers.item import Item
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model_and_file(parser)
-    parser.add_argument("--top", type=flags.positive, metavar="N", help="default: all")
+    parser.add_argument("--top", type=flags.positive, metavar="N", help="list only the first N (default: all)")
     output.add_arguments(parser, output.IN_ORDER)
 
 
