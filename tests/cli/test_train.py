@@ -2,6 +2,7 @@ import json
 import re
 import subprocess
 import sys
+from collections import Counter
 
 import pytest
 import transformers
@@ -104,9 +105,12 @@ def test_bad_input_gets_one_message_before_training(tabs_command, data, tmp_path
 @pytest.mark.slow
 def test_the_demo_times_a_script_with_and_without_speed_up(tabs_command, tmp_path, monkeypatch):
     pytest.importorskip("turkish_treebanks", reason="install the demo extra")
-    sentences = demo.turkish_pronouns()
+    sentences = demo.turkish_function_words()
     assert len(sentences) == 4851
-    monkeypatch.setattr(demo, "turkish_pronouns", lambda: sentences[:400])
+    counts = Counter(tag for sentence in sentences for tag in sentence.tags)
+    assert len(counts) == 5
+    assert min(counts.values()) > 1000  # rarer tags are not learnt in the demo's one epoch
+    monkeypatch.setattr(demo, "turkish_function_words", lambda: sentences[:400])
     lines = tabs_command("demo", "--model", samples.save_transformer(tmp_path, positions=512)).out.splitlines()
     rows = [line.rsplit(maxsplit=3) for line in lines[1:]]
     assert [row[0] for row in rows] == ["the stock Trainer", 'speed_up(model, select="none")', "speed_up(model)"]
