@@ -19,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 RESULTS, PAGE = ROOT / "bench/results/training", ROOT / "docs/benchmarks.md"
 TABLES = one_line_tables.TABLES | {"selection": selection.table, "stock": selection.stock_table}
 COMMANDS = {
+    "step": "step_profile",
     "documents": "documents train --seeds 3",
     "long-text": "documents predict",
     "pipeline": "documents pipeline",

@@ -6,6 +6,7 @@ python -m bench.selection [ROW ...] --corpora FOLDER [--seeds N]       # by defa
 import argparse
 import json
 import math
+from dataclasses import replace
 from itertools import product
 from pathlib import Path
 from statistics import mean
@@ -14,13 +15,19 @@ from typing import Any, NamedTuple
 import numpy as np
 import transformers
 
-import tabs
 from bench import corpora
 from bench.markdown import markdown_table
 from bench.race import MINI, TINY
 from tabs.benchmarks import trainer_script
+from tabs.data.corpus import ReadOptions
+from tabs.data.splits import read_splits
 from tabs.reports import time_to_score
 from tabs.reports.comparison import ALL_DATA, Run, groups
+from tabs.training import loop
+from tabs.training.final_metrics import conclude
+from tabs.training.recipe import recipe_from
+from tabs.training.setup import set_up
+from tabs.training.validation import ToScore
 
 RESULTS = Path(__file__).parent / "results" / "selection"
 BERT = "google-bert/bert-base-cased"
@@ -73,12 +80,22 @@ def measure(row: Row, path: Path, folder: Path, seeds: int, processor: str) -> N
             key = {"select": select, "epochs": epochs, "seed": seed}
             if any(key.items() <= run.items() for run in runs):
                 continue
-            metrics = tabs.train(*data, row.model, **key, **_SMALL_BILSTM if row.model == "bilstm" else {}).metrics
-            scores = {split: {"f1": metrics[split]["f1"]} for split in ("dev", "test")}
+            metrics = _trained(data, row.model, key, with_test=(epochs, select) in row.runs[-2:])
+            scores = {split: {"f1": metrics[split]["f1"]} for split in ("dev", "test") if metrics[split]}
             counts = {name: metrics[name] for name in ("seconds", "steps", "selecting_steps", "entities")}
             runs.append(key | scores | counts | {"processor": processor})
             path.write_text("[\n" + ",\n".join(map(json.dumps, runs)) + "\n]\n", encoding="utf-8")
             print(row.title, runs[-1], flush=True)
+
+
+def _trained(data: list[Any], model: str, flags: dict[str, Any], with_test: bool) -> dict[str, Any]:
+    """The metrics of `tabs.train`. No dev score steers these runs, so the whole set is scored only at the end."""
+    splits = read_splits(*data, ReadOptions(), flags["seed"])
+    training = set_up(splits, recipe_from({"model": model, **flags, **(_SMALL_BILSTM if model == "bilstm" else {})}))
+    few = ToScore(training.tagger, replace(splits.dev, sentences=splits.dev.sentences[:8]), splits.has_entities, True)
+    for _ in loop.pauses(replace(training, dev=few)):
+        pass
+    return conclude(training if with_test else replace(training, splits=replace(splits, test=None)), None)[0]
 
 
 def time_stock_recipe(path: Path, folder: Path, processor: str) -> None:
@@ -97,7 +114,8 @@ def time_stock_recipe(path: Path, folder: Path, processor: str) -> None:
 def stock_table() -> str:
     rows = [["the stock recipe", "3", f"{run['seconds']:,.0f}", "1", "–", "–"] for run in saved(RESULTS / "stock.json")]
     for stock, run in product(saved(RESULTS / "stock.json"), saved(RESULTS / "bert.json")):
-        seconds, scores = run["seconds"]["total"], (f"{100 * run[split]['f1']:.2f}" for split in ("dev", "test"))
+        seconds = run["seconds"]["total"]
+        scores = (f"{100 * run[split]['f1']:.2f}" if split in run else "–" for split in ("dev", "test"))
         ratio = f"{stock['seconds'] / seconds:.1f}" if stock["processor"] == run["processor"] else "–"
         rows.append([f"`--select {run['select']}`", f"{run['epochs']:g}", f"{seconds:,.0f}", ratio, *scores])
     return markdown_table(["BERT-base", "Epochs", "Seconds", "Times as fast", "Dev F1", "Test F1"], rows)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn import functional
 
-from tabs_kernels.encoder import Grid, Packing
+from tabs_kernels.encoder import Packing
 from tabs_kernels.tensors import sent_together
 
 IGNORED = -100  # the label of padding, as in torch and transformers
@@ -63,11 +63,9 @@ def pack(examples: Sequence[Example], ids: Sequence[int], device: torch.device) 
     ends = [end for example in chosen for end in example.encoded.ends]
     subwords = _later_subwords(first_tokens, firsts, offsets[:-1] + ends, words) if ends else np.zeros((3, 0), np.int64)
     origins = np.array([ids, [example.start for example in chosen]])
-    arrays = origins, np.concatenate(windows, dtype=np.int64), first_tokens, words, labels, subwords
-    packing = Packing(torch.from_numpy(offsets), device)
-    sent = sent_together([*packing.host_grid(), *map(torch.from_numpy, arrays)], device)
-    packing.grid = Grid(*sent[:3])
-    return Batch(torch.tensor(ids), sent[3], packing, *sent[4:])
+    arrays = offsets, origins, np.concatenate(windows, dtype=np.int64), first_tokens, words, labels, subwords
+    sent = sent_together(list(map(torch.from_numpy, arrays)), device)
+    return Batch(torch.tensor(ids), sent[1], Packing(torch.from_numpy(offsets), sent[0]), *sent[2:])
 
 
 def _later_subwords(

@@ -17,9 +17,14 @@ class QuickEmbedding(nn.Embedding):
 
     def forward(self, ids: Tensor) -> Tensor:
         is_usual = self.max_norm is None and not self.sparse and not self.scale_grad_by_freq
-        if is_usual and type(self.weight) in PLAIN_TYPES and self.weight.dtype == torch.float32:
-            return _Lookup.apply(self.weight, ids, self.padding_idx)
-        return super().forward(ids)
+        return look_up(self.weight, ids, self.padding_idx) if is_usual else super().forward(ids)
+
+
+def look_up(table: Tensor, ids: Tensor, padding: int | None) -> Tensor:
+    fits = table.is_cpu and type(table) in PLAIN_TYPES and table.dtype == torch.float32
+    if fits and not torch.compiler.is_compiling():
+        return _Lookup.apply(table, ids, padding)
+    return nn.functional.embedding(ids, table, padding)
 
 
 class _Lookup(torch.autograd.Function):

@@ -37,13 +37,14 @@ class Margins:
         """Epochs count from 1."""
         labels, (rows, first_words) = batch.labels, batch.origins
         places = (self._starts[rows] + first_words)[:, None] + torch.arange(labels.shape[1], device=rows.device)
-        places = places.where(labels >= 0, -1)
-        places = places.where(self._visits[places] < _VISITS, -1)
+        places = places.clamp(max=len(self._sums) - 1)
+        visits = self._visits[places]
+        places = places.where((labels >= 0) & (visits < _VISITS), len(self._sums) - 1)
         margins, rivals = margins_of(scores, labels)
         weight = _FIRST_EPOCH_WEIGHT if epoch == 1 else 1.0
-        self._sums[places] += weight * margins
+        self._sums.index_add_(0, places.flatten(), margins.flatten(), alpha=weight)
         self._rivals[places] = rivals.int()
-        self._visits[places] += weight
+        self._visits[places] = visits + weight
 
     def pool(self, total: Callable[[Tensor], Tensor], largest: Callable[[Tensor], Tensor]) -> None:
         """Joins what several processes saw."""

@@ -1,6 +1,7 @@
 """A linear layer's products, on a CPU by the library that is quickest for them, and in few shapes."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -21,7 +22,8 @@ _FEWEST_ROWS, _SIGNIFICANT_BITS = 32, 4
 def row_padding(model: nn.Module, in_int8: bool) -> Callable[[Tensor], Tensor]:
     """`in_common_shape` if oneDNN will make this model's products. MKL and our int8 kernel take any shape."""
     in_fp32 = next(model.parameters()).dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    return (lambda indices: indices) if in_fp32 and (in_int8 or not _ONEDNN_IS_QUICKER) else in_common_shape
+    takes_any_shape = torch.compiler.is_compiling() or (in_fp32 and (in_int8 or not _ONEDNN_IS_QUICKER))
+    return (lambda indices: indices) if takes_any_shape else in_common_shape
 
 
 def in_common_shape(indices: Tensor) -> Tensor:
@@ -36,16 +38,23 @@ def in_common_shape(indices: Tensor) -> Tensor:
     return nn.functional.pad(indices, (0, -len(indices) % unit))
 
 
-def linear(values: Tensor, *layers: Any, with_gelu: bool = False) -> Tensor:
-    """The layers' outputs side by side, for `[rows, width]`. One wide product is quicker than several."""
-    kinds = {type(layer) for layer in layers}
-    if kinds == {Int8Linear}:
-        return _rounded(values, *_joined_parameters(layers), with_gelu)
-    if kinds <= {nn.Linear, QuickLinear}:
-        result = _exact(values, *_joined_parameters(layers))
-    else:  # adapters
-        result = _joined([layer(values) for layer in layers], dim=1)
-    return encoder.gelu(result) if with_gelu else result
+def linears(groups: Sequence[Sequence[Any]], device: torch.device) -> list[Callable[..., Tensor]]:
+    """For each group of layers, the function from `[rows, width]` to their outputs side by side. It takes `with_gelu`.
+
+    One wide product is quicker than several. Under a GPU's autocast, one cast serves the parameters of all groups.
+    """
+    parts = [[getattr(layer, name, None) for layer in group] for group in groups for name in ("weight", "bias")]
+    is_plain = all(type(layer) is nn.Linear for group in groups for layer in group)
+    all_learn = all(type(each) is nn.Parameter and each.requires_grad for part in parts for each in part)
+    dtype = autocast_type(device)
+    if dtype is None or device.type == "cpu" or torch.compiler.is_compiling() or not (is_plain and all_learn):
+        return [partial(_linear_of, group) for group in groups]
+    return _cast_together(parts, dtype)
+
+
+def autocast_type(device: torch.device) -> torch.dtype | None:
+    is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if is_on else None
 
 
 def int8_is_quicker(device: torch.device) -> bool:
@@ -66,9 +75,32 @@ class Int8Linear(nn.Linear):
         return _rounded(values.reshape(-1, self.in_features), self.weight, self.bias).view(*values.shape[:-1], -1)
 
 
+def _linear_of(layers: Sequence[Any], values: Tensor, with_gelu: bool = False) -> Tensor:
+    kinds = {type(layer) for layer in layers}
+    if kinds == {Int8Linear}:
+        return _rounded(values, *_joined_parameters(layers), with_gelu)
+    if kinds <= {nn.Linear, QuickLinear}:
+        return _linear_with(*_joined_parameters(layers), values, with_gelu)
+    result = _joined([layer(values) for layer in layers], dim=1)  # adapters
+    return encoder.gelu(result) if with_gelu else result
+
+
+def _linear_with(weight: Tensor, bias: Tensor | None, values: Tensor, with_gelu: bool = False) -> Tensor:
+    result = _exact(values, weight, bias)
+    return encoder.gelu(result) if with_gelu else result
+
+
+def _cast_together(parts: list[list[Any]], dtype: torch.dtype) -> list[Callable[..., Tensor]]:
+    """`parts` has each group's weights and then its biases."""
+    flat = torch.cat([each.flatten() for part in parts for each in part]).to(dtype)
+    cast = flat.split([sum(each.numel() for each in part) for part in parts])
+    pairs = zip(cast[::2], cast[1::2], strict=True)
+    return [partial(_linear_with, weight.view(len(bias), -1), bias) for weight, bias in pairs]
+
+
 def _exact(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     in_fp32 = values.is_cpu and values.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    is_plain = type(weight) in PLAIN_TYPES
+    is_plain = type(weight) in PLAIN_TYPES and not torch.compiler.is_compiling()
     return (_OneDnnLinear.apply if _ONEDNN_IS_QUICKER and in_fp32 and is_plain else nn.functional.linear)(
         values, weight, bias
     )
@@ -78,7 +110,7 @@ def _rounded(values: Tensor, weight: Tensor, bias: Tensor | None, with_gelu: boo
     return encoder.rounded_linear(values, weight, weight.new_zeros(len(weight)) if bias is None else bias, with_gelu)
 
 
-def _joined_parameters(layers: tuple[Any, ...]) -> tuple[Tensor, Tensor | None]:
+def _joined_parameters(layers: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
     weight = _joined([layer.weight for layer in layers], dim=0)
     return weight, None if layers[0].bias is None else _joined([layer.bias for layer in layers], dim=0)
 

@@ -2,7 +2,8 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
+
+from tabs.models.embedding import look_up
 
 
 class PartialEmbedding(nn.Module):
@@ -25,7 +26,7 @@ class PartialEmbedding(nn.Module):
 
     def forward(self, ids: Tensor) -> Tensor:
         slots = self.slots[ids]
-        trained = functional.embedding(slots.clamp(min=0), self.trained, self.padding_slot)
+        trained = look_up(self.trained, slots.clamp(min=0), self.padding_slot)
         return trained if self.training else torch.where(slots[..., None] >= 0, trained, self.full(ids))
 
     def merged(self) -> nn.Embedding:

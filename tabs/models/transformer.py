@@ -12,9 +12,10 @@ from torch import Tensor, nn
 
 from tabs.errors import InputError
 from tabs.models.batch import Batch, Windows
+from tabs.models.packed import compiled
 from tabs.models.packed.inspection import survey
 from tabs.models.packed.paths import PATHS, PathChooser, head_output
-from tabs.models.packed.tokens import NotPackable, PackedCall, first_position, from_packing
+from tabs.models.packed.tokens import NotPackable, PackedCall, Tokens, first_position, from_packing
 from tabs.models.packed.views import classifier_input
 from tabs.models.partial_embedding import PartialEmbedding
 from tabs.models.student import CLASSIFIER_NAMES, Select, Student
@@ -80,9 +81,7 @@ class TransformerStudent(Student):
     def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
         encoder, wanted = self.model.base_model, batch.first_tokens
         tokens = from_packing(encoder, batch.tokens, batch.packing)
-        try:
-            encode = PATHS[self._paths.choose(self.model, survey(encoder), tokens)]
-        except NotPackable:
+        if (path := self._path(tokens)) is None:
             grid = tokens.packing.grid
             padded = classifier_input(self.model, self._padded(batch, grid))
             return batch.by_sentence(padded.flatten(0, 1).index_select(0, grid.cells[wanted]))
@@ -91,17 +90,15 @@ class TransformerStudent(Student):
             inputs = {"input_ids": wanted[None]}
             return batch.by_sentence(head_output(self.model, states[None], inputs, evaluating=evaluating).squeeze(0))
 
-        call = PackedCall(encode, encoder, tokens, lambda states: features(states[wanted], evaluating=True))
-        states = select(call) if select else None
-        return features(encode(encoder, tokens, wanted) if states is None else states.index_select(0, wanted))
+        call = PackedCall(PATHS[path], encoder, tokens, lambda states: features(states[wanted], evaluating=True))
+        if select and (states := select(call)) is not None:
+            return features(states.index_select(0, wanted))
+        if compiled.takes(path, encoder):
+            return features(compiled.encode(path, encoder, tokens, wanted))
+        return features(call.encode(encoder, tokens, wanted))
 
     def skips_padding(self, batch: Batch) -> bool:
-        encoder = self.model.base_model
-        tokens = from_packing(encoder, batch.tokens, batch.packing)
-        try:
-            return self._paths.choose(self.model, survey(encoder), tokens) != "grouped"
-        except NotPackable:
-            return False
+        return self._path(from_packing(self.model.base_model, batch.tokens, batch.packing)) not in (None, "grouped")
 
     def layer_stack(self) -> nn.ModuleList:
         count = getattr(self.model.config, "num_hidden_layers", None)
@@ -135,6 +132,13 @@ class TransformerStudent(Student):
                 self.tokenizer.save_pretrained(folder)
         finally:
             self.model.set_input_embeddings(embedding)
+
+    def _path(self, tokens: Tokens) -> str | None:
+        """None if the model needs its padding."""
+        try:
+            return self._paths.choose(self.model, survey(self.model.base_model), tokens)
+        except NotPackable:
+            return None
 
     def _padded(self, batch: Batch, grid: Grid) -> dict[str, Tensor]:
         input_ids = batch.tokens[grid.rows].where(grid.filled, self._padding)

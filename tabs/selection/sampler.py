@@ -39,7 +39,7 @@ class EpochSampler:
         return math.inf
 
     def update(self, ids: Tensor, doubts: Doubts) -> None:
-        """Takes in the doubts about some sentences. `ids` is on the host."""
+        """Takes in the doubts about some sentences."""
 
     def doubt(self, ids: Tensor) -> None:
         """Keeps these sentences, since what was said of them may have been about others."""

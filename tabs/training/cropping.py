@@ -11,7 +11,6 @@ from tabs.models.batch import Batch, Example
 from tabs.models.tagger import Tagger
 from tabs.selection.distributed import World
 from tabs.selection.scorer import Doubts
-from tabs_kernels.tensors import sent_to
 
 _CONTEXT = 4  # words on either side
 _UNSEEN = -1
@@ -39,6 +38,7 @@ class Crops:
     def __init__(self, tagger: Tagger, sentences: Sequence[Sentence], examples: list[Example], enabled: bool) -> None:
         self._tagger, self._sentences, self._whole, self.enabled = tagger, sentences, examples, enabled
         self._words = torch.tensor([len(sentence.tokens) for sentence in sentences])
+        self._words_on_device = self._words.to(tagger.device)
         self._spans = torch.stack([torch.zeros_like(self._words), self._words], dim=1)  # [sentences, start and end]
         self._fresh = torch.full_like(self._spans, _UNSEEN, device=tagger.device)
 
@@ -59,7 +59,7 @@ class Crops:
         """A sentence without a doubt comes back whole."""
         if (doubted := doubts.words) is None or not self.enabled:
             return
-        (rows, starts), words = batch.origins, sent_to(self._words[batch.ids], doubted.device)
+        (rows, starts), words = batch.origins, self._words_on_device[batch.origins[0]]
         start = starts + doubted.byte().argmax(dim=1) - _CONTEXT
         end = starts + doubted.shape[1] - doubted.flip(1).byte().argmax(dim=1) + _CONTEXT
         any_doubt = doubted.any(dim=1)

@@ -42,7 +42,7 @@ class Optimizer:
 
     def step(self, summed_loss: Tensor, progress: Progress) -> None:
         (summed_loss / self._words_per_batch).backward()
-        norm = torch.nn.utils.get_total_norm([p.grad for p in self._parameters if p.grad is not None], foreach=True)
+        norm = _total_norm([p.grad for p in self._parameters if p.grad is not None])
         # Fused Adam divides the gradients by this as it reads them, which spares clipping a pass of its own.
         self.adam.grad_scale = (norm / _LARGEST_GRADIENT).clamp(min=1)  # type: ignore[attr-defined]
         factor = rate_factor(self._schedule, progress.done, progress.steps, self._warmup_steps)
@@ -50,3 +50,10 @@ class Optimizer:
             group["lr"] = group["peak"] * factor
         self.adam.step()
         self.adam.zero_grad()
+
+
+def _total_norm(gradients: list[Tensor]) -> Tensor:
+    if not gradients[0].is_cpu:
+        return torch.nn.utils.get_total_norm(gradients, foreach=True)
+    flat = (gradient.flatten() for gradient in gradients)
+    return torch.stack([each @ each for each in flat]).sum().sqrt()  # torch's norm uses one thread for each tensor

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tabs_kernels import encoder
-from tabs_kernels.encoder import Packing, plain_torch
+from tabs_kernels.encoder import Packing, mixed_precision, plain_torch, variable_length
 
 native = pytest.importorskip("tabs_kernels.native", exc_type=ImportError)
 each_isa = pytest.mark.parametrize("isa", native.INSTRUCTION_SETS)
@@ -12,7 +12,8 @@ dtypes = st.sampled_from([torch.float32, torch.bfloat16])
 
 
 def packing_of(lengths):
-    return Packing(torch.tensor([0, *lengths]).cumsum(0), torch.device("cpu"))
+    offsets = torch.tensor([0, *lengths]).cumsum(0)
+    return Packing(offsets, offsets)
 
 
 def assert_same(ours, wanted, inputs):
@@ -172,3 +173,67 @@ def test_other_widths_go_to_torch_and_bad_shapes_are_refused():
         encoder.rounded_linear(torch.ones(2, 16), torch.ones(64, 32), torch.ones(64))
     with pytest.raises(ValueError, match="offsets must rise"):
         packing_of([3, 0])
+
+
+def window_by_window(qkv, lengths, heads, is_causal=False, reach=None):
+    def attended(part):
+        queries, keys, values = part.view(len(part), 3, heads, -1).permute(1, 2, 0, 3)
+        behind = torch.arange(len(part))[:, None] - torch.arange(len(part))
+        allowed = (behind.abs() < (reach or len(part))) & ((behind >= 0) | (not is_causal))
+        scores = (queries @ keys.mT / keys.shape[2] ** 0.5).where(allowed, -torch.inf)
+        return (scores.softmax(dim=2) @ values).transpose(0, 1).flatten(1)
+
+    spare = len(qkv) - sum(lengths)
+    return torch.nn.functional.pad(torch.cat(list(map(attended, qkv[: sum(lengths)].split(lengths)))), (0, 0, 0, spare))
+
+
+@settings(max_examples=25)
+@given(st.lists(st.integers(1, 20), min_size=1, max_size=5), st.booleans(), st.sampled_from([None, 1, 4]))
+def test_the_padding_of_the_grid_reaches_no_result_and_no_gradient(lengths, is_causal, reach):
+    torch.manual_seed(0)
+    qkv = torch.randn(sum(lengths) + lengths[0] % 3, 3 * 2 * 8, requires_grad=True)
+    ours = plain_torch.attention(qkv, packing_of(lengths), 2, 0, is_causal, reach)
+    assert_same(ours, window_by_window(qkv.double(), lengths, 2, is_causal, reach), [qkv])
+
+
+def test_the_residual_norm_in_mixed_precision_matches_torch():
+    torch.manual_seed(0)
+    norm = torch.nn.LayerNorm(48)
+    for parameter in norm.parameters():
+        torch.nn.init.normal_(parameter)
+    states, values = torch.randn(50, 48, requires_grad=True), torch.randn(50, 48).bfloat16().requires_grad_()
+    other, kept = mixed_precision.dropout_masks(2, torch.empty(60, 48), 0.25)
+    assert (kept.float().mean(), (kept & other).float().mean()) == pytest.approx((0.75, 0.75**2), abs=0.03)
+    ours, copy = mixed_precision.residual_norm(states, values, norm, 0.25, kept)
+    assert torch.equal(copy, ours.bfloat16())
+    summed = states.double() + values.double() * kept[:50] / 0.75
+    wanted = torch.nn.functional.layer_norm(summed, [48], norm.weight.double(), norm.bias.double())
+    assert_same(ours + (copy - copy.detach()), 2 * wanted - wanted.detach(), [states, values, *norm.parameters()])
+
+
+def test_variable_length_attention_is_asked_for_and_needs_half_precision_without_dropout(monkeypatch):
+    monkeypatch.setattr(variable_length, "_has_flash_attention", lambda device: True)
+    qkv = torch.empty(12, 3 * 2 * 16, dtype=torch.bfloat16)
+    assert not variable_length.takes(qkv, 2, 0)
+    monkeypatch.setenv("TABS_VARLEN", "1")
+    assert variable_length.takes(qkv, 2, 0)
+    assert not any(variable_length.takes(*call) for call in ((qkv, 2, 0.1), (qkv.float(), 2, 0), (qkv, 8, 0)))
+
+
+def test_variable_length_attention_keeps_the_windows_apart(monkeypatch):
+    """Without a card, a loop stands in for torch's kernel."""
+
+    def stand_in(queries, keys, values, offsets, key_offsets, longest, longest_keys):
+        assert offsets.dtype == torch.int32 and offsets is key_offsets and longest == longest_keys == 7
+        joined = torch.stack([queries, keys, values], dim=1).flatten(1)
+        return window_by_window(joined, offsets.diff().tolist(), queries.shape[1]).view_as(queries)
+
+    device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    if not variable_length._has_flash_attention(device):
+        monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", stand_in)
+    torch.manual_seed(0)
+    qkv, offsets = torch.randn(13, 3 * 2 * 16).bfloat16().requires_grad_(), torch.tensor([0, 4, 11, 12])
+    ours = variable_length.attention(qkv.to(device), Packing(offsets, offsets.to(device)), 2).cpu()
+    wanted, slope = window_by_window(qkv.float(), [4, 7, 1], 2).bfloat16(), torch.randn(13, 32).bfloat16()
+    found, exact = ([result, *torch.autograd.grad(result, qkv, slope)] for result in (ours, wanted))
+    torch.testing.assert_close(found, exact, rtol=2**-5, atol=2**-5)

@@ -16,7 +16,7 @@ def test_onednns_linear_layer_has_torchs_values_and_gradients(bias, monkeypatch)
     monkeypatch.setattr(matmul, "_ONEDNN_IS_QUICKER", True)
     torch.manual_seed(0)
     layer, values = torch.nn.Linear(24, 40, bias), torch.randn(24, 33).T.requires_grad_()
-    ours, wanted = matmul.linear(values, layer), layer(values)
+    ours, wanted = matmul.linears([[layer]], values.device)[0](values), layer(values)
     assert type(ours.grad_fn) is not type(wanted.grad_fn)
     torch.testing.assert_close(ours, wanted)
     for loss in (torch.sum, torch.linalg.norm):
@@ -24,3 +24,15 @@ def test_onednns_linear_layer_has_torchs_values_and_gradients(bias, monkeypatch)
             torch.autograd.grad(loss(y), [values, *layer.parameters()], retain_graph=True) for y in (ours, wanted)
         )
         torch.testing.assert_close(*gradients)
+
+
+def test_one_cast_for_many_layers_gives_the_results_and_gradients_of_autocast():
+    torch.manual_seed(0)
+    groups = [[torch.nn.Linear(8, 16) for _ in range(3)], [torch.nn.Linear(48, 8)]]
+    values, parameters = torch.randn(5, 8).bfloat16(), [p for g in groups for layer in g for p in layer.parameters()]
+    parts = [[getattr(layer, name) for layer in group] for group in groups for name in ("weight", "bias")]
+    widen, narrow = matmul._cast_together(parts, torch.bfloat16)
+    ours = narrow(widen(values))
+    with torch.autocast("cpu", torch.bfloat16):
+        wanted = groups[1][0](torch.cat([layer(values) for layer in groups[0]], dim=1))
+    torch.testing.assert_close(*([y, *torch.autograd.grad(y.sum(), parameters)] for y in (ours, wanted)))

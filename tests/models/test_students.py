@@ -122,27 +122,6 @@ def test_a_forward_pass_reads_no_value_on_the_host(kind, tmp_path):
     assert scores(tagger, SENTENCES).shape == (*batch_of(tagger).labels.shape, 5)
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
-def test_a_batch_reaches_the_device_in_one_copy_and_no_pass_waits_for_it(family):
-    class Copies(TorchDispatchMode):
-        count = 0
-
-        def __torch_dispatch__(self, function, types, args=(), kwargs=None):
-            result = function(*args, **(kwargs or {}))
-            self.count += function is torch.ops.aten._to_copy.default and args[0].is_cpu and result.is_meta
-            return result
-
-    student = TransformerStudent(plain_model(family), samples.word_piece_tokenizer())
-    tagger = Tagger(student).train().to("meta")  # where reading a value raises
-    margins = Margins([len(sentence.tokens) for sentence in SENTENCES], tagger.device)
-    with Copies() as copies:
-        batch = batch_of(tagger)
-        logits = tagger.scores(tagger(batch))
-        logits.sum().backward()
-        margins.add(batch, logits, epoch=1)
-    assert copies.count == 1
-
-
 @pytest.mark.parametrize("kind", ["bilstm", "bert", "roberta"])
 def test_neighbours_in_a_batch_change_nothing_and_long_sentences_are_whole(kind, tmp_path):
     tagger, short, long = create(kind, tmp_path), SENTENCES[0], Sentence(["Cyril", "met"] * 150, [])

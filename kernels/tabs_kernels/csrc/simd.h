@@ -193,6 +193,16 @@ INLINE void store_bytes(int8_t *to, ints x) {
 #endif
 }
 
+/* Stores LANES 16-bit numbers. Every lane must fit in one. */
+INLINE void store_shorts(int16_t *to, ints x) {
+#if defined(USE_AVX2)
+    _mm_storeu_si128((__m128i *)to, _mm_packs_epi32(_mm256_castsi256_si128((__m256i)x), _mm256_extracti128_si256((__m256i)x, 1)));
+#else
+    const halves narrow = __builtin_convertvector(x, halves);
+    memcpy(to, &narrow, sizeof narrow);
+#endif
+}
+
 /* Each lane of a and b holds four bytes, from 0 to 127 in a and from -127 to 127 in b. Each 16-bit half of sum
    gains its two products, modulo 2^16. */
 INLINE shorts add_byte_products(shorts sum, words a, words b) {
@@ -228,6 +238,22 @@ INLINE words add_four_byte_products(words sum, words a, words b, bool has_vnni) 
     for (int i = 0; i < 4; i++) sum += (a >> 8 * i & 0xFF) * (words)((ints)(b << (24 - 8 * i)) >> 24);
 #endif
     return sum;
+}
+
+/* Each lane of a and b holds two signed 16-bit numbers. It gains their two products, modulo 2^32. */
+INLINE words add_short_products(words sum, words a, words b, bool has_vnni) {
+    (void)has_vnni;
+#if defined(USE_AVX512)
+    if (!has_vnni) return sum + (words)_mm512_madd_epi16((__m512i)a, (__m512i)b);
+    __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#elif defined(USE_AVX2)
+    return sum + (words)_mm256_madd_epi16((__m256i)a, (__m256i)b);
+#elif defined(__SSE2__) && LANES == 4
+    return sum + (words)_mm_madd_epi16((__m128i)a, (__m128i)b);
+#else
+    return sum + (words)((ints)(a << 16) >> 16) * (words)((ints)(b << 16) >> 16) + (words)((ints)a >> 16) * (words)((ints)b >> 16);
+#endif
 }
 
 INLINE float lane_sum(floats x) {

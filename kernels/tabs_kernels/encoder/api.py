@@ -2,10 +2,11 @@
 
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from tabs_kernels.backends import Backends
-from tabs_kernels.encoder import plain_torch
+from tabs_kernels.encoder import plain_torch, variable_length
 from tabs_kernels.encoder.problem import Packing
 
 _BACKENDS = Backends(__package__)
@@ -23,6 +24,8 @@ def attention(
     reach = reach if reach is not None and reach < packing.longest else None
     if is_causal or reach is not None:
         return plain_torch.attention(qkv, packing, heads, dropout, is_causal, reach)
+    if variable_length.takes(qkv, heads, dropout):
+        return variable_length.attention(qkv, packing, heads)
     return _backend(qkv, qkv.shape[1] // (3 * heads), dropout).attention(qkv, packing, heads, dropout)
 
 
@@ -55,5 +58,7 @@ def rounded_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool
 
 
 def _backend(values: Tensor, width: int, dropout: float) -> Any:
+    if torch.compiler.is_compiling():
+        return plain_torch
     cpu = _BACKENDS.load("cpu")
     return cpu if not isinstance(cpu, str) and cpu.takes(values, width, dropout) else plain_torch

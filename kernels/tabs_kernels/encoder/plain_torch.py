@@ -5,30 +5,61 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.autograd.function import once_differentiable
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tabs_kernels.encoder.problem import Packing
 
 _LONGEST_FOR_PLAIN_ATTENTION = 128  # it keeps length × length weights
+_MASK_ALIGNMENT = 16
 
 
 def attention(
     qkv: Tensor, packing: Packing, heads: int, dropout: float, is_causal: bool = False, reach: int | None = None
 ) -> Tensor:
     grid = packing.grid
-    padded = qkv.index_select(0, grid.rows.flatten()).view(*grid.rows.shape, 3, heads, -1)
-    queries, keys, values = padded.permute(2, 0, 3, 1, 4)  # each [windows, heads, longest, width]
-    allowed = grid.filled[:, None, None]
-    if is_causal or reach is not None:
-        places = torch.arange(packing.longest, device=qkv.device)
-        behind, reach = places[:, None] - places, reach or packing.longest
-        # Padding attends to itself, or a row of the softmax could be empty.
-        allowed = (allowed | (behind == 0)) & (behind < reach) & (behind > (-1 if is_causal else -reach))
+    rows, spare = grid.rows.flatten(), len(qkv) - packing.rows
+    padded = _gathered(qkv[: packing.rows] if spare else qkv, rows, grid.cells).view(*grid.rows.shape, 3, heads, -1)
+    queries, keys, values = (part.transpose(1, 2) for part in padded.unbind(2))  # each [windows, heads, longest, width]
+    if (key := (qkv.dtype, is_causal, reach)) not in packing.masks:
+        packing.masks[key] = _mask(grid.filled, *key)
     with _quickest_attention(qkv, packing.longest):
-        attended = functional.scaled_dot_product_attention(queries, keys, values, allowed, dropout)
-    packed = attended.transpose(1, 2).flatten(2).flatten(0, 1).index_select(0, grid.cells)
-    return packed if len(qkv) == packing.rows else functional.pad(packed, (0, 0, 0, len(qkv) - packing.rows))
+        attended = functional.scaled_dot_product_attention(queries, keys, values, packing.masks[key], dropout)
+    packed = _gathered(attended.transpose(1, 2).flatten(2).flatten(0, 1), grid.cells, rows)
+    return functional.pad(packed, (0, 0, 0, spare)) if spare else packed
+
+
+def _gathered(values: Tensor, there: Tensor, back: Tensor) -> Tensor:
+    return values.index_select(0, there) if torch.compiler.is_compiling() else _Gather.apply(values, there, back)
+
+
+class _Gather(torch.autograd.Function):
+    """Between packed rows and the grid, with a gather for the gradient too, in place of atomic sums.
+
+    That gives the padding a gradient. It does no harm, since padding attends only to padding, and is then dropped.
+    """
+
+    @staticmethod
+    def forward(context: Any, values: Tensor, there: Tensor, back: Tensor) -> Tensor:
+        context.save_for_backward(back)
+        return values.index_select(0, there)
+
+    @staticmethod
+    @once_differentiable
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        return gradient.index_select(0, *context.saved_tensors), None, None
+
+
+def _mask(filled: Tensor, dtype: torch.dtype, is_causal: bool, reach: int | None) -> Tensor:
+    """As the GPU's kernels want it, or each call would convert it: to be added, and in rows that are aligned."""
+    allowed, longest = filled[:, None, :, None] == filled[:, None, None], filled.shape[1]
+    if is_causal or reach is not None:
+        places = torch.arange(longest, device=filled.device)
+        behind, reach = places[:, None] - places, reach or longest
+        allowed = allowed & (behind < reach) & (behind > (-1 if is_causal else -reach))
+    mask = allowed.new_full((*allowed.shape[:-1], longest + -longest % _MASK_ALIGNMENT), -torch.inf, dtype=dtype)
+    return mask[..., :longest].masked_fill_(allowed, 0)
 
 
 def _quickest_attention(qkv: Tensor, longest: int) -> AbstractContextManager[Any]:
@@ -43,7 +74,7 @@ def gelu(values: Tensor) -> Tensor:
 
 def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: float) -> tuple[Tensor, Tensor]:
     result = norm(states + torch.dropout(values, dropout, train=True))
-    return result, result
+    return result, result.to(values.dtype)
 
 
 @torch.no_grad()

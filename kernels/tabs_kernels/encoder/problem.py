@@ -1,12 +1,13 @@
 """How packed rows fall into windows."""
 
+import copy
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from tabs_kernels.tensors import sent_together
+_FEWEST_ROWS, _SHORTEST_GRID = 256, 64  # of a fixed shape
 
 
 class Grid(NamedTuple):
@@ -20,17 +21,35 @@ class Grid(NamedTuple):
 class Packing:
     """`offsets` is `[windows + 1]`, from 0, on the host. Rows past the last window are spare."""
 
-    def __init__(self, offsets: Tensor, device: torch.device) -> None:
-        self.offsets, self.lengths, self._device = offsets.long().contiguous(), offsets.diff(), device
+    def __init__(self, offsets: Tensor, offsets_on_device: Tensor) -> None:
+        self.offsets, self.lengths = offsets.long().contiguous(), offsets.diff()
+        self.offsets_on_device = offsets_on_device
         self.longest, self.rows = int(self.lengths.max()), int(offsets[-1])
+        self.masks: dict[tuple[object, ...], Tensor] = {}  # of attention, which the layers share
         if offsets[0] != 0 or self.lengths.min() < 1:
             raise ValueError(f"offsets must rise from 0, got {offsets.tolist()!s:.80}")
 
     @cached_property
     def grid(self) -> Grid:
-        """On the device. A caller that has more to send there can send `host_grid()` along, and set this."""
-        return Grid(*sent_together(self.host_grid(), self._device))
+        """Made on the device, and without waiting for it."""
+        offsets = self.offsets_on_device
+        places, ends = offsets[:-1, None] + torch.arange(self.longest, device=offsets.device), offsets[1:, None]
+        filled = places < ends
+        cells = filled.flatten().nonzero_static(size=self.rows, fill_value=0).squeeze(1)
+        return Grid(filled, places.minimum(ends - 1), cells)
 
-    def host_grid(self) -> Grid:
-        filled = torch.arange(self.longest) < self.lengths[:, None]
-        return Grid(filled, filled.flatten().cumsum(0).view_as(filled) - 1, filled.flatten().nonzero().squeeze(1))
+    def in_fixed_shape(self) -> "Packing":
+        """With empty windows and spare rows added, so that the batches of an epoch have only a few shapes."""
+        fixed, windows = copy.copy(self), len(self.lengths)
+        fixed.offsets_on_device = torch.cat(
+            [self.offsets_on_device, self.offsets_on_device[-1].expand(_power_of_two(windows) - windows)]
+        )
+        unit = max(_FEWEST_ROWS, _power_of_two(self.rows) // 4)
+        fixed.rows, fixed.longest = -(-self.rows // unit) * unit, max(_SHORTEST_GRID, _power_of_two(self.longest))
+        fixed.masks = {}
+        vars(fixed).pop("grid", None)
+        return fixed
+
+
+def _power_of_two(least: int) -> int:
+    return 1 << (least - 1).bit_length()

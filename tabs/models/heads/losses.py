@@ -31,7 +31,7 @@ TOKEN_LOSSES: dict[str, Callable[[Tensor, Tensor, Costs], Tensor]] = {
 def token_losses(kind: str, scores: Tensor, tags: Tensor, mask: Tensor, costs: Costs) -> Tensor:
     """Summed over each sentence."""
     scores = scores.where(mask[..., None], 0).to(torch.promote_types(scores.dtype, torch.float32))
-    return TOKEN_LOSSES[kind](scores, tags.where(mask, 0), costs).where(mask, 0).sum(dim=1)
+    return TOKEN_LOSSES[kind](scores, tags * mask, costs).mul(mask).sum(dim=1)
 
 
 def _perceptron(leads: Tensor, costs: Tensor) -> Tensor:

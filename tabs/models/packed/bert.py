@@ -1,17 +1,19 @@
 """BERT's layers on packed tokens, with fused kernels between the products."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
-from tabs.models.matmul import linear, row_padding
+from tabs.models.matmul import autocast_type, linears, row_padding
 from tabs.models.packed.tokens import Tokens
 from tabs.models.packed.views import quick_layers, view_of
 from tabs_kernels import encoder as kernels
+from tabs_kernels.encoder import mixed_precision
 
 MODEL_TYPES = ("bert", "camembert", "electra", "roberta", "xlm-roberta")
+_LAYERS_TO_A_CAST = 6  # the gradients of so many arrive together, which several processes must wait for
 
 
 def fits(encoder: Any) -> bool:
@@ -26,25 +28,40 @@ def fits(encoder: Any) -> bool:
 
 def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: bool = False) -> Tensor:
     """The last hidden states of the tokens numbered in `wanted`, or of all."""
-    if tokens.ids.is_cpu:
+    if tokens.ids.is_cpu and not torch.compiler.is_compiling():
         encoder = view_of(encoder, swaps=quick_layers(on_cpu=True, in_int8=in_int8))
     layers, padded = encoder.encoder.layer, row_padding(encoder, in_int8)
     # `states` goes into the residual sums, and `inputs`, the same values, into the products.
-    states = inputs = embedded = _embedded(encoder, tokens, padded)
-    for layer in layers:
+    states = embedded = _embedded(encoder, tokens, padded)
+    inputs = states.to(autocast_type(states.device) or states.dtype)
+    added = _residual_norms(layers, states, inputs)
+    for layer, (to_qkv, mix, widen, narrow) in zip(layers, _products(layers, states.device), strict=True):
         block = layer.attention.self
-        qkv = linear(inputs, block.query, block.key, block.value)
-        attended = tokens.attention(block, qkv, tokens.packing, block.num_attention_heads, _rate(block.dropout))
+        attended = tokens.attention(block, to_qkv(inputs), tokens.packing, block.num_attention_heads, _rate(block.dropout))
         if wanted is not None and layer is layers[-1]:  # from here on no token reads another
             rows = padded(wanted)
             states, attended = states.index_select(0, rows), attended.index_select(0, rows)
-        states, inputs = _added(layer.attention.output, linear(attended, layer.attention.output.dense), states)
+        states, inputs = added(layer.attention.output, mix(attended), states)
         if encoder.config.hidden_act == "gelu":
-            widened = linear(inputs, layer.intermediate.dense, with_gelu=True)
+            widened = widen(inputs, with_gelu=True)
         else:
-            widened = layer.intermediate.intermediate_act_fn(linear(inputs, layer.intermediate.dense))
-        states, inputs = _added(layer.output, linear(widened, layer.output.dense), states)
+            widened = layer.intermediate.intermediate_act_fn(widen(inputs))
+        states, inputs = added(layer.output, narrow(widened), states)
     return states[: len(tokens.ids if wanted is None else wanted)].to(embedded.dtype)
+
+
+def _products(layers: Any, device: torch.device) -> Iterator[list[Callable[..., Tensor]]]:
+    """Each layer's four."""
+    for first in range(0, len(layers), _LAYERS_TO_A_CAST):
+        groups = [group for layer in list(layers)[first : first + _LAYERS_TO_A_CAST] for group in _linear_layers(layer)]
+        found = linears(groups, device)
+        yield from (found[at : at + 4] for at in range(0, len(found), 4))
+
+
+def _linear_layers(layer: Any) -> list[list[nn.Module]]:
+    block = layer.attention.self
+    later = layer.attention.output, layer.intermediate, layer.output
+    return [[block.query, block.key, block.value], *([part.dense] for part in later)]
 
 
 def _embedded(encoder: Any, tokens: Tokens, padded: Callable[[Tensor], Tensor]) -> Tensor:
@@ -54,8 +71,14 @@ def _embedded(encoder: Any, tokens: Tokens, padded: Callable[[Tensor], Tensor]) 
     return encoder.embeddings_project(states) if hasattr(encoder, "embeddings_project") else states
 
 
-def _added(block: Any, values: Tensor, states: Tensor) -> tuple[Tensor, Tensor]:
-    return kernels.residual_norm(states, values, block.LayerNorm, _rate(block.dropout))
+def _residual_norms(layers: Any, states: Tensor, inputs: Tensor) -> Callable[[Any, Tensor, Tensor], tuple[Tensor, Tensor]]:
+    """The function from a block, its product and the states to the next states and inputs, for one pass."""
+    rates = [_rate(block.dropout) for layer in layers for block in (layer.attention.output, layer.output)]
+    is_mixed = states.dtype == layers[0].output.LayerNorm.weight.dtype != inputs.dtype
+    if states.is_cpu or torch.compiler.is_compiling() or not (is_mixed and 0 < min(rates) == max(rates) < 1):
+        return lambda block, values, states: kernels.residual_norm(states, values, block.LayerNorm, _rate(block.dropout))
+    masks = iter(mixed_precision.dropout_masks(len(rates), states, rates[0]))
+    return lambda block, values, states: mixed_precision.residual_norm(states, values, block.LayerNorm, rates[0], next(masks))
 
 
 def _rate(dropout: nn.Dropout) -> float:

@@ -11,7 +11,7 @@ from tabs.models.matmul import row_padding
 from tabs.models.packed.tokens import NotPackable, Tokens
 from tabs.models.packed.views import quick_layers, view_of
 
-_ATTENTION = "tabs_packed"
+ATTENTION = "tabs_packed"
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias")
 
 
@@ -23,9 +23,14 @@ class _Sentences:
 
 def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: bool = False) -> Tensor:
     """The last hidden states of the tokens numbered in `wanted`, or of all."""
-    view = view_of(encoder, swaps=quick_layers(tokens.ids.is_cpu, in_int8), attention=_ATTENTION)
+    view = view_of(encoder, swaps=quick_layers(tokens.ids.is_cpu, in_int8), attention=ATTENTION)
+    return encode_view(view, tokens, wanted, in_int8)
+
+
+def encode_view(view: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: bool = False) -> Tensor:
+    """`encode`, for a view whose attention is `ATTENTION`."""
     given = {"input_ids": tokens.ids, "position_ids": tokens.positions, "token_type_ids": tokens.types}
-    padded = row_padding(encoder, in_int8)
+    padded = row_padding(view, in_int8)
     inputs = {name: padded(part)[None] for name, part in given.items() if part is not None}
     sentences = _Sentences(tokens)
     states = view(**inputs, use_cache=False, tabs_sentences=sentences)[0].squeeze(0)
@@ -65,4 +70,4 @@ def _attend(
     return attended.view(1, rows, heads, width), None
 
 
-transformers.AttentionInterface.register(_ATTENTION, _attend)
+transformers.AttentionInterface.register(ATTENTION, _attend)

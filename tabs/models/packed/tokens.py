@@ -30,6 +30,13 @@ class Tokens(NamedTuple):
         types = None if self.types is None else self.types[rows]
         return Tokens(self.ids[rows], self.positions[rows], types, _packing(lengths[lengths > 0], rows.device)), rows
 
+    def in_fixed_shape(self) -> "Tokens":
+        """As `Packing.in_fixed_shape`. The spare tokens are 0."""
+        packing = self.packing.in_fixed_shape()
+        spare = 0, packing.rows - len(self.ids)
+        types = None if self.types is None else nn.functional.pad(self.types, spare)
+        return Tokens(nn.functional.pad(self.ids, spare), nn.functional.pad(self.positions, spare), types, packing)
+
 
 class Unpadded(NamedTuple):
     tokens: Tokens
@@ -67,7 +74,7 @@ def unpad(
     token_type_ids: Tensor | None = None,
     labels: Tensor | None = None,
 ) -> Unpadded:
-    """The host waits for the device once, and makes one copy to it."""
+    """The host waits for the device once."""
     ids, mask, types = input_ids, attention_mask, token_type_ids
     parts = {"ids": ids, "mask": mask, "types": types, "labels": labels}
     given = {name: part for name, part in parts.items() if part is not None}
@@ -113,4 +120,5 @@ def _positions(encoder: Any, ids: NDArray[np.int64]) -> NDArray[np.int64]:
 
 
 def _packing(lengths: NDArray[np.int64], device: torch.device) -> Packing:
-    return Packing(torch.from_numpy(np.concatenate([[0], lengths.cumsum()])), device)
+    offsets = torch.from_numpy(np.concatenate([[0], lengths.cumsum()]))
+    return Packing(offsets, sent_to(offsets, device))

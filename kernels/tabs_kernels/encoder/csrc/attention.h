@@ -43,6 +43,12 @@ static void small_product(float *out, const float *left, int64_t row_step, int64
     }
 }
 
+/* A head's rows lie pages apart, so the processor would not fetch them ahead. The address is never read. */
+INLINE void fetch_row(const struct head *h, const void *array, int64_t first, bool in_bf16) {
+    const int size = in_bf16 ? 2 : 4;
+    for (int64_t at = 0; at < h->width * size; at += 64) __builtin_prefetch((const void *)((uintptr_t)array + first * size + at), 0, 2);
+}
+
 static void read_head(const struct head *h, float *to, const void *array, int64_t first, int64_t step, bool in_bf16) {
     for (int64_t row = 0; row < h->length; row++)
         for (int64_t at = 0; at < h->width; at += LANES)
@@ -74,8 +80,7 @@ INLINE void softmax_row(const struct head *h, float *row, float scale) {
     for (int64_t at = h->length; at < h->padded; at++) row[at] = -INFINITY;
     floats tops = load(row), total = {0};
     EACH_KEY(at, h) tops = larger(tops, load(row + at));
-    float top = tops[0];
-    UNROLL for (int lane = 1; lane < LANES; lane++) top = tops[lane] > top ? tops[lane] : top;
+    const float top = lane_max(tops);
     EACH_KEY(at, h) {
         floats odds = exp_of_negative((load(row + at) - top) * scale);
         store(row + at, odds);
@@ -117,6 +122,10 @@ static void attend(const struct attention *a, struct head *h, int64_t window, in
     for (int64_t row = 0; row < h->length; row++) {
         float *weights = h->weights + row * h->padded;
         uint64_t key = row_key(&dropout, (start + row) * a->heads + head);
+        const int64_t of_qkv = in_qkv + row * 3 * hidden, of_result = in_result + row * hidden;
+        for (int i = 0; i < 3; i++) fetch_row(h, a->qkv, of_qkv + i * hidden + a->width, a->in_bf16); /* the next head's */
+        for (int i = 0; a->gradient && i < 3; i++) fetch_row(h, a->result, of_qkv + i * hidden, a->in_bf16);
+        fetch_row(h, a->gradient ? a->gradient : a->result, of_result + (a->gradient ? a->width : 0), a->in_bf16);
         softmax_row(h, weights, scale);
         if (a->gradient) softmax_backward_row(h, weights, h->slopes + row * h->padded, scale, &dropout, key);
         else EACH_KEY(at, h) store(weights + at, load(weights + at) * dropout_factors(&dropout, key, at));

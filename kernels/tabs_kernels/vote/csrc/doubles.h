@@ -31,24 +31,19 @@ INLINE double exact_sum(const float *a, const float *b, int64_t width, const boo
 
 INLINE bool fits_float32(double value) { return isfinite((float)value); }
 
-/* One class's logits, less their mean, under one vector of draws. */
-static void exact_deviations(struct worker *w, const struct token *token, int class, int vector, double spread, double out[LANES]) {
+/* One class's logit, less its mean, under one draw. The bank is too coarse, so the weights are drawn again. */
+static double exact_deviation(struct worker *w, const struct token *token, int class, int draw, double spread) {
     const struct teacher *t = w->teacher;
     if (t->sample_logits) {
         floats normals[4];
-        four_normals(t->seed, LOGIT_STREAM, token->place.voter, class / 4, vector * LANES, normals);
-        for (int lane = 0; lane < LANES; lane++) out[lane] = normals[class % 4][lane] * spread;
-        return;
+        four_normals(t->seed, LOGIT_STREAM, token->place.voter, class / 4, draw, normals);
+        return normals[class % 4][0] * spread;
     }
-    await_class(w->teacher, class);
-    const float *h = (const float *)token->row, *panel = bank_panel(t, class, vector);
-    doubles sums[8] = {load_doubles(panel + t->hidden * LANES, 0), load_doubles(panel + t->hidden * LANES, 1)};
-    int64_t unit = 0;
-    for (; unit + 4 <= t->hidden; unit += 4) /* four chains hide the latency of an addition */
-        EACH(8) sums[i] += load_doubles(panel + unit * LANES, i) * (double)h[unit + i / 2];
-    for (; unit < t->hidden; unit++) EACH(2) sums[i] += load_doubles(panel + unit * LANES, i) * (double)h[unit];
-    EACH(2) sums[i] += sums[i + 2] + sums[i + 4] + sums[i + 6];
-    EACH(LANES) out[i] = sums[i / (LANES / 2)][i % (LANES / 2)];
+    float *row = w->redrawn;
+    row_of_normals(t->seed, class, draw, t->hidden + 1, row);
+    const float bias = row[t->hidden] * t->bias_sigma[class], *sigma = t->sigma + class * t->width;
+    for (int64_t unit = 0, width = t->width; unit < width; unit += LANES) store(row + unit, load(row + unit) * load(sigma + unit));
+    return exact_sum((const float *)token->row, row, t->width, false) + bias;
 }
 
 /* The draws in which the second (or third) logit may be the highest. */
@@ -73,7 +68,7 @@ static int narrow_contenders(const struct worker *w, int entry, uint16_t *conten
     return left;
 }
 
-/* Corrects the entry's label and tags, wherever float32 leaves a doubt. False if a logit is not finite. */
+/* Corrects the entry's label and tags, wherever rounding leaves a doubt. False if a logit is not finite. */
 static bool settle_close_calls(struct worker *w, int entry, uint16_t *contenders, int count) {
     const struct teacher *t = w->teacher;
     struct token *token = &w->queue[entry];
@@ -90,17 +85,13 @@ static bool settle_close_calls(struct worker *w, int entry, uint16_t *contenders
     }
     for (int vector = 0; vector < draw_vectors(t); vector++) {
         const ints close = close_draws(w, entry, vector, 1);
-        if (!any_lane(close)) continue;
         ints *tags = &w->leaders[entry * draw_vectors(t) + vector].classes[0];
-        double best[LANES] = {0};
-        for (int i = 0; i < count; i++) {
-            double deviations[LANES];
-            exact_deviations(w, token, contenders[i], vector, spreads[i], deviations);
-            for (int lane = 0; lane < LANES; lane++) {
-                if (!close[lane]) continue;
-                const double logit = means[i] + deviations[lane];
+        for (int lane = 0; lane < LANES; lane++) {
+            double best = -INFINITY;
+            for (int i = 0; close[lane] && i < count; i++) {
+                const double logit = means[i] + exact_deviation(w, token, contenders[i], vector * LANES + lane, spreads[i]);
                 if (!fits_float32(logit)) return false;
-                if (!i || logit > best[lane]) best[lane] = logit, (*tags)[lane] = contenders[i];
+                if (logit > best) best = logit, (*tags)[lane] = contenders[i];
             }
         }
     }

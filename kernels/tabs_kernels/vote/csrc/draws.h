@@ -1,4 +1,4 @@
-/* The float32 draws, for the tokens that the screens left and only for the classes that might win them. Lanes are draws. */
+/* The draws, for the tokens that the screens left and only for the classes that might win them. Lanes are draws. */
 
 INLINE void offer(struct worker *w, int entry, int vector, int class, floats logits) {
     struct leaders *top = &w->leaders[entry * draw_vectors(w->teacher) + vector];
@@ -11,66 +11,45 @@ INLINE void offer(struct worker *w, int entry, int vector, int class, floats log
     top->logits[0] = larger(logits, best);
 }
 
-INLINE void add_unit(floats sums[][2], const float *const *h, const float *const *panels, int64_t first, const int after,
-                     const int rows, const int vectors) {
-    floats deviations[2];
-    UNROLL for (int v = 0; v < vectors; v++) deviations[v] = load(panels[v] + first * LANES + after * LANES);
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += (h[r] + first)[after] * deviations[v];
-}
+/* A product's standard deviation is then at most SHORT_LENGTH * SHORT_STEPS, and 32 bits hold twelve times that. */
+enum { SHORT_LENGTH = 32000 };
 
-/* Adds one block of units to the totals of `rows` tokens by `vectors` vectors of draws. Entries from `count` on are padding. */
-INLINE void float_tile(struct worker *w, const float *const *panels, int64_t start, const uint8_t *entries, int count,
-                       floats totals[][2], const int rows, const int vectors) {
-    const int64_t end = start + LONGEST_SUM < w->teacher->hidden ? start + LONGEST_SUM : w->teacher->hidden;
-    const float *h[DRAW_ROWS];
-    floats sums[DRAW_ROWS][2] = {0};
-    UNROLL for (int r = 0; r < rows; r++) h[r] = (const float *)w->queue[entries[r < count ? r : 0]].row;
-    int64_t unit = start;
-    /* In 16 registers, four units a turn would spill the sums. */
-    for (; !SMALL_CORE && unit + 4 <= end; unit += 4) EACH(4) add_unit(sums, h, panels, unit, i, rows, vectors);
-    _Pragma("GCC unroll 2") for (; unit < end; unit++) add_unit(sums, h, panels, unit, 0, rows, vectors);
-    UNROLL for (int r = 0; r < rows; r++)
-        UNROLL for (int v = 0; v < vectors; v++) totals[r][v] += sums[r][v];
-}
-
-/* The smallest tile that holds `count` entries. */
-INLINE void fitting_tile(struct worker *w, const float *const *panels, int64_t start, const uint8_t *entries, int count,
-                         floats totals[][2], const int vectors) {
-    if (count <= 2) float_tile(w, panels, start, entries, count, totals, 2, vectors);
-    else if (count <= 4) float_tile(w, panels, start, entries, count, totals, 4, vectors);
-    else if (DRAW_ROWS > 6 && count <= 6) float_tile(w, panels, start, entries, count, totals, 6, vectors);
-    else float_tile(w, panels, start, entries, count, totals, DRAW_ROWS, vectors);
-}
-
-/* Block by block, which keeps sums short. A large core keeps the bank's block in L1. A small one cannot hold the queue's
-   rows in L2, so it reads each from end to end, which the processor fetches ahead. */
-INLINE void draw_class(struct worker *w, int class, int vector, const int vectors) {
+/* Rounds the entry's features to 16 bits, and adds to its error as round_to_bytes does. Without the screen, the width
+   is that of Cauchy-Schwarz, which leaves nothing to chance. */
+static void round_to_shorts(struct worker *w, int entry) {
     const struct teacher *t = w->teacher;
-    const uint8_t *entries = w->contenders + class * QUEUE;
-    const int count = w->contender_counts[class];
-    const float *panels[2] = {bank_panel(t, class, vector), bank_panel(t, class, vector + vectors - 1)};
-    floats totals[QUEUE + DRAW_ROWS][2];
-    for (int at = 0; at < round_up(count, DRAW_ROWS); at++) EACH(vectors) totals[at][i] = load(panels[i] + t->hidden * LANES);
-    const int at_once = SMALL_CORE ? DRAW_ROWS : count;
-    for (int first = 0; first < count; first += at_once)
-        for (int64_t start = 0; start < t->hidden; start += LONGEST_SUM)
-            for (int at = first; at < first + at_once; at += DRAW_ROWS)
-                fitting_tile(w, panels, start, entries + at, count - at, totals + at, vectors);
-    for (int at = 0; at < count; at++)
-        EACH(vectors) offer(w, entries[at], vector + i, class, totals[at][i] + w->means[entries[at] * t->classes + class]);
+    struct token *token = &w->queue[entry];
+    const float *h = (const float *)token->row, per_step = SHORT_LENGTH / token->norm;
+    int16_t *shorts = w->shorts + entry * t->width;
+    floats error = {0};
+    for (int64_t unit = 0, width = t->width; unit < width; unit += LANES) {
+        const floats exact = load(h + unit) * per_step, rounded = round_to_whole(exact);
+        store_shorts(shorts + unit, __builtin_convertvector(rounded, ints));
+        error += (exact - rounded) * (exact - rounded);
+    }
+    const float per_logit = sqrtf(lane_sum(error)) / SHORT_LENGTH + 0.52f / SHORT_STEPS;
+    const float width = fminf((w->problem->screen_width + 1) * (float)M_SQRT1_2, sqrtf(t->hidden) + 8);
+    token->error += width * per_logit * token->norm * t->largest_sigma;
 }
 
 /* Draws for each class's list of entries, and empties the lists. */
 static void draw_weights(struct worker *w) {
-    const int vectors = draw_vectors(w->teacher);
-    for (int class = 0; class < w->teacher->classes; class++) {
-        if (!w->contender_counts[class]) continue;
-        await_class(w->teacher, class);
-        for (int vector = 0; vector + 1 < vectors; vector += 2) draw_class(w, class, vector, 2);
-        if (vectors % 2) draw_class(w, class, vectors - 1, 1);
-        w->contender_counts[class] = 0;
-    }
+    const struct teacher *t = w->teacher;
+    const int vectors = draw_vectors(t);
+    const float per_norm = t->largest_sigma / SHORT_STEPS / SHORT_LENGTH;
+    words products[QUEUE + DRAW_ROWS][2];
+    for (int class = 0; class < t->classes; w->contender_counts[class++] = 0)
+        for (int vector = 0; vector < vectors && w->contender_counts[class]; vector += 2) {
+            integer_products(w, SHORTS, class, vector, products);
+            for (int at = 0; at < w->contender_counts[class]; at++) {
+                const int entry = w->contenders[class * QUEUE + at];
+                const float scale = w->queue[entry].norm * per_norm, mean = w->means[entry * t->classes + class];
+                EACH(2) if (vector + i < vectors) {
+                    const floats deviations = __builtin_convertvector((ints)products[at][i], floats) * scale;
+                    offer(w, entry, vector + i, class, deviations + load(bias_panel(t, class, vector + i)) + mean);
+                }
+            }
+        }
 }
 
 static void draw_logits(struct worker *w, int entry, const uint16_t *contenders, int count) {

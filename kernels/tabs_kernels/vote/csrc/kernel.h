@@ -7,6 +7,7 @@
 #include "products.h"
 #include "worker.h"
 #include "tally.h"
+#include "integer_products.h"
 #include "trials.h"
 #include "draws.h"
 #include "doubles.h"

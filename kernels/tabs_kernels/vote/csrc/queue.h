@@ -1,4 +1,4 @@
-/* What happens to the tokens that the screen left: each class's spread, trials in bytes, then the float32 draws. */
+/* What happens to the tokens that the screen left: each class's spread, trials in bytes, then the draws in 16 bits. */
 
 /* Float32 means for the untried, and spreads that are as exact or bounded closely. The screen left its means, unless it
    took them in bf16. */
@@ -104,8 +104,12 @@ static void empty_queue(struct worker *w) {
         }
         if (isinf(w->queue[entry].error)) continue;
         const int count = list_contenders(w, entry, contenders);
-        if (w->problem->sample_logits) draw_logits(w, entry, contenders, count);
-        else for (int i = 0; i < count; i++) list_for_drawing(w, entry, contenders[i]);
+        if (w->problem->sample_logits) {
+            draw_logits(w, entry, contenders, count);
+            continue;
+        }
+        round_to_shorts(w, entry);
+        for (int i = 0; i < count; i++) list_for_drawing(w, entry, contenders[i]);
     }
     draw_weights(w);
 

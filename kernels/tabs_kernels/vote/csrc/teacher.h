@@ -6,22 +6,25 @@
 #define LARGEST_EPSILON 5.8f
 
 enum { CLASS_TILE = 3 }; /* classes are padded to whole tiles of the screen */
-enum { BYTE_ZERO = 64, STEPS_PER_SIGMA = 10 }; /* |epsilon| < 5.8, so the byte bank stays within 6 to 122 */
-enum { LONGEST_SUM = 128 }; /* terms that a draw adds up in turn */
+/* Steps per sigma. |epsilon| < 5.8, so the bank fits in 16 bits, and the byte bank stays within 6 to 122. */
+enum { SHORT_STEPS = 5500, BYTE_STEPS = 10, BYTE_ZERO = 64 };
 enum { NOT_DRAWN, BEING_DRAWN, DRAWN };
 
 INLINE int draw_vectors(const struct teacher *t) { return (t->draws + LANES - 1) / LANES; }
 
-/* [width + 1, LANES] */
-INLINE float *bank_panel(const struct teacher *t, int class, int vector) {
-    return t->bank + ((int64_t)class * draw_vectors(t) + vector) * (t->width + 1) * LANES;
-}
+INLINE int64_t panel_number(const struct teacher *t, int class, int vector) { return (int64_t)class * draw_vectors(t) + vector; }
 
-INLINE bool has_tiles(const struct teacher *t) { return TILES && t->on_tiles; }
+INLINE uint32_t *short_panel(const struct teacher *t, int class, int vector) {
+    return t->bank + panel_number(t, class, vector) * (t->width / 2) * LANES;
+}
 
 INLINE uint32_t *byte_panel(const struct teacher *t, int class, int vector) {
-    return t->byte_bank + ((int64_t)class * draw_vectors(t) + vector) * (t->width / 4) * LANES;
+    return t->byte_bank + panel_number(t, class, vector) * (t->width / 4) * LANES;
 }
+
+INLINE float *bias_panel(const struct teacher *t, int class, int vector) { return t->bias_bank + panel_number(t, class, vector) * LANES; }
+
+INLINE bool has_tiles(const struct teacher *t) { return TILES && t->on_tiles; }
 
 /* The screen multiplies bf16 features as they are, where they lie in whole vectors. */
 INLINE bool screens_in_bfloat16(const struct problem *p) {
@@ -42,7 +45,8 @@ static size_t lay_out_teacher(struct teacher *t, char *base) {
     t->bias_sigma = carve(&arena, t->classes * sizeof(float));
     t->bank_states = carve(&arena, t->classes * draw_vectors(t) * sizeof(atomic_int));
     size_t panels = t->sample_logits ? 0 : (size_t)t->classes * draw_vectors(t);
-    t->bank = carve(&arena, panels * (t->width + 1) * sizeof(floats));
+    t->bank = carve(&arena, panels * t->width * LANES * sizeof(int16_t));
+    t->bias_bank = carve(&arena, panels * sizeof(floats));
     t->byte_bank = carve(&arena, BYTE_SCREEN * panels * t->width * LANES);
     return arena.used;
 }
@@ -104,7 +108,7 @@ static void bound_errors(const struct problem *p, struct teacher *t) {
     const float mu_norm = sqrtf(largest_norm + TINY * t->hidden), root_of_hidden = sqrtf(t->hidden);
     const float sigma = sqrtf(t->largest_variance + TINY), bias_sigma = sqrtf(t->largest_bias_variance + TINY);
     const float of_means = (t->width / LANES + 12) * UNIT_ROUNDING;
-    const float of_draws = (fminf(t->hidden, LONGEST_SUM) + t->hidden / LONGEST_SUM + 4) * UNIT_ROUNDING;
+    const float of_draws = 8 * UNIT_ROUNDING; /* their sums are in integers, and exact */
     /* A row of epsilon is longer than root_of_hidden + 8 less than once in 10^13. */
     const float per_sigma = t->sample_logits ? of_means * LARGEST_EPSILON : of_draws * (root_of_hidden + 8);
     const float underflow = 16 * sqrtf(TINY); /* of a spread, times more than the screen's width */
@@ -168,10 +172,10 @@ static struct teacher *prepare(const struct kernel *kernel, const struct problem
     for (int64_t row = 0; row < p->classes * t->width; row += t->width)
         for (int64_t i = row; i < row + p->hidden; i++) uneven |= !(t->variance[i] > 0.9f * largest);
     t->even_variance = !uneven;
-    float byte_step = sqrtf(largest + TINY) / STEPS_PER_SIGMA;
-    if (byte_step != t->byte_step)
+    const float largest_sigma = sqrtf(largest + TINY);
+    if (largest_sigma != t->largest_sigma)
         for (int class = 0; class < p->classes; class++) forget_class(t, class);
-    t->byte_step = byte_step;
+    t->largest_sigma = largest_sigma;
     t->seed = p->seed;
     t->largest_variance = largest;
     t->largest_bias_variance = largest_bias;

@@ -57,8 +57,10 @@ struct teacher {
     uint32_t *tile_mu;   /* the same for matrix tiles: [classes / 16, width / 2, 16], two hidden units to a word */
     float coarse_error;  /* what that adds to error_per_norm */
 
-    float *bank;             /* sigma * epsilon: [classes, draws / lanes, width + 1, lanes], drawn on demand */
-    uint32_t *byte_bank;     /* the same in bytes, four hidden units to a lane: [classes, draws / lanes, width / 4, lanes] */
-    float byte_step;         /* what 1 stands for there */
+    /* sigma * epsilon, drawn on demand */
+    uint32_t *bank;          /* in 16 bits, two hidden units to a lane: [classes, draws / lanes, width / 2, lanes] */
+    uint32_t *byte_bank;     /* in bytes, four to a lane: [classes, draws / lanes, width / 4, lanes] */
+    float *bias_bank;        /* [classes, draws / lanes, lanes] */
+    float largest_sigma;     /* which sets the steps of the first two */
     atomic_int *bank_states; /* [classes, draws / lanes] */
 };

@@ -1,6 +1,6 @@
 /* One thread's scratch. Its size depends on the teacher, never on the tokens. */
 
-/* The queue's front holds tried tokens that await the float32 draws, and its back those that await their trials. Each
+/* The queue's front holds tried tokens that await the draws, and its back those that await their trials. Each
    part holds enough to repay a pass over its bank, and few enough to stay in L2. */
 enum { MOST_TRIED = SMALL_CORE ? 48 : 96, MOST_UNTRIED = 128, QUEUE = MOST_TRIED + MOST_UNTRIED };
 
@@ -13,7 +13,7 @@ struct token {
     const char *row;
     struct place place;
     float norm;
-    float error; /* the most that float32 can have moved one of its logits; infinite beyond the tame range */
+    float error; /* the most that rounding can have moved one of its logits; infinite beyond the tame range */
     int label;
     bool label_is_close; /* within that error of another class */
     bool on_trial;       /* some class is */
@@ -52,6 +52,8 @@ struct worker {
     float *queue_rows;       /* [QUEUE, width] */
     int8_t *bytes;           /* [QUEUE, width] */
     struct byte_row byte_rows[QUEUE];
+    int16_t *shorts;         /* [QUEUE, width] */
+    float *redrawn;          /* one draw of one class's weights */
     float *means, *spreads;  /* [QUEUE, classes]: the logits' means and standard deviations */
     uint8_t *standings;      /* [QUEUE, classes] */
     uint8_t *contenders;     /* [classes, QUEUE]: the queue's entries to draw each class for */
@@ -72,6 +74,8 @@ static size_t lay_out_worker(struct worker *w, char *base) {
     w->per_class = carve(&arena, round_up(t->classes, CLASS_TILE) * sizeof(floats4));
     w->queue_rows = carve(&arena, reads_in_place(w->problem) ? 0 : QUEUE * t->width * sizeof(float));
     w->bytes = carve(&arena, BYTE_SCREEN * QUEUE * t->width);
+    w->shorts = carve(&arena, !t->sample_logits * QUEUE * t->width * sizeof(int16_t));
+    w->redrawn = carve(&arena, round_up(t->hidden + 1, ROW_UNIT) * sizeof(float));
     w->means = carve(&arena, QUEUE * t->classes * sizeof(float));
     w->spreads = carve(&arena, QUEUE * t->classes * sizeof(float));
     w->standings = carve(&arena, QUEUE * t->classes);

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from torch._dynamo.testing import CompileCounterWithBackend
+
+import tabs
+from tabs.data.corpus import Sentence
+from tabs.models.batch import pack
+from tabs.models.packed import compiled
+from tabs.models.tagger import Tagger
+from tabs.models.transformer import TransformerStudent
+from tests import samples
+from tests.integrations.twins import plain_model
+
+
+@pytest.fixture
+def graphs(monkeypatch):
+    """Traces the forward and the backward pass as torch.compile does, and runs them without making kernels."""
+    counter, real = CompileCounterWithBackend("aot_eager"), torch.compile
+    monkeypatch.setattr(torch, "compile", lambda function, mode, **options: real(function, backend=counter, **options))
+    torch.compiler.reset()
+    compiled._compiled.cache_clear()
+    yield counter
+    compiled._compiled.cache_clear()
+
+
+def gradients(tagger, batch):
+    scores = tagger.scores(tagger(batch))
+    loss = tagger.head.loss(scores, batch.labels)
+    return torch.autograd.grad(loss, [each for each in tagger.parameters() if each.requires_grad])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
+def test_batches_of_like_size_share_a_graph_and_keep_their_gradients(graphs, monkeypatch, family):
+    tagger = Tagger(TransformerStudent(plain_model(family), samples.word_piece_tokenizer())).train()
+    examples = tagger.examples([Sentence(*pair) for pair in samples.sentences(30)])
+    batches = [pack(examples, range(first, first + size), tagger.device) for first, size in ((0, 5), (5, 8), (13, 7))]
+    assert len({batch.packing.rows for batch in batches}) == 3
+    wanted = [gradients(tagger, batch) for batch in batches]
+    monkeypatch.setenv("TABS_COMPILE", "1")
+    torch.testing.assert_close([gradients(tagger, batch) for batch in batches], wanted, rtol=1e-4, atol=1e-4)
+    assert graphs.frame_count == 1

@@ -1,0 +1,80 @@
+"""What a step asks of an accelerator, counted on the meta device, where reading a value raises."""
+
+import sys
+from collections import Counter
+from contextlib import nullcontext
+
+import pytest
+import torch
+from torch.utils import _foreach_utils
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves
+
+from tabs.data.corpus import ReadOptions
+from tabs.data.splits import read_splits
+from tabs.models import hardware, matmul
+from tabs.models.batch import pack
+from tabs.models.packed import bert
+from tabs.training import setup, step
+from tabs.training.recipe import recipe_from
+from tests import samples
+
+META = torch.device("meta")
+
+
+class Work(TorchDispatchMode):
+    def __init__(self):
+        super().__init__()
+        self.operations, self.copies = Counter(), 0
+
+    def __torch_dispatch__(self, function, types, args=(), kwargs=None):
+        result = function(*args, **(kwargs or {}))
+        name = function.overloadpacket.__name__
+        given, made = ([each for each in tree_leaves(part) if isinstance(each, torch.Tensor)] for part in (args, result))
+        if any(each.is_meta for each in given + made):
+            self.copies += sum(each.is_cpu and each.dim() > 0 for each in given)
+            self.operations[name] += not (function.is_view or "empty" in name or name == "_unsafe_view")
+        return result
+
+
+@pytest.fixture
+def as_on_a_gpu(monkeypatch):
+    """bf16, and the fused Adam, attention and dropout, none of which torch chooses for this device."""
+
+    def attention(queries, keys, values, mask, dropout):
+        return torch.ops.aten._scaled_dot_product_efficient_attention(queries, keys, values, mask, True, dropout)[0]
+
+    monkeypatch.setattr(hardware, "choose_device", lambda name: META)
+    monkeypatch.setattr(step, "autocast", lambda *_: nullcontext())
+    for module in (matmul, bert):
+        monkeypatch.setattr(module, "autocast_type", lambda device: torch.bfloat16)
+    monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attention)
+    monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p, training, *_: torch.native_dropout(x, p, training)[0])
+    monkeypatch.setattr(_foreach_utils, "_get_foreach_kernels_supported_devices", lambda: ["meta"])
+    monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_: None)
+
+
+def work_of_a_step(folder, family, select, layers=2):
+    model = samples.save_transformer(folder, family, layers=layers)
+    splits = read_splits(samples.sentences(60), None, None, ReadOptions(), seed=0)
+    training = setup.set_up(splits, recipe_from({"model": model, "select": select}))
+    for module in training.tagger.modules():  # transformers' own `train` refuses this device
+        module.training = True
+    for _ in range(2):  # the first makes Adam's state
+        with Work() as work:
+            batch = pack(training.examples, range(32), META)
+            step.step(training, batch)
+    assert batch.subwords.numel()
+    return work
+
+
+@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
+@pytest.mark.parametrize("select", ["none", "auto", "infobatch"])
+def test_a_step_makes_one_copy_to_the_device_and_never_waits_for_it(as_on_a_gpu, tmp_path, family, select):
+    assert work_of_a_step(tmp_path, family, select).copies == 1
+
+
+def test_a_step_of_twelve_bert_layers_is_under_600_operations(as_on_a_gpu, tmp_path):
+    operations = work_of_a_step(tmp_path, "bert", "auto", layers=12).operations
+    assert operations["addmm"] >= 4 * 12
+    assert operations.total() < 600, dict(+operations)
