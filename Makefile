@@ -53,7 +53,7 @@ test-sanitizers: $(VENV)/.dev
 	test -e build/sanitized/lib/tabs_kernels/_native*.so
 	LD_PRELOAD="$$(gcc -print-file-name=libasan.so) $$(gcc -print-file-name=libstdc++.so)" ASAN_OPTIONS=detect_leaks=0 \
 		$(BIN)/pytest -q --capture=sys -o pythonpath="build/sanitized/lib ." -k "not triton and not emulated and not bf16_screen and not compile" \
-		tests/kernels/test_vote.py tests/kernels/test_vote_properties.py tests/kernels/test_vote_cpu.py tests/kernels/test_vote_rounding.py tests/models/test_heads.py tests/kernels/test_chain.py tests/kernels/test_encoder.py
+		tests/kernels/test_vote.py tests/kernels/test_vote_properties.py tests/kernels/test_vote_cpu.py tests/kernels/test_vote_rounding.py tests/models/test_heads.py tests/kernels/test_crf.py tests/kernels/test_encoder.py
 
 # CORPUS: a tagged English file, such as CoNLL-2003's test set, for the rows on real features.
 bench: $(VENV)/.bench

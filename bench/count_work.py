@@ -21,13 +21,13 @@ _MULTIPROCESSORS = 132
 
 
 def table(problem: Problem) -> str:
-    tile = TILES["bank"][0]
+    tile = TILES["cached"][0]
     binary = triton_launch.plan_for(problem).binary._replace(tile=tile)
     plan = triton_launch.plan_of(binary, problem.features.device, problem.classes, problem.hidden)
-    plan, bank = plan._replace(programs=_MULTIPROCESSORS * tile.programs), torch.zeros(plan.bank_words).long()
+    plan, weight_cache = plan._replace(programs=_MULTIPROCESSORS * tile.programs), torch.zeros(plan.cache_words).long()
     rows = []
-    # The interpreter runs programs in turn, so only a second launch with the same bank and stamp finds it ready.
-    with patch.multiple(triton_launch, _new_bank=lambda *_: bank, _stamps=iter([1, 1])):
+    # The interpreter runs programs in turn, so only a second launch with the same cache and stamp finds it ready.
+    with patch.multiple(triton_launch, _new_weight_cache=lambda *_: weight_cache, _stamps=iter([1, 1])):
         for state in ("unfinished", "ready"):
             with counting() as work:
                 votes = triton_launch.run(problem, plan)
@@ -35,7 +35,7 @@ def table(problem: Problem) -> str:
             faults = "; ".join(check.compare(problem, votes).faults) or "none"
             rows.append([state, *(f"{count:,}" for count in counts), f"{work.rows / max(1, work.unsure):.2f}", faults])
     header = [
-        "Bank",
+        "Weight cache",
         "Unsure tokens",
         "Rows in the products",
         "Weights drawn",

@@ -18,7 +18,16 @@ from bench.markdown import every_table
 from bench.subprocesses import OUT_OF_TIME, PASSED, ROOT, Report, Step
 
 PYTEST = ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"]
-TESTS = ["chain", "vote_triton", "vote_bank", "vote", "vote_rounding", "vote_arguments", "first_use", "unusual_tensors"]
+TESTS = [
+    "crf",
+    "vote_triton",
+    "vote_weight_cache",
+    "vote",
+    "vote_rounding",
+    "vote_arguments",
+    "first_use",
+    "unusual_tensors",
+]
 RACES = ["in_a_row", "two_streams", "replayed_graphs", "never_wait_for_ever", "profiler", "current_stream"]
 USUAL_PARTS = ["tests", "timings", "speed_up", "training"]
 PARTS = [*USUAL_PARTS, "more_timings", "sweep"]

@@ -21,8 +21,8 @@ def plan_of(part: str) -> Plan:
         rows = tuple(workloads.headline())
         return Plan(DEVICE, rows, compiled=rows, seconds=seconds, rehearsal=REHEARSAL)
     if REHEARSAL:
-        return Plan(DEVICE, (), chain_tags=(3,), chain_lengths=torch.tensor([3, 2]), seconds=seconds)
-    return Plan(DEVICE, tuple(workloads.made_up()), chain_tags=(9, 45), seconds=seconds)
+        return Plan(DEVICE, (), crf_tags=(3,), crf_lengths=torch.tensor([3, 2]), seconds=seconds)
+    return Plan(DEVICE, tuple(workloads.made_up()), crf_tags=(9, 45), seconds=seconds)
 
 
 if __name__ == "__main__":

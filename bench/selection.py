@@ -52,9 +52,9 @@ class Row(NamedTuple):
 ROWS = {
     "conll": Row("MiniLM, CoNLL-2003", MINI, "conll", (1, 3)),
     "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3)),
-    "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 4), seeds=2),
-    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 8), seeds=2),
-    "penn": Row("MiniLM, Penn tags", MINI, "penn", (1, 3), seeds=2),
+    "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2),
+    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=2),
+    "penn": Row("MiniLM, Penn tags", MINI, "penn", (0.5, 2), seeds=2),
     "bilstm": Row("small BiLSTM, CoNLL-2003", "bilstm", "conll", (0.1, 1, 5)),
     "tiny": Row("tiny BERT, CoNLL-2003", TINY, "conll", (0.1, 1, 5)),
     **{
@@ -142,8 +142,21 @@ def _cells(name: str) -> list[str] | None:
         for split in ("dev", "test")
     ]
     selects = any(run.metrics["selecting_steps"] for run in runs)
-    gain = [_times_sooner(runs), _least_lead(runs)] if selects else ["never scans", "the same run"]
-    return [row.title, str(len(seeds)), *gain, " / ".join(f"{epochs:g}" for epochs, _ in last), seconds, *scores]
+    gain = [_times_sooner(runs), _least_lead(runs)] if selects else ["never selects", _difference(runs)]
+    return [
+        row.title,
+        str(len(seeds)),
+        *gain,
+        " / ".join(f"{epochs:g}" for epochs, _ in last),
+        seconds if selects else "–",
+        *scores,
+    ]
+
+
+def _difference(runs: list[Run]) -> str:
+    """Where `auto` never selects, its runs should be all data's, to the last digit."""
+    ours, theirs = ([run.metrics["dev"]["f1"] for run in runs if run.policy == side] for side in ("auto", ALL_DATA))
+    return "the same runs" if ours == theirs else f"{100 * (mean(ours) - mean(theirs)):+.2f}"
 
 
 def _times_sooner(runs: list[Run]) -> str:

@@ -18,7 +18,7 @@ from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.problem import Problem
 from tabs_kernels.vote.triton_config import TILES, Tile
 
-SHIPPED = TILES["bank"][0]
+SHIPPED = TILES["cached"][0]
 if REHEARSAL:  # the interpreter pays for each block
     SHIPPED = SHIPPED._replace(classes=16, hidden=64, warps=256, looks=1)
 CHANGES = [

@@ -18,7 +18,7 @@ def main(out: Path) -> str:
     rows = (*(workloads.real() if CORPUS else ()), *workloads.made_up())
     lengths = workloads.real_features(TRAINED_MODEL).lengths if CORPUS else None
     compiled = tuple(row for row in rows if row.name in ("BERT-base", "one batch", "worst case, small"))
-    plan = Plan(DEVICE, rows, compiled=compiled, chain_tags=(9, 45), chain_lengths=lengths, seconds=0.3)
+    plan = Plan(DEVICE, rows, compiled=compiled, crf_tags=(9, 45), crf_lengths=lengths, seconds=0.3)
     saved = runner.run(plan, [*runner.SUITES, Path(__file__).with_name("selector_suite.py")])
     folder.save(out, saved)
     print(sections(Results.of(saved).summaries()), "", *(f"skipped: {line}" for line in saved["skipped"]), sep="\n")

@@ -1,4 +1,4 @@
-"""Where a Triton kernel can run, whether it may be trusted there, and launching it."""
+"""Where a Triton kernel can run, whether it passes its check there, and launching it."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -14,6 +14,23 @@ from tabs_kernels.backends import warn_once
 INTERPRETED = not isinstance(tl.cdiv, triton.JITFunction)  # settled when Triton was first imported
 
 _verdicts: dict[Hashable, str | None] = {}
+
+
+def _let_interpreted_scalars_be_indices() -> None:
+    """Triton 3.6's interpreter calls int() on an array of one element, which numpy 2.4 refuses."""
+    from triton.runtime import interpreter
+
+    patch_tensor = interpreter._patch_lang_tensor
+
+    def patched(tensor: type, scope: Any) -> None:
+        patch_tensor(tensor, scope)
+        scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+    interpreter._patch_lang_tensor = patched
+
+
+if INTERPRETED and triton.__version__.startswith("3.6."):
+    _let_interpreted_scalars_be_indices()
 
 
 class Card(NamedTuple):

@@ -8,8 +8,8 @@ import numpy as np
 import torch
 
 from tabs_kernels.backends import Comparison
-from tabs_kernels.chain import api as chain_api
-from tabs_kernels.chain import check as chain_check
+from tabs_kernels.crf import api as crf_api
+from tabs_kernels.crf import check as crf_check
 from tabs_kernels.vote import cases, check, dispatch
 
 _COST_OF_MISSING = {
@@ -44,7 +44,7 @@ class _Way(NamedTuple):
 def checks() -> list[Callable[[], Result]]:
     kernels = {
         "vote": (dispatch.BACKENDS, cases.STANDARD, _compare_vote),
-        "chain": (chain_api.BACKENDS, chain_check.STANDARD, _compare_chain),
+        "crf": (crf_api.BACKENDS, crf_check.STANDARD, _compare_crf),
     }
     planned: list[Callable[[], Result]] = []
     for kernel, (backends, all_cases, compare) in kernels.items():
@@ -86,8 +86,8 @@ def _compare_vote(module: Any, way: _Way, case: Any) -> Comparison:
     return check.compare(problem, _bound(module.run, way)(problem.to(way.device)))
 
 
-def _compare_chain(module: Any, way: _Way, case: Any) -> Comparison:
-    return chain_check.compare(case, _bound(module.forward_backward, way), _bound(module.viterbi, way), way.device)
+def _compare_crf(module: Any, way: _Way, case: Any) -> Comparison:
+    return crf_check.compare(case, _bound(module.forward_backward, way), _bound(module.viterbi, way), way.device)
 
 
 def _check(

@@ -14,8 +14,8 @@ class Plan:
     device: torch.device
     workloads: tuple[Workload, ...]
     compiled: tuple[Workload, ...] = ()  # those on which rivals get torch.compile too, which takes long
-    chain_tags: tuple[int, ...] = ()
-    chain_lengths: Tensor | None = None  # of the sentences that the CRF's batches are made from; else made up
+    crf_tags: tuple[int, ...] = ()
+    crf_lengths: Tensor | None = None  # of the sentences that the CRF's batches are made from; else made up
     seconds: float = 0.6  # for each contender
     rehearsal: bool = False  # runs a GPU's rivals on a CPU: proves that the code runs, and measures nothing
 

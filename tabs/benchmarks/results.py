@@ -32,12 +32,12 @@ class Results:
     def __init__(self, rows: list[Row], kind: str = "ms") -> None:
         self.kind = kind
         self.votes: dict[str, dict[str, Row]] = defaultdict(dict)
-        self.chains: dict[str, dict[str, float]] = defaultdict(dict)
+        self.crfs: dict[str, dict[str, float]] = defaultdict(dict)
         for row in rows:
             if "workload" in row:
                 self.votes[row["workload"]][row["contender"]] = row
             elif "chain" in row:
-                self.chains[row["chain"]][row["contender"]] = row[kind] / row["batches"]
+                self.crfs[row["chain"]][row["contender"]] = row[kind] / row["batches"]
         timed = {row.get("contender", "").split(",")[0] for row in rows}
         self.kernel = next((name for name in ("tabs cpu", "tabs triton") if name in timed), "tabs torch")
 
@@ -107,13 +107,13 @@ class Results:
         return Table("Its share of a forward pass", ["Student", "Forward pass, ms", "The vote's share"], rows)
 
     def _crf(self) -> Table:
-        rivals = list(dict.fromkeys(name for timed in self.chains.values() for name in timed if name != self.kernel))
+        rivals = list(dict.fromkeys(name for timed in self.crfs.values() for name in timed if name != self.kernel))
         rows = [
             [
                 task,
                 figure(timed.get(self.kernel)),
                 *(figure(ratio(timed.get(name), timed.get(self.kernel))) for name in rivals),
             ]
-            for task, timed in self.chains.items()
+            for task, timed in self.crfs.items()
         ]
         return Table("The CRF", ["32 sentences of like length", "ms", *(f"× {name}" for name in rivals)], rows)

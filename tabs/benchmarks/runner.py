@@ -19,7 +19,7 @@ from tabs.benchmarks.plan import Plan
 from tabs.benchmarks.results import Row, row_of
 from tabs.benchmarks.workloads import inputs
 
-SUITES = [Path(__file__).with_name(name) for name in ("vote_suite.py", "chain_suite.py")]
+SUITES = [Path(__file__).with_name(name) for name in ("vote_suite.py", "crf_suite.py")]
 
 
 def run(plan: Plan, suites: Sequence[Path] = SUITES, on_row: Callable[[Row], object] = id) -> dict[str, Any]:

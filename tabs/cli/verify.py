@@ -19,7 +19,7 @@ def run(arguments: argparse.Namespace) -> int:
 
     from tabs.reports.text import table
     from tabs_kernels import verification
-    from tabs_kernels.chain.check import ROUNDING as CHAIN_ROUNDING
+    from tabs_kernels.crf.check import ROUNDING as CRF_ROUNDING
     from tabs_kernels.vote.problem import SCREEN_ERROR
     from tabs_kernels.vote.rounding import ROUNDING
 
@@ -37,7 +37,7 @@ def run(arguments: argparse.Namespace) -> int:
         f"\nA token may differ from the reference only at a near tie: two top logits within {ROUNDING:.1e}·Σ|h|(|μ|+σ)."
     )
     print(f"The screen may add a wrong vote with probability at most {SCREEN_ERROR:.1e} a token; none is excused here.")
-    print(f"A chain's sums may be off by {CHAIN_ROUNDING:.1e} of the largest score for each token.")
+    print(f"The CRF's sums may be off by {CRF_ROUNDING:.1e} of the largest score for each token.")
     for result in results:
         for line in [result.missing] if result.missing else result.faults:
             print(f"{result.kernel}, {result.backend} {result.variant}: {line}")

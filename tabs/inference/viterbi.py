@@ -13,8 +13,8 @@ class WithViterbi(nn.Module):
     def __init__(self, scorer: nn.Module, head: CRF) -> None:
         super().__init__()
         self.scorer, self._ignored = scorer, IGNORED
-        chain = head._chain(torch.zeros(1, 1, head.num_tags), torch.ones(1, 1, dtype=torch.bool))
-        self._steps = [values.detach() for values in (chain.transitions, chain.start, chain.end)]
+        potentials = head._potentials(torch.zeros(1, 1, head.num_tags), torch.ones(1, 1, dtype=torch.bool))
+        self._steps = [values.detach() for values in (potentials.transitions, potentials.start, potentials.end)]
         self._best_paths = torch.jit.script(_best_paths)  # tracing would fix the length
 
     def forward(self, *inputs: Tensor) -> tuple[Tensor, Tensor]:

@@ -51,7 +51,9 @@ def step(training: Training, batch: Batch) -> None:
     training.margins.add(batch, scores, progress.record.epoch)
 
 
-def _with_subwords(training: Training, batch: Batch, tokens: Tensor, word_labels: Tensor) -> tuple[Tensor, Tensor, bool]:
+def _with_subwords(
+    training: Training, batch: Batch, tokens: Tensor, word_labels: Tensor
+) -> tuple[Tensor, Tensor, bool]:
     """The words' features, and `[tokens, hidden]` for these. The encoder takes them all for one sentence's words."""
 
     def labels() -> Tensor:

@@ -16,7 +16,7 @@ SMALL = ["--hidden", 24, "--classes", 3, "--draws", 4, "--seconds", 0, "--device
 
 @pytest.fixture(autouse=True)
 def few_rivals_and_batches(monkeypatch):
-    monkeypatch.setattr("tabs.benchmarks.chain_suite._BATCHES", 1)
+    monkeypatch.setattr("tabs.benchmarks.crf_suite._BATCHES", 1)
     for name in ("bayesian_torch", "bayesian_torch.layers", "torch_struct"):
         monkeypatch.setitem(sys.modules, name, None)
 

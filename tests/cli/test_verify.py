@@ -3,11 +3,11 @@ import json
 import pytest
 
 from tabs_kernels import verification
-from tabs_kernels.chain import api, check
+from tabs_kernels.crf import api, check
 from tabs_kernels.vote import cases, dispatch, plain_torch
 from tests.kernels.backends import HAS_CPU_KERNEL, HAS_TRITON, needs_cpu_kernel, needs_triton
 
-BACKENDS = {"vote": dispatch.BACKENDS, "chain": api.BACKENDS}
+BACKENDS = {"vote": dispatch.BACKENDS, "crf": api.BACKENDS}
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def test_every_back_end_that_is_installed_runs_and_passes(tabs_command):
     assert (done.status, json.loads(done.out)["ok"]) == (0, True)
     assert statuses(done) == {
         (kernel, backend, "ok" if is_there else "missing")
-        for kernel in ("vote", "chain")
+        for kernel in ("vote", "crf")
         for backend, is_there in {"torch": True, "cpu": HAS_CPU_KERNEL, "triton": HAS_TRITON}.items()
     }
 
@@ -36,8 +36,8 @@ def other_draws(run):
 
 
 def transposed(run):
-    def planted(chain, *rest, **options):
-        return run(chain._replace(transitions=chain.transitions.T.contiguous()), *rest, **options)
+    def planted(potentials, *rest, **options):
+        return run(potentials._replace(transitions=potentials.transitions.T.contiguous()), *rest, **options)
 
     return planted
 
@@ -53,7 +53,7 @@ def transposed(run):
 )
 @pytest.mark.parametrize(
     ("kernel", "function", "fault", "line"),
-    [("vote", "run", other_draws, "token_frequency is wrong"), ("chain", "forward_backward", transposed, "is off by")],
+    [("vote", "run", other_draws, "token_frequency is wrong"), ("crf", "forward_backward", transposed, "is off by")],
 )
 def test_a_planted_fault_fails_its_back_end_alone(tabs_command, monkeypatch, backend, kernel, function, fault, line):
     for name, backends in BACKENDS.items():

@@ -26,8 +26,8 @@ from triton.compiler import ASTSource, make_backend
 from triton.runtime.jit import create_function_from_signature
 
 import tabs_kernels
-from tabs_kernels.chain import triton_launch as chain_launch
-from tabs_kernels.chain.check import Case as ChainCase
+from tabs_kernels.crf import triton_launch as crf_launch
+from tabs_kernels.crf.check import Case as CRFCase
 from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.cases import Case
 from tabs_kernels.vote.triton_config import TILES, Binary
@@ -72,15 +72,15 @@ def shipped(target):
                     not binary.aligned
                 )
                 yield name, *vote_source(triton_launch.problem_for(binary), binary, target)
-    options = chain_launch.compiler_options(target.backend)
-    for tags in chain_launch.WARPS:
-        chain, path, costs = ChainCase("", tags=tags).build()
+    options = crf_launch.compiler_options(target.backend)
+    for tags in crf_launch.WARPS:
+        potentials, path, costs = CRFCase("", tags=tags).build()
         sums, paths = (
-            chain_launch.sum_arguments(chain, path, chain.empty_sums(True)),
-            chain_launch.viterbi_arguments(chain, path, costs, path),
+            crf_launch.sum_arguments(potentials, path, potentials.empty_sums(True)),
+            crf_launch.viterbi_arguments(potentials, path, costs, path),
         )
-        yield f"chain sums {tags}", *specialise(chain_launch.sum_kernel, target, **sums, **options)
-        yield f"chain viterbi {tags}", *specialise(chain_launch.viterbi_kernel, target, **paths, **options)
+        yield f"crf sums {tags}", *specialise(crf_launch.sum_kernel, target, **sums, **options)
+        yield f"crf viterbi {tags}", *specialise(crf_launch.viterbi_kernel, target, **paths, **options)
 
 
 def describe(compiled):

@@ -49,7 +49,7 @@ def public_call(problem, **options):
     )
 
 
-def run_triton(problem, source="bank", tile=None, **changes):
+def run_triton(problem, source="cached", tile=None, **changes):
     """With the tile that a user would get, or the one given. `changes` are to the plan."""
     from tabs_kernels.vote import triton_launch
 
@@ -72,4 +72,6 @@ def host_runners():
 
 
 def triton_runners():
-    return [pytest.param(partial(run_triton, source=name), id=name, marks=TRITON_MARKS) for name in ("bank", "no bank")]
+    return [
+        pytest.param(partial(run_triton, source=name), id=name, marks=TRITON_MARKS) for name in ("cached", "uncached")
+    ]

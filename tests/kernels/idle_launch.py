@@ -10,8 +10,8 @@ import triton
 from triton.backends.nvidia.driver import CudaDriver
 
 from tabs_kernels import triton_device
-from tabs_kernels.chain import triton_launch as chain_launch
-from tabs_kernels.chain.check import Case as ChainCase
+from tabs_kernels.crf import triton_launch as crf_launch
+from tabs_kernels.crf.check import Case as CRFCase
 from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.cases import Case
 from tests.kernels.backends import public_call
@@ -53,13 +53,13 @@ def check(problem):
     tensors = (problem.features, problem.mask, problem.student_labels, problem.offsets)
     tensors += (problem.mu, problem.rho, problem.bias_mu, problem.bias_rho)
     addresses = [tensor.data_ptr() for tensor in tensors if tensor is not None]
-    bank, stamp = arguments[len(addresses)], arguments[len(addresses) + 8]
+    weight_cache, stamp = arguments[len(addresses)], arguments[len(addresses) + 8]
     strides, (width,) = problem.features.stride(), struct.unpack("I", struct.pack("f", problem.screen_width))
-    wanted = [*addresses, bank, *(field.data_ptr() for field in votes), problem.seed % 2**64, stamp]
+    wanted = [*addresses, weight_cache, *(field.data_ptr() for field in votes), problem.seed % 2**64, stamp]
     wanted += [problem.sentences, votes.labels.numel(), strides[0], strides[-2], 1, problem.offsets is not None]
     wanted += [problem.classes, problem.hidden, problem.n_samples, problem.sure_count, width]
     assert arguments[: len(wanted)] == wanted, (arguments, wanted)
-    assert bank % 16 == 0 < bank and stamp >= 2**62
+    assert weight_cache % 16 == 0 < weight_cache and stamp >= 2**62
     assert ctypes.c_uint.in_dll(CUDA, "programs").value == 132
 
 
@@ -67,7 +67,7 @@ if __name__ == "__main__":
     pretend_to_be_an_h100()
     check_both_ways(Case("", layout="mask", seed=-5))
     check_both_ways(Case("", layout="offsets", seed=1, bias=False, student=False))
-    chain, path, costs = ChainCase("").build()
-    chain_launch.forward_backward(chain, path, True)
-    chain_launch.viterbi(chain, path, costs)
+    potentials, path, costs = CRFCase("").build()
+    crf_launch.forward_backward(potentials, path, True)
+    crf_launch.viterbi(potentials, path, costs)
     print(ctypes.c_uint.in_dll(CUDA, "launches").value)

@@ -58,15 +58,15 @@ def test_a_full_memory_is_not_held_against_the_kernel(verdict):
     assert verdict(self_check) is None
 
 
-@pytest.mark.parametrize("kernel", ["vote", "chain"])
+@pytest.mark.parametrize("kernel", ["vote", "crf"])
 @pytest.mark.parametrize("dtype", [torch.float64, torch.bfloat16])
 def test_a_good_kernel_passes_under_any_default_type_and_device(verdict, kernel, dtype):
-    from tabs_kernels.chain import triton_launch as chain_launch
+    from tabs_kernels.crf import triton_launch as crf_launch
 
     torch.set_default_dtype(dtype)
     try:
         with torch.device("meta"):
-            assert (verdict() if kernel == "vote" else verdict(chain_launch.self_check, 16)) is None
+            assert (verdict() if kernel == "vote" else verdict(crf_launch.self_check, 16)) is None
     finally:
         torch.set_default_dtype(torch.float32)
 

@@ -64,7 +64,7 @@ def test_a_tensor_without_values_is_refused_by_name(name):
 
 
 @needs_cpu_kernel
-def test_the_chain_takes_a_subclass_and_refuses_what_has_no_values():
+def test_the_crf_takes_a_subclass_and_refuses_what_has_no_values():
     crf, emissions = tabs.CRF(3, backend="cpu"), torch.randn(2, 4, 3, generator=torch.Generator().manual_seed(0))
     for operation in (crf.decode, crf.marginals, crf.log_partition):
         assert torch.equal(operation(Wrapped(emissions)), operation(emissions))
@@ -110,7 +110,7 @@ def test_the_default_type_and_device_change_no_vote(backend, request):
 def test_the_default_type_and_device_fail_no_verification(odd_defaults):
     with odd_defaults:
         results = [check() for check in verification.checks() if check.args[1] == "torch"]
-    assert {(result.kernel, result.faults) for result in results} == {("vote", ()), ("chain", ())}
+    assert {(result.kernel, result.faults) for result in results} == {("vote", ()), ("crf", ())}
 
 
 @pytest.mark.parametrize(("device", "queued"), [("cuda", True), ("mps", False), ("xpu", False), ("cpu", False)])

@@ -92,7 +92,7 @@ def test_the_thread_count_changes_nothing():
     try:
         for threads in (1, 2, 5):
             torch.set_num_threads(threads)
-            cpu.run(problem._replace(seed=9))  # so that the bank is drawn again
+            cpu.run(problem._replace(seed=9))  # so that the weight cache is drawn again
             results.append(cpu.run(problem))
     finally:
         torch.set_num_threads(before)

@@ -21,7 +21,7 @@ CASE = (
 
 
 def problems(case=CASE):
-    """A new seed each, so that a stale block of the bank would be a wrong one."""
+    """A new seed each, so that a stale block of the weight cache would be a wrong one."""
     problem = case.problem().to(TRITON_DEVICE)
     return [problem._replace(seed=seed) for seed in range(1, LAUNCHES + 1)]
 

@@ -72,13 +72,13 @@ def test_unchecked_offsets_stay_inside_the_tensors():
     assert run_triton(wild).labels.tolist() == run_triton(problem).labels.tolist()
 
 
-def test_a_bank_that_would_be_too_large_is_done_without():
+def test_a_weight_cache_that_would_be_too_large_is_done_without():
     def source(classes, hidden):
         weights = torch.empty(classes, hidden, device=TRITON_DEVICE)
         problem = Case("", (1,), hidden, 2, n_samples=256).problem().to(TRITON_DEVICE)._replace(mu=weights, rho=weights)
         return triton_launch.plan_for(problem).binary.source
 
-    assert [source(200, 1024), source(512, 1024)] == ["bank", "no bank"]
+    assert [source(200, 1024), source(512, 1024)] == ["cached", "uncached"]
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,6 @@ import pytest
 import torch
 from torch._dynamo.testing import CompileCounterWithBackend
 
-import tabs
 from tabs.data.corpus import Sentence
 from tabs.models.batch import pack
 from tabs.models.packed import compiled

@@ -7,21 +7,17 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from tabs.data.corpus import Sentence
 from tabs.errors import InputError
 from tabs.models.batch import pack
 from tabs.models.initialization import start
-from tabs.models.margins import Margins
 from tabs.models.matmul import row_padding
 from tabs.models.settings import BiLSTMSettings, ModelSettings
 from tabs.models.subwords import WordSplitter
 from tabs.models.tagger import Tagger
-from tabs.models.transformer import TransformerStudent
 from tabs_kernels import encoder
 from tests import samples
-from tests.integrations.twins import plain_model
 
 SENTENCES = [Sentence(*pair) for pair in samples.sentences(6)]
 TOKENIZER = samples.word_piece_tokenizer()

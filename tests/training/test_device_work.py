@@ -30,7 +30,9 @@ class Work(TorchDispatchMode):
     def __torch_dispatch__(self, function, types, args=(), kwargs=None):
         result = function(*args, **(kwargs or {}))
         name = function.overloadpacket.__name__
-        given, made = ([each for each in tree_leaves(part) if isinstance(each, torch.Tensor)] for part in (args, result))
+        given, made = (
+            [each for each in tree_leaves(part) if isinstance(each, torch.Tensor)] for part in (args, result)
+        )
         if any(each.is_meta for each in given + made):
             self.copies += sum(each.is_cpu and each.dim() > 0 for each in given)
             self.operations[name] += not (function.is_view or "empty" in name or name == "_unsafe_view")
@@ -49,7 +51,9 @@ def as_on_a_gpu(monkeypatch):
     for module in (matmul, bert):
         monkeypatch.setattr(module, "autocast_type", lambda device: torch.bfloat16)
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attention)
-    monkeypatch.setattr(torch.nn.functional, "dropout", lambda x, p, training, *_: torch.native_dropout(x, p, training)[0])
+    monkeypatch.setattr(
+        torch.nn.functional, "dropout", lambda x, p, training, *_: torch.native_dropout(x, p, training)[0]
+    )
     monkeypatch.setattr(_foreach_utils, "_get_foreach_kernels_supported_devices", lambda: ["meta"])
     monkeypatch.setattr(sys.modules["torch.optim.adam"], "_device_dtype_check_for_fused", lambda *_: None)
 

@@ -5,11 +5,11 @@
 #if TILES
 #include "tiles.h"
 #endif
-#include "../chain/csrc/kernel.h"
+#include "../crf/csrc/kernel.h"
 #include "../encoder/csrc/kernel.h"
 #include "../vote/csrc/kernel.h"
 
-#define FUNCTIONS prepare, work, chain_work, attention_work, gelu_work, residual_work, round_weights_work, rounded_work
+#define FUNCTIONS prepare, work, crf_work, attention_work, gelu_work, residual_work, round_weights_work, rounded_work
 
 const struct kernel KERNEL = {KERNEL_NAME, false, FUNCTIONS};
 #if TILES

@@ -4,7 +4,7 @@
 #include <Python.h>
 
 #include "common.h"
-#include "../chain/csrc/likelihood.h"
+#include "../crf/csrc/likelihood.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -125,15 +125,15 @@ static PyObject *vote(PyObject *module, PyObject *arguments) {
     return succeeded ? Py_NewRef(Py_None) : PyErr_NoMemory();
 }
 
-static PyObject *run_chain(const struct kernel *kernel, const struct chain *c, int threads) {
+static PyObject *run_crf(const struct kernel *kernel, const struct crf *c, int threads) {
     const int64_t width = c->tags < 24 ? 24 : c->tags; /* a token of few tags costs what its exponentials do */
     const bool is_small = c->batch * c->length * (c->paths ? c->tags * c->tags : width * width) < PRODUCTS_PER_THREAD / 2;
-    return run_tasks(kernel->chain_work, c, c->batch < 2 || is_small ? 1 : threads);
+    return run_tasks(kernel->crf_work, c, c->batch < 2 || is_small ? 1 : threads);
 }
 
-static PyObject *chain(PyObject *module, PyObject *arguments) {
+static PyObject *crf(PyObject *module, PyObject *arguments) {
     (void)module;
-    struct chain c;
+    struct crf c;
     const char *name;
     int threads;
     if (!PyArg_ParseTuple(arguments, "si(LLi)(O&O&O&O&O&O&O&O&O&O&O&)", &name, &threads, &c.batch, &c.length, &c.tags,
@@ -144,13 +144,13 @@ static PyObject *chain(PyObject *module, PyObject *arguments) {
     const struct kernel *kernel = kernel_named(name);
     if (!kernel) return NULL;
     if (!c.value && !c.paths) return Py_NewRef(Py_None); /* an empty tensor has no address */
-    return run_chain(kernel, &c, threads);
+    return run_crf(kernel, &c, threads);
 }
 
 static PyObject *likelihood(PyObject *module, PyObject *arguments) {
     (void)module;
     struct likelihood l = {0};
-    struct chain *c = &l.chain;
+    struct crf *c = &l.crf;
     const char *name;
     int threads;
     if (!PyArg_ParseTuple(arguments, "si(LLi)ddp(O&O&O&O&O&O&O&O&O&O&O&O&)", &name, &threads, &c->batch, &c->length, &c->tags,
@@ -160,12 +160,12 @@ static PyObject *likelihood(PyObject *module, PyObject *arguments) {
         return NULL;
     const struct kernel *kernel = kernel_named(name);
     if (!kernel) return NULL;
-    struct chain ready = *c;
+    struct crf ready = *c;
     char *scratch = aligned_alloc(64, lay_out_likelihood(&l, &ready, NULL));
     if (!scratch) return PyErr_NoMemory();
     lay_out_likelihood(&l, &ready, scratch);
     const int64_t tokens = begin_likelihood(&l, &ready);
-    PyObject *none = tokens < 0 ? Py_NewRef(Py_None) : run_chain(kernel, &ready, threads);
+    PyObject *none = tokens < 0 ? Py_NewRef(Py_None) : run_crf(kernel, &ready, threads);
     const bool is_sound = none && tokens >= 0 && end_likelihood(&l, &ready, tokens);
     free(scratch);
     if (!none) return NULL;
@@ -242,7 +242,7 @@ static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
 
 static PyMethodDef methods[] = {
     {"vote", vote, METH_VARARGS, "Votes on tensors given by address."},
-    {"chain", chain, METH_VARARGS, "Sums over, or decodes, chains given by address."},
+    {"crf", crf, METH_VARARGS, "Sums over, or decodes, CRFs given by address."},
     {"likelihood", likelihood, METH_VARARGS, "A batch's summed loss and its gradients. False if a tag or the sum is bad."},
     {"attention", attention, METH_VARARGS, "Attention within windows of packed rows, or its backward pass."},
     {"gelu", gelu, METH_VARARGS, "GELU, or its backward pass."},

@@ -45,7 +45,9 @@ class _ResidualNorm(torch.autograd.Function):
         of_total, of_weight, of_bias = torch.ops.aten.native_layer_norm_backward(
             gradient + of_copy, total, total.shape[1:], *of_norm, [True] * 3
         )
-        of_values = torch.addcmul(_zero(total.device), of_total, kept, value=context.scale, out=torch.empty_like(of_copy))
+        of_values = torch.addcmul(
+            _zero(total.device), of_total, kept, value=context.scale, out=torch.empty_like(of_copy)
+        )
         return of_total, of_values, of_weight, of_bias, None, None, None
 
 

@@ -16,7 +16,9 @@ def takes(qkv: Tensor, heads: int, dropout: float) -> bool:
     if torch.compiler.is_compiling() or os.environ.get("TABS_VARLEN") != "1" or not _has_flash_attention(qkv.device):
         return False
     width = qkv.shape[1] // (3 * heads)
-    return not dropout and qkv.dtype in (torch.float16, torch.bfloat16) and width % _WIDTH_UNIT == 0 and width <= _WIDEST
+    return (
+        not dropout and qkv.dtype in (torch.float16, torch.bfloat16) and width % _WIDTH_UNIT == 0 and width <= _WIDEST
+    )
 
 
 def attention(qkv: Tensor, packing: Packing, heads: int) -> Tensor:

@@ -18,13 +18,13 @@ class Tile(NamedTuple):
     warps: int = 8
     stages: int = 3  # steps of a product whose loads are under way at once
     programs: int = 1  # for each multiprocessor
-    looks: int = 64  # at an unfinished bank, before a program draws the missing blocks itself
+    looks: int = 64  # at an unfinished weight cache, before a program draws the missing blocks itself
 
 
 # By where the draws come from, then by their number. None spills registers.
 TILES = {
-    "bank": (Tile(128, 32, 4, 32, 32), Tile(128, 16, 1, 128, 32), Tile(128, 16, 1, 256, 16)),
-    "no bank": (Tile(128, 32, 4, 32, 16), Tile(128, 32, 1, 128, 16), Tile(128, 16, 1, 256, 16, stages=1)),
+    "cached": (Tile(128, 32, 4, 32, 32), Tile(128, 16, 1, 128, 32), Tile(128, 16, 1, 256, 16)),
+    "uncached": (Tile(128, 32, 4, 32, 16), Tile(128, 32, 1, 128, 16), Tile(128, 16, 1, 256, 16, stages=1)),
     "logits": (Tile(128, 8, 1, 32, 16), Tile(128, 8, 1, 128, 16), Tile(128, 4, 1, 256, 16)),
 }
 
@@ -37,7 +37,7 @@ class Config(NamedTuple):
     BC: int  # classes
     BN: int  # draws
     BK: int  # hidden units
-    BD: int  # rows of the bank that are drawn at once
+    BD: int  # rows of the weight cache that are drawn at once
     LOOKS: int
     LOGITS: bool  # sampling="logits"
     ALIGN: int  # each row of features, μ and ρ is contiguous and lies on multiples of so many bytes; 1 promises nothing

@@ -8,7 +8,6 @@ import triton
 import triton.language as tl
 
 from tabs_kernels.triton_noise import LOGIT_STREAM, four_normals
-from tabs_kernels.vote.triton_bank import draw_rows, load_block, real_rows, unit_blocks
 from tabs_kernels.vote.triton_inputs import (
     INF,
     MEAN_CLASSES,
@@ -21,10 +20,11 @@ from tabs_kernels.vote.triton_inputs import (
     load_parameters,
     softplus,
 )
+from tabs_kernels.vote.triton_weight_cache import draw_rows, load_block, real_rows, unit_blocks
 
 
 @triton.jit
-def tags_by_weights(tokens, teacher, bank, b_slot, m_queued, CONFIG: tl.constexpr):
+def tags_by_weights(tokens, teacher, weight_cache, b_slot, m_queued, CONFIG: tl.constexpr):
     """The n products. The weights are the rows, so that a tile of few tokens still fills the matrix units."""
     BC: tl.constexpr = CONFIG.BC
     BN: tl.constexpr = CONFIG.BN
@@ -36,10 +36,10 @@ def tags_by_weights(tokens, teacher, bank, b_slot, m_queued, CONFIG: tl.constexp
         b_logits = tl.zeros([BC * BN, BT], tl.float32)
         b_excess = tl.zeros_like(b_logits)
         for unit_block in range(0, unit_blocks(teacher, CONFIG)):
-            if bank is None:
+            if weight_cache is None:
                 b_weights = draw_rows(teacher, class_block, unit_block, tl.arange(0, BC * BN), CONFIG)
             else:
-                b_weights = load_block(bank, teacher, class_block, unit_block, CONFIG)
+                b_weights = load_block(weight_cache, teacher, class_block, unit_block, CONFIG)
             b_unit = unit_block * CONFIG.BK + tl.arange(0, CONFIG.BK)
             b_h = load_features(tokens, p_rows, m_queued, b_unit, teacher.hidden)  # [BT, BK]
             b_h = tl.where((b_unit == teacher.hidden)[None, :], 1, b_h)

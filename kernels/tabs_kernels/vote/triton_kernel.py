@@ -7,13 +7,13 @@ In these files `p_` is a pointer, `b_` a block of values and `m_` a mask. triton
 import triton
 import triton.language as tl
 
-from tabs_kernels.vote.triton_bank import complete_bank, draw_share, open_bank
 from tabs_kernels.vote.triton_draws import tags_by_logits, tags_by_weights
 from tabs_kernels.vote.triton_inputs import Teacher, Tokens
 from tabs_kernels.vote.triton_queue import empty_queue, enqueue, voters_before
 from tabs_kernels.vote.triton_screen import largest_sigmas, screen
 from tabs_kernels.vote.triton_sentences import Sentences, own_run, start_of
 from tabs_kernels.vote.triton_tally import Sequences, record_draws, record_labels, settle_sentences
+from tabs_kernels.vote.triton_weight_cache import complete_weight_cache, draw_share, open_weight_cache
 
 # Triton would compile anew for each alignment and for each 1. This way the launcher alone says which binary runs.
 _UNSPECIALISED = [
@@ -25,7 +25,7 @@ _UNSPECIALISED = [
 
 @triton.jit(do_not_specialize=_UNSPECIALISED)
 def vote_kernel(
-    p_features, p_mask, p_student, p_ends, p_mu, p_rho, p_bias_mu, p_bias_rho, p_bank, votes,
+    p_features, p_mask, p_student, p_ends, p_mu, p_rho, p_bias_mu, p_bias_rho, p_cache, votes,
     seed: tl.int64, stamp: tl.int64,
     sentences: tl.int64, slots: tl.int64, sentence_stride: tl.int64, token_stride: tl.int64, hidden_stride: tl.int64,
     first_end, classes, hidden, draws, sure_count, screen_width,
@@ -41,17 +41,17 @@ def vote_kernel(
     tokens = Tokens(p_features, p_mask, p_student, row_length, sentence_stride, token_stride, hidden_stride)
     teacher = Teacher(p_mu, p_rho, p_bias_mu, p_bias_rho, classes, hidden, draws, seed)
 
-    bank = None if p_bank is None else open_bank(p_bank, stamp, teacher, CONFIG)
-    if bank is not None:
-        draw_share(bank, teacher, CONFIG)
+    weight_cache = None if p_cache is None else open_weight_cache(p_cache, stamp, teacher, CONFIG)
+    if weight_cache is not None:
+        draw_share(weight_cache, teacher, CONFIG)
     first, last = own_run(Sentences(p_ends, row_length, slots, sentences * 0, sentences))
     if first < last:
         run = Sentences(p_ends, row_length, slots, first, last)
-        _vote_on_run(votes, tokens, teacher, bank, run, sure_count, screen_width, CONFIG)
+        _vote_on_run(votes, tokens, teacher, weight_cache, run, sure_count, screen_width, CONFIG)
 
 
 @triton.jit
-def _vote_on_run(votes, tokens, teacher, bank, run, sure_count, screen_width, CONFIG: tl.constexpr):
+def _vote_on_run(votes, tokens, teacher, weight_cache, run, sure_count, screen_width, CONFIG: tl.constexpr):
     """Screens the run a tile at a time, and draws whenever the unsure tokens fill a tile of their own."""
     settle_sentences(votes, run)
     sigma, bias_sigma = largest_sigmas(teacher)
@@ -75,7 +75,7 @@ def _vote_on_run(votes, tokens, teacher, bank, run, sure_count, screen_width, CO
         padding = tl.where(stop - start > CONFIG.BS, 0, CONFIG.BT - 1)  # only the run's last tile may be short
         for _ in tl.range((waiting + padding) // CONFIG.BT, disable_licm=True):
             m_queued = tl.arange(0, CONFIG.BT) < waiting
-            b_tags, m_overflowed = _draw(tokens, teacher, bank, queue, m_queued, has_drawn, sigma, CONFIG)
+            b_tags, m_overflowed = _draw(tokens, teacher, weight_cache, queue, m_queued, has_drawn, sigma, CONFIG)
             sequences = record_draws(
                 votes, run, sequences, queue.b_slot, m_queued, b_tags, m_overflowed, teacher.draws, sure_count
             )
@@ -85,11 +85,11 @@ def _vote_on_run(votes, tokens, teacher, bank, run, sure_count, screen_width, CO
 
 
 @triton.jit
-def _draw(tokens, teacher, bank, queue, m_queued, has_drawn, sigma, CONFIG: tl.constexpr):
+def _draw(tokens, teacher, weight_cache, queue, m_queued, has_drawn, sigma, CONFIG: tl.constexpr):
     if CONFIG.LOGITS:
         b_tags, m_broken = tags_by_logits(tokens, teacher, queue.b_slot, m_queued, queue.b_voter, sigma, CONFIG)
     else:
-        if bank is not None and not has_drawn:
-            complete_bank(bank, teacher, CONFIG)
-        b_tags, m_broken = tags_by_weights(tokens, teacher, bank, queue.b_slot, m_queued, CONFIG)
+        if weight_cache is not None and not has_drawn:
+            complete_weight_cache(weight_cache, teacher, CONFIG)
+        b_tags, m_broken = tags_by_weights(tokens, teacher, weight_cache, queue.b_slot, m_queued, CONFIG)
     return b_tags, m_broken

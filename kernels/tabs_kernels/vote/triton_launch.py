@@ -14,11 +14,11 @@ from tabs_kernels import triton_device
 from tabs_kernels.triton_device import is_capturing
 from tabs_kernels.vote import cases, check
 from tabs_kernels.vote.problem import Problem, Votes
-from tabs_kernels.vote.triton_bank import bank_words
 from tabs_kernels.vote.triton_config import TILES, WIDE_LOAD_BYTES, Binary
 from tabs_kernels.vote.triton_kernel import vote_kernel
+from tabs_kernels.vote.triton_weight_cache import cache_words
 
-LARGEST_BANK_BYTES = 2**28
+LARGEST_CACHE_BYTES = 2**28
 
 # A launch's stamp is new to the process, and memory holds it by chance once in 2⁶².
 _stamps = itertools.count(2**62 + secrets.randbits(61))
@@ -29,7 +29,7 @@ class Plan(NamedTuple):
 
     binary: Binary
     programs: int
-    bank_words: int  # 0: no bank
+    cache_words: int  # 0: no weight cache
     options: dict[str, Any]
 
 
@@ -60,9 +60,23 @@ class Launch:
     def arguments(self, tensors: tuple[Any, ...], seed: int, votes: Votes) -> tuple[Any, ...]:
         """In the kernel's order."""
         features, mu, rho, student, lengths, offsets, mask, bias_mu, bias_rho = tensors
-        ends, words = offsets if lengths is None else lengths.cumsum(0), self._plan.bank_words
-        bank = _new_bank(self._shapes.device, words) if words else None
-        return features, mask, student, ends, mu, rho, bias_mu, bias_rho, bank, votes, seed, next(_stamps), *self._sizes
+        ends, words = offsets if lengths is None else lengths.cumsum(0), self._plan.cache_words
+        weight_cache = _new_weight_cache(self._shapes.device, words) if words else None
+        return (
+            features,
+            mask,
+            student,
+            ends,
+            mu,
+            rho,
+            bias_mu,
+            bias_rho,
+            weight_cache,
+            votes,
+            seed,
+            next(_stamps),
+            *self._sizes,
+        )
 
 
 def obstacle(problem: Problem) -> str | None:
@@ -126,18 +140,18 @@ def _plan(device: torch.device, teacher: tuple[int, int, int, bool], *inputs: An
             tile = tile._replace(classes=512 // tile.draws, hidden=32, warps=256, looks=1)
         return plan_of(Binary(source, tile, *inputs), device, classes, hidden)
 
-    plan = drawing_from("logits" if sample_logits else "bank")
-    return plan if 8 * plan.bank_words <= LARGEST_BANK_BYTES else drawing_from("no bank")
+    plan = drawing_from("logits" if sample_logits else "cached")
+    return plan if 8 * plan.cache_words <= LARGEST_CACHE_BYTES else drawing_from("uncached")
 
 
 def plan_of(binary: Binary, device: torch.device, classes: int, hidden: int) -> Plan:
     card = triton_device.card(device)
-    words = bank_words(classes, hidden, binary.tile) if binary.source == "bank" else 0
-    # One wave, however small the input: all of it draws the bank, and long runs leave full tiles.
+    words = cache_words(classes, hidden, binary.tile) if binary.source == "cached" else 0
+    # One wave, however small the input: all of it draws the weight cache, and long runs leave full tiles.
     programs = card.multiprocessors * binary.tile.programs
     return Plan(binary, programs, words, binary.options(card.backend, card.architecture))
 
 
-def _new_bank(device: torch.device, words: int) -> Tensor:
-    """From torch's allocator, which keeps streams apart. A graph repeats its stamp, so there the bank is cleared."""
+def _new_weight_cache(device: torch.device, words: int) -> Tensor:
+    """From torch's allocator, which keeps streams apart. A graph repeats its stamp, so there it is cleared."""
     return (torch.zeros if is_capturing(device) else torch.empty)(words, dtype=torch.int64, device=device)

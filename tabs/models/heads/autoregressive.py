@@ -12,7 +12,7 @@ from tabs.models.heads.base import Head
 from tabs.models.heads.costs import Costs
 from tabs.models.heads.losses import SEQUENCE_LOSSES, TOKEN_LOSSES, sequence_losses, token_losses
 from tabs_kernels.arguments import whole_number
-from tabs_kernels.chain.reference import previous_tags
+from tabs_kernels.crf.reference import previous_tags
 
 _HIDDEN = 32
 

@@ -11,12 +11,12 @@ from tabs.errors import InputError
 from tabs.models.heads.base import Head
 from tabs.models.heads.costs import Costs
 from tabs.models.heads.losses import SEQUENCE_LOSSES, sequence_losses
-from tabs_kernels import chain as kernels
+from tabs_kernels import crf as kernels
 from tabs_kernels.arguments import whole_number
 from tabs_kernels.backends import check_name
-from tabs_kernels.chain import Chain
-from tabs_kernels.chain.likelihood import summed_loss
-from tabs_kernels.chain.paths import n_best_paths, path_scores
+from tabs_kernels.crf import Potentials
+from tabs_kernels.crf.likelihood import summed_loss
+from tabs_kernels.crf.paths import n_best_paths, path_scores
 
 
 class CRF(Head):
@@ -93,18 +93,22 @@ class CRF(Head):
 
     @torch.no_grad()
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        return kernels.best_paths(self._chain(emissions, self._checked_mask(emissions, mask)), backend=self.backend)
+        return kernels.best_paths(
+            self._potentials(emissions, self._checked_mask(emissions, mask)), backend=self.backend
+        )
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        return kernels.marginals(self._chain(emissions, self._checked_mask(emissions, mask)), self.backend)
+        return kernels.marginals(self._potentials(emissions, self._checked_mask(emissions, mask)), self.backend)
 
     def log_partition(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The log of the sum over all paths, `[batch]`. It is differentiable."""
-        return kernels.log_partition(self._chain(emissions, self._checked_mask(emissions, mask)), None, self.backend)
+        return kernels.log_partition(
+            self._potentials(emissions, self._checked_mask(emissions, mask)), None, self.backend
+        )
 
     def n_best(self, emissions: Tensor, n: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The paths `[batch, n, length]` and their scores, best first. Where there are too few: -100 and -inf."""
-        return n_best_paths(self._chain(emissions, self._checked_mask(emissions, mask)), whole_number("n", n, 1))
+        return n_best_paths(self._potentials(emissions, self._checked_mask(emissions, mask)), whole_number("n", n, 1))
 
     def _fused_loss(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None, reduction: str, sign: float
@@ -115,21 +119,23 @@ class CRF(Head):
         return summed_loss(scores, tags, mask, self.penalties, reduction, sign)
 
     def _losses(self, emissions: Tensor, tags: Tensor, mask: Tensor, kind: str, costs: Costs, n_best: int) -> Tensor:
-        chain = self._chain(emissions, mask)
+        potentials = self._potentials(emissions, mask)
         if kind == "nll":
-            return self._refuse_forbidden(kernels.log_partition(chain, tags, self.backend), tags, mask)
+            return self._refuse_forbidden(kernels.log_partition(potentials, tags, self.backend), tags, mask)
         if kind == "perceptron":
-            rivals = kernels.best_paths(chain, backend=self.backend)[:, None]
+            rivals = kernels.best_paths(potentials, backend=self.backend)[:, None]
         elif kind == "hinge" and costs.decomposes:
-            rivals = kernels.best_paths(chain, tags, costs.matrix(self.transitions), self.backend)[:, None]
+            rivals = kernels.best_paths(potentials, tags, costs.matrix(self.transitions), self.backend)[:, None]
         else:  # under zero-one, the best path other than the gold one is among the best two
-            rivals, _ = n_best_paths(chain, 2 if (kind, costs.name) == ("hinge", "zero-one") else n_best)
-        losses = sequence_losses(kind, lambda paths: path_scores(chain, paths), rivals, tags, mask, costs)
+            rivals, _ = n_best_paths(potentials, 2 if (kind, costs.name) == ("hinge", "zero-one") else n_best)
+        losses = sequence_losses(kind, lambda paths: path_scores(potentials, paths), rivals, tags, mask, costs)
         return self._refuse_forbidden(losses, tags, mask)
 
-    def _chain(self, emissions: Tensor, mask: Tensor) -> Chain:
-        chain = Chain(emissions, self.transitions, self.start_transitions, self.end_transitions, mask).plain()
+    def _potentials(self, emissions: Tensor, mask: Tensor) -> Potentials:
+        potentials = Potentials(emissions, self.transitions, self.start_transitions, self.end_transitions, mask).plain()
         if self.penalties is None:
-            return chain
+            return potentials
         steps, first, last = self.penalties[:-1, :-1], self.penalties[-1, :-1], self.penalties[:-1, -1]
-        return chain._replace(transitions=chain.transitions + steps, start=chain.start + first, end=chain.end + last)
+        return potentials._replace(
+            transitions=potentials.transitions + steps, start=potentials.start + first, end=potentials.end + last
+        )

@@ -37,7 +37,9 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
     added = _residual_norms(layers, states, inputs)
     for layer, (to_qkv, mix, widen, narrow) in zip(layers, _products(layers, states.device), strict=True):
         block = layer.attention.self
-        attended = tokens.attention(block, to_qkv(inputs), tokens.packing, block.num_attention_heads, _rate(block.dropout))
+        attended = tokens.attention(
+            block, to_qkv(inputs), tokens.packing, block.num_attention_heads, _rate(block.dropout)
+        )
         if wanted is not None and layer is layers[-1]:  # from here on no token reads another
             rows = padded(wanted)
             states, attended = states.index_select(0, rows), attended.index_select(0, rows)
@@ -71,14 +73,20 @@ def _embedded(encoder: Any, tokens: Tokens, padded: Callable[[Tensor], Tensor]) 
     return encoder.embeddings_project(states) if hasattr(encoder, "embeddings_project") else states
 
 
-def _residual_norms(layers: Any, states: Tensor, inputs: Tensor) -> Callable[[Any, Tensor, Tensor], tuple[Tensor, Tensor]]:
+def _residual_norms(
+    layers: Any, states: Tensor, inputs: Tensor
+) -> Callable[[Any, Tensor, Tensor], tuple[Tensor, Tensor]]:
     """The function from a block, its product and the states to the next states and inputs, for one pass."""
     rates = [_rate(block.dropout) for layer in layers for block in (layer.attention.output, layer.output)]
     is_mixed = states.dtype == layers[0].output.LayerNorm.weight.dtype != inputs.dtype
     if states.is_cpu or torch.compiler.is_compiling() or not (is_mixed and 0 < min(rates) == max(rates) < 1):
-        return lambda block, values, states: kernels.residual_norm(states, values, block.LayerNorm, _rate(block.dropout))
+        return lambda block, values, states: kernels.residual_norm(
+            states, values, block.LayerNorm, _rate(block.dropout)
+        )
     masks = iter(mixed_precision.dropout_masks(len(rates), states, rates[0]))
-    return lambda block, values, states: mixed_precision.residual_norm(states, values, block.LayerNorm, rates[0], next(masks))
+    return lambda block, values, states: mixed_precision.residual_norm(
+        states, values, block.LayerNorm, rates[0], next(masks)
+    )
 
 
 def _rate(dropout: nn.Dropout) -> float:

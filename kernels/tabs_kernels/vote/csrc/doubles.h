@@ -31,7 +31,7 @@ INLINE double exact_sum(const float *a, const float *b, int64_t width, const boo
 
 INLINE bool fits_float32(double value) { return isfinite((float)value); }
 
-/* One class's logit, less its mean, under one draw. The bank is too coarse, so the weights are drawn again. */
+/* One class's logit, less its mean, under one draw. The weight cache is too coarse, so the weights are drawn again. */
 static double exact_deviation(struct worker *w, const struct token *token, int class, int draw, double spread) {
     const struct teacher *t = w->teacher;
     if (t->sample_logits) {

@@ -1,4 +1,4 @@
-/* Some tokens' rounded features times a class's panels of the bank. Lanes are draws. */
+/* Some tokens' rounded features times a class's panels of the weight cache. Lanes are draws. */
 
 enum integers { BYTES, SHORTS };
 enum { BLOCK_WORDS = (24 << 10) / (2 * sizeof(words)) }; /* of a row, so that two panels' blocks stay in L1 */

@@ -2,7 +2,7 @@
 
 #include "noise.h"
 #include "teacher.h"
-#include "bank.h"
+#include "weight_cache.h"
 #include "lookahead.h"
 #include "products.h"
 #include "worker.h"

@@ -2,7 +2,7 @@
    two overlap. Addresses here are never read, so they may lie outside the features. */
 
 enum { NEAREST_AHEAD = (SMALL_CORE ? 4 : 32) << 10 };     /* bytes */
-enum { FARTHEST_AHEAD = (SMALL_CORE ? 128 : 512) << 10 }; /* must fit in L2 beside the bank */
+enum { FARTHEST_AHEAD = (SMALL_CORE ? 128 : 512) << 10 }; /* must fit in L2 beside the weight cache */
 
 /* What one loop asks for: a step in each of its turns. */
 struct lookahead {

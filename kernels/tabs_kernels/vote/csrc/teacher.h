@@ -6,7 +6,7 @@
 #define LARGEST_EPSILON 5.8f
 
 enum { CLASS_TILE = 3 }; /* classes are padded to whole tiles of the screen */
-/* Steps per sigma. |epsilon| < 5.8, so the bank fits in 16 bits, and the byte bank stays within 6 to 122. */
+/* Steps per sigma. |epsilon| < 5.8, so the weight cache fits in 16 bits, and the int8 cache stays within 6 to 122. */
 enum { SHORT_STEPS = 5500, BYTE_STEPS = 10, BYTE_ZERO = 64 };
 enum { NOT_DRAWN, BEING_DRAWN, DRAWN };
 
@@ -15,14 +15,14 @@ INLINE int draw_vectors(const struct teacher *t) { return (t->draws + LANES - 1)
 INLINE int64_t panel_number(const struct teacher *t, int class, int vector) { return (int64_t)class * draw_vectors(t) + vector; }
 
 INLINE uint32_t *short_panel(const struct teacher *t, int class, int vector) {
-    return t->bank + panel_number(t, class, vector) * (t->width / 2) * LANES;
+    return t->weight_cache + panel_number(t, class, vector) * (t->width / 2) * LANES;
 }
 
 INLINE uint32_t *byte_panel(const struct teacher *t, int class, int vector) {
-    return t->byte_bank + panel_number(t, class, vector) * (t->width / 4) * LANES;
+    return t->int8_cache + panel_number(t, class, vector) * (t->width / 4) * LANES;
 }
 
-INLINE float *bias_panel(const struct teacher *t, int class, int vector) { return t->bias_bank + panel_number(t, class, vector) * LANES; }
+INLINE float *bias_panel(const struct teacher *t, int class, int vector) { return t->bias_cache + panel_number(t, class, vector) * LANES; }
 
 INLINE bool has_tiles(const struct teacher *t) { return TILES && t->on_tiles; }
 
@@ -43,11 +43,11 @@ static size_t lay_out_teacher(struct teacher *t, char *base) {
     t->tile_mu = carve(&arena, t->kernel->has_tiles * round_up(t->classes, LANES) * round_up(t->width, 2 * LANES) * sizeof(uint16_t));
     t->bias_mu = carve(&arena, t->classes * sizeof(float));
     t->bias_sigma = carve(&arena, t->classes * sizeof(float));
-    t->bank_states = carve(&arena, t->classes * draw_vectors(t) * sizeof(atomic_int));
+    t->panel_states = carve(&arena, t->classes * draw_vectors(t) * sizeof(atomic_int));
     size_t panels = t->sample_logits ? 0 : (size_t)t->classes * draw_vectors(t);
-    t->bank = carve(&arena, panels * t->width * LANES * sizeof(int16_t));
-    t->bias_bank = carve(&arena, panels * sizeof(floats));
-    t->byte_bank = carve(&arena, BYTE_SCREEN * panels * t->width * LANES);
+    t->weight_cache = carve(&arena, panels * t->width * LANES * sizeof(int16_t));
+    t->bias_cache = carve(&arena, panels * sizeof(floats));
+    t->int8_cache = carve(&arena, BYTE_SCREEN * panels * t->width * LANES);
     return arena.used;
 }
 
@@ -58,7 +58,7 @@ static struct teacher *new_teacher(const struct kernel *kernel, const struct pro
     char *block = aligned_alloc(64, shape.bytes);
     if (!block) return NULL;
     lay_out_teacher(&shape, block);
-    memset(block, 0, (char *)shape.bank - block);
+    memset(block, 0, (char *)shape.weight_cache - block);
     for (int64_t i = 0; i < shape.classes * shape.width; i++) shape.rho[i] = -INFINITY; /* as sigma is 0 */
     return memcpy(block, &shape, sizeof shape);
 }
@@ -136,7 +136,7 @@ INLINE floats softplus(floats x) {
 
 static void forget_class(struct teacher *t, int class) {
     for (int vector = 0; vector < draw_vectors(t); vector++)
-        atomic_store_explicit(&t->bank_states[class * draw_vectors(t) + vector], NOT_DRAWN, memory_order_relaxed);
+        atomic_store_explicit(&t->panel_states[class * draw_vectors(t) + vector], NOT_DRAWN, memory_order_relaxed);
 }
 
 static struct teacher *prepare(const struct kernel *kernel, const struct problem *p, struct teacher *t) {

@@ -58,9 +58,9 @@ struct teacher {
     float coarse_error;  /* what that adds to error_per_norm */
 
     /* sigma * epsilon, drawn on demand */
-    uint32_t *bank;          /* in 16 bits, two hidden units to a lane: [classes, draws / lanes, width / 2, lanes] */
-    uint32_t *byte_bank;     /* in bytes, four to a lane: [classes, draws / lanes, width / 4, lanes] */
-    float *bias_bank;        /* [classes, draws / lanes, lanes] */
+    uint32_t *weight_cache;          /* in 16 bits, two hidden units to a lane: [classes, draws / lanes, width / 2, lanes] */
+    uint32_t *int8_cache;     /* in bytes, four to a lane: [classes, draws / lanes, width / 4, lanes] */
+    float *bias_cache;        /* [classes, draws / lanes, lanes] */
     float largest_sigma;     /* which sets the steps of the first two */
-    atomic_int *bank_states; /* [classes, draws / lanes] */
+    atomic_int *panel_states; /* [classes, draws / lanes] */
 };

@@ -1,7 +1,7 @@
 /* One thread's scratch. Its size depends on the teacher, never on the tokens. */
 
 /* The queue's front holds tried tokens that await the draws, and its back those that await their trials. Each
-   part holds enough to repay a pass over its bank, and few enough to stay in L2. */
+   part holds enough to repay a pass over its weight cache, and few enough to stay in L2. */
 enum { MOST_TRIED = SMALL_CORE ? 48 : 96, MOST_UNTRIED = 128, QUEUE = MOST_TRIED + MOST_UNTRIED };
 
 enum { LARGEST_GROUP = 16 }; /* a matrix tile's rows */
@@ -22,9 +22,9 @@ struct token {
 
 /* A token's features rounded to bytes. */
 struct byte_row {
-    float scale;   /* of a product with the byte bank */
+    float scale;   /* of a product with the int8 cache */
     float margin;  /* what the rounding might do to a difference of two logits */
-    uint32_t zero; /* the product with a bank of BYTE_ZERO */
+    uint32_t zero; /* the product with a weight cache of BYTE_ZERO */
 };
 
 /* The three highest logits under each of a vector's draws, and the classes of the first two. */

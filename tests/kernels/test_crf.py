@@ -1,4 +1,4 @@
-"""The chain kernels against the reference. `make gpu-check` runs this file too."""
+"""The CRF kernels against the reference. `make gpu-check` runs this file too."""
 
 from functools import partial
 
@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import tabs
-from tabs_kernels.chain import api, check
+from tabs_kernels.crf import api, check
 from tests.kernels.backends import GPU, HAS_CPU_KERNEL, TRITON_DEVICE, TRITON_MARKS, needs_triton
 
 
@@ -48,7 +48,7 @@ def test_the_comparison_sees_wrong_transitions():
     reference = api.BACKENDS.load("reference")
 
     def transposed(function):
-        return lambda chain, *rest: function(chain._replace(transitions=chain.transitions.T), *rest)
+        return lambda potentials, *rest: function(potentials._replace(transitions=potentials.transitions.T), *rest)
 
     found = check.compare(
         check.Case("", forbidden=0), transposed(reference.forward_backward), transposed(reference.viterbi)
@@ -59,12 +59,15 @@ def test_the_comparison_sees_wrong_transitions():
 @needs_triton
 def test_triton_is_one_launch_for_each_pass(monkeypatch):
     module, launches = api.BACKENDS.load("triton"), []
-    chain, path, _ = check.Case("").build()
-    crf, emissions = tabs.CRF(9, backend="triton").to(TRITON_DEVICE), chain.emissions.to(TRITON_DEVICE).requires_grad_()
+    potentials, path, _ = check.Case("").build()
+    crf, emissions = (
+        tabs.CRF(9, backend="triton").to(TRITON_DEVICE),
+        potentials.emissions.to(TRITON_DEVICE).requires_grad_(),
+    )
     monkeypatch.setattr(module, "self_check", lambda *_: [])
     monkeypatch.setattr(type(module.sum_kernel), "run", lambda kernel, *_, **__: launches.append(kernel))
     crf.loss(emissions, path.to(TRITON_DEVICE)).backward()
-    crf.decode(emissions, chain.mask.to(TRITON_DEVICE))
+    crf.decode(emissions, potentials.mask.to(TRITON_DEVICE))
     assert launches == [module.sum_kernel, module.viterbi_kernel]
 
 
@@ -72,11 +75,11 @@ def test_triton_is_one_launch_for_each_pass(monkeypatch):
 @pytest.mark.slow
 def test_repeated_triton_runs_agree():
     module = api.BACKENDS.load("triton")
-    chain, path, _ = check.Case("", lengths=(30, 7) * 500 if GPU else (3, 2), tags=45).build()
-    chain, path = chain.to(TRITON_DEVICE), path.to(TRITON_DEVICE)
+    potentials, path, _ = check.Case("", lengths=(30, 7) * 500 if GPU else (3, 2), tags=45).build()
+    potentials, path = potentials.to(TRITON_DEVICE), path.to(TRITON_DEVICE)
     with np.errstate(all="ignore"):
         runs = [
-            (*module.forward_backward(chain, path, True), module.viterbi(chain, None, None))
+            (*module.forward_backward(potentials, path, True), module.viterbi(potentials, None, None))
             for _ in range(50 if GPU else 2)
         ]
     assert all(all(map(torch.equal, run, runs[0])) for run in runs)

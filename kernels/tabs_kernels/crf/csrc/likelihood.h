@@ -1,8 +1,8 @@
-/* A batch's summed loss and its gradients in one call. At a batch's size, torch's own steps around the chain would
-   take longer than the chain. */
+/* A batch's summed loss and its gradients in one call. At a batch's size, torch's own steps around the sums would
+   take longer than the sums. */
 
 struct likelihood {
-    struct chain chain;     /* without `value` and `per_transition`. Its mask may be NULL, and its tags NO_LABEL */
+    struct crf crf;     /* without `value` and `per_transition`. Its mask may be NULL, and its tags NO_LABEL */
     const float *penalties; /* [tags + 1, tags + 1], the sentence's edge last; or NULL */
     double sign; /* of the total alone */
     double scale;
@@ -10,8 +10,8 @@ struct likelihood {
     float *total, *by_transitions, *by_start, *by_end; /* the last three, with per_position, may be NULL */
 };
 
-static size_t lay_out_likelihood(const struct likelihood *l, struct chain *ready, char *base) {
-    const struct chain *c = &l->chain;
+static size_t lay_out_likelihood(const struct likelihood *l, struct crf *ready, char *base) {
+    const struct crf *c = &l->crf;
     const size_t edges = (c->tags + 2) * (size_t)c->tags * sizeof(float);
     struct arena arena = {base, 0};
     ready->mask = carve(&arena, c->batch * c->length);
@@ -22,8 +22,8 @@ static size_t lay_out_likelihood(const struct likelihood *l, struct chain *ready
 }
 
 /* Fills in the mask and the scores. Returns the number of tokens, or -1 if a tag does not exist. */
-static int64_t begin_likelihood(const struct likelihood *l, struct chain *ready) {
-    const struct chain *c = &l->chain;
+static int64_t begin_likelihood(const struct likelihood *l, struct crf *ready) {
+    const struct crf *c = &l->crf;
     const int tags = c->tags;
     uint8_t *mask = (uint8_t *)ready->mask;
     float *transitions = (float *)ready->transitions, *start = transitions + tags * tags, *end = start + tags;
@@ -43,7 +43,7 @@ static int64_t begin_likelihood(const struct likelihood *l, struct chain *ready)
 }
 
 /* Adds the sentences up in their order, so that the threads' number changes nothing. False if the sum is not finite. */
-static bool end_likelihood(const struct likelihood *l, const struct chain *ready, int64_t tokens) {
+static bool end_likelihood(const struct likelihood *l, const struct crf *ready, int64_t tokens) {
     const int64_t tags = ready->tags, edges = (tags + 2) * tags;
     const float scale = l->scale / (l->per_token && tokens ? tokens : 1);
     double total = 0;

@@ -3,19 +3,19 @@
 import torch
 from torch import Tensor
 
-from tabs_kernels.chain.problem import NO_TAG, Chain, Sums
+from tabs_kernels.crf.problem import NO_TAG, Potentials, Sums
 
 
-def obstacle(chain: Chain) -> str | None:
+def obstacle(potentials: Potentials) -> str | None:
     return None
 
 
-def forward_backward(chain: Chain, path: Tensor | None, gradients: bool) -> Sums:
-    emissions, mask = chain.emissions, chain.mask
+def forward_backward(potentials: Potentials, path: Tensor | None, gradients: bool) -> Sums:
+    emissions, mask = potentials.emissions, potentials.mask
     batch, length, tags = emissions.shape
-    into, out_of = _with_edges(chain)
+    into, out_of = _with_edges(potentials)
 
-    alpha, log_z, alphas = _at_start(chain), emissions.new_zeros(batch, dtype=_widest(emissions)), []
+    alpha, log_z, alphas = _at_start(potentials), emissions.new_zeros(batch, dtype=_widest(emissions)), []
     for at in range(length):
         alphas.append(alpha)
         after, shift = _shifted((alpha[:, :, None] + into).logsumexp(dim=1) + emissions[:, at])
@@ -36,20 +36,20 @@ def forward_backward(chain: Chain, path: Tensor | None, gradients: bool) -> Sums
     if path is not None:
         chosen, used = path_counts(path[:, None], mask, tags)
         chosen, used = chosen[:, 0].to(emissions), used[:, 0].to(emissions)
-        all_transitions = torch.cat([into, chain.end[None]])
+        all_transitions = torch.cat([into, potentials.end[None]])
         for counts, scores in ((chosen, emissions), (used, all_transitions)):
             log_z = log_z - (counts * scores.where(counts > 0, 0)).sum(dim=(1, 2), dtype=log_z.dtype)
         per_position, per_transition = per_position - chosen, per_transition - used
     return Sums(log_z.to(emissions.dtype), per_position, per_transition)
 
 
-def viterbi(chain: Chain, gold: Tensor | None, costs: Tensor | None) -> Tensor:
-    emissions, mask = chain.emissions, chain.mask
+def viterbi(potentials: Potentials, gold: Tensor | None, costs: Tensor | None) -> Tensor:
+    emissions, mask = potentials.emissions, potentials.mask
     if gold is not None and costs is not None:
         emissions = emissions + costs[gold.where(mask, 0)]
-    into, out_of = _with_edges(chain)
+    into, out_of = _with_edges(potentials)
 
-    best, came_from = _at_start(chain), []
+    best, came_from = _at_start(potentials), []
     for at in range(emissions.shape[1]):
         scores, before = (best[:, :, None] + into).max(dim=1)
         came_from.append(before)
@@ -58,7 +58,7 @@ def viterbi(chain: Chain, gold: Tensor | None, costs: Tensor | None) -> Tensor:
     paths = torch.full_like(mask, NO_TAG, dtype=torch.int64)
     tag = (best + out_of).argmax(dim=1)
     for at in reversed(range(emissions.shape[1])):
-        tag = tag.clamp(max=len(chain.start) - 1)
+        tag = tag.clamp(max=len(potentials.start) - 1)
         paths[:, at] = tag.where(mask[:, at], NO_TAG)
         tag = came_from[at].gather(1, tag[:, None]).squeeze(1).where(mask[:, at], tag)
     return paths
@@ -83,14 +83,14 @@ def path_counts(paths: Tensor, mask: Tensor, tags: int) -> tuple[Tensor, Tensor]
     return chosen, used.unflatten(2, (tags + 2, tags))
 
 
-def _with_edges(chain: Chain) -> tuple[Tensor, Tensor]:
+def _with_edges(potentials: Potentials) -> tuple[Tensor, Tensor]:
     """The start becomes one more tag to come from, so that the first position needs no case of its own."""
-    return torch.cat([chain.transitions, chain.start[None]]), torch.nn.functional.pad(chain.end, (0, 1))
+    return torch.cat([potentials.transitions, potentials.start[None]]), torch.nn.functional.pad(potentials.end, (0, 1))
 
 
-def _at_start(chain: Chain) -> Tensor:
-    batch, _, tags = chain.emissions.shape
-    return torch.nn.functional.pad(chain.emissions.new_full((batch, tags), -torch.inf), (0, 1))
+def _at_start(potentials: Potentials) -> Tensor:
+    batch, _, tags = potentials.emissions.shape
+    return torch.nn.functional.pad(potentials.emissions.new_full((batch, tags), -torch.inf), (0, 1))
 
 
 def _shifted(scores: Tensor) -> tuple[Tensor, Tensor]:

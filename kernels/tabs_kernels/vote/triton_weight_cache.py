@@ -1,9 +1,9 @@
 # mypy: ignore-errors
-"""The bank: a launch's drawn weights, which its programs make together and none has to wait for.
+"""The weight cache: a launch's drawn weights, which its programs make together and none has to wait for.
 
 A block is BC classes by BN draws by BK units, with the bias as unit number `hidden`. Beside each block lies a stamp,
-which is the launch's own number once the block is written. So the bank needs no clearing. Whoever still misses a block
-after some looks draws it too. Both writers store the same bits, so no result depends on timing.
+which is the launch's own number once the block is written. So the cache needs no clearing. Whoever still misses a
+block after some looks draws it too. Both writers store the same bits, so no result depends on timing.
 """
 
 from typing import NamedTuple
@@ -26,48 +26,48 @@ class Bank(NamedTuple):
     stamp: tl.tensor
 
 
-def bank_words(classes: int, hidden: int, tile: Tile) -> int:
-    """How many int64 words `open_bank` lays out."""
+def cache_words(classes: int, hidden: int, tile: Tile) -> int:
+    """How many int64 words `open_weight_cache` lays out."""
     blocks, line = -(-classes // tile.classes) * (hidden // tile.hidden + 1), _STAMPS_A_LINE.value
     return -(-blocks // line) * line + blocks * tile.classes * tile.draws * tile.hidden // 2
 
 
 @triton.jit
-def open_bank(p_bank, stamp, teacher, CONFIG: tl.constexpr):
+def open_weight_cache(p_cache, stamp, teacher, CONFIG: tl.constexpr):
     blocks = tl.cdiv(teacher.classes, CONFIG.BC) * unit_blocks(teacher, CONFIG)
-    p_weights = p_bank + tl.cdiv(blocks, _STAMPS_A_LINE) * _STAMPS_A_LINE
-    return Bank(p_bank, p_weights.to(tl.pointer_type(tl.float32)), blocks, stamp.to(tl.int64))
+    p_weights = p_cache + tl.cdiv(blocks, _STAMPS_A_LINE) * _STAMPS_A_LINE
+    return Bank(p_cache, p_weights.to(tl.pointer_type(tl.float32)), blocks, stamp.to(tl.int64))
 
 
 @triton.jit
-def draw_share(bank, teacher, CONFIG: tl.constexpr):
+def draw_share(weight_cache, teacher, CONFIG: tl.constexpr):
     """Draws this program's blocks, except those that another has drawn in its place."""
-    for block in tl.range(tl.program_id(0), bank.blocks, tl.num_programs(0), num_stages=1, disable_licm=True):
+    for block in tl.range(tl.program_id(0), weight_cache.blocks, tl.num_programs(0), num_stages=1, disable_licm=True):
         # An atomic gives all threads one answer. With loads they could differ, and part at the barrier.
-        if tl.atomic_add(bank.p_stamps + block, 0, sem="relaxed") != bank.stamp:
-            _deposit(bank, teacher, block, CONFIG)
+        if tl.atomic_add(weight_cache.p_stamps + block, 0, sem="relaxed") != weight_cache.stamp:
+            _deposit(weight_cache, teacher, block, CONFIG)
 
 
 @triton.jit
-def complete_bank(bank, teacher, CONFIG: tl.constexpr):
+def complete_weight_cache(weight_cache, teacher, CONFIG: tl.constexpr):
     """Returns once every block can be read. After so many looks in vain it draws what is missing."""
     first, looks = tl.full([], 0, tl.int32), tl.full([], CONFIG.LOOKS, tl.int32)
-    while first < bank.blocks:
-        missing = _missing_block(bank, first)
+    while first < weight_cache.blocks:
+        missing = _missing_block(weight_cache, first)
         if missing < 0:
             first += _STAMPS_AT_ONCE
         elif looks > 0:
             looks -= 1
         else:
-            _deposit(bank, teacher, missing, CONFIG)
+            _deposit(weight_cache, teacher, missing, CONFIG)
     tl.debug_barrier()  # every thread's acquire comes before any thread's load
 
 
 @triton.jit
-def load_block(bank, teacher, class_block, unit_block, CONFIG: tl.constexpr):
+def load_block(weight_cache, teacher, class_block, unit_block, CONFIG: tl.constexpr):
     """[BC * BN, BK], past L1, which may hold a line from before the block was written."""
     block = class_block * unit_blocks(teacher, CONFIG) + unit_block
-    p_block = _row_pointers(bank, block, tl.arange(0, CONFIG.BC * CONFIG.BN), CONFIG)
+    p_block = _row_pointers(weight_cache, block, tl.arange(0, CONFIG.BC * CONFIG.BN), CONFIG)
     return tl.load(p_block, real_rows(teacher, class_block, CONFIG)[:, None], other=0, cache_modifier=".cg")
 
 
@@ -106,27 +106,27 @@ def real_rows(teacher, class_block, CONFIG: tl.constexpr):
 
 
 @triton.jit
-def _deposit(bank, teacher, block, CONFIG: tl.constexpr):
+def _deposit(weight_cache, teacher, block, CONFIG: tl.constexpr):
     across = unit_blocks(teacher, CONFIG)
     for first in tl.range(0, CONFIG.BC * CONFIG.BN, CONFIG.BD, disable_licm=True):
         b_row = first + tl.arange(0, CONFIG.BD)
         b_weights = draw_rows(teacher, block // across, block % across, b_row, CONFIG)
-        tl.store(_row_pointers(bank, block, b_row, CONFIG), b_weights)
+        tl.store(_row_pointers(weight_cache, block, b_row, CONFIG), b_weights)
     tl.debug_barrier()  # every thread's stores come before the one thread's release
-    tl.atomic_xchg(bank.p_stamps + block, bank.stamp, sem="release")
+    tl.atomic_xchg(weight_cache.p_stamps + block, weight_cache.stamp, sem="release")
 
 
 @triton.jit
-def _missing_block(bank, first):
+def _missing_block(weight_cache, first):
     """One of the next blocks that has no stamp, or -1. Programs search in different orders, to share the work."""
     b_place, order = tl.arange(0, _STAMPS_AT_ONCE), tl.program_id(0) % _STAMPS_AT_ONCE
-    m_exists = first + b_place < bank.blocks
-    b_stamp = tl.atomic_add(bank.p_stamps + first + b_place, 0, m_exists, sem="acquire")
-    found = tl.max(tl.where(m_exists & (b_stamp != bank.stamp), b_place ^ order, -1))
+    m_exists = first + b_place < weight_cache.blocks
+    b_stamp = tl.atomic_add(weight_cache.p_stamps + first + b_place, 0, m_exists, sem="acquire")
+    found = tl.max(tl.where(m_exists & (b_stamp != weight_cache.stamp), b_place ^ order, -1))
     return tl.where(found < 0, -1, first + (found ^ order))
 
 
 @triton.jit
-def _row_pointers(bank, block, b_row, CONFIG: tl.constexpr):
+def _row_pointers(weight_cache, block, b_row, CONFIG: tl.constexpr):
     b_row += block * (CONFIG.BC * CONFIG.BN)
-    return bank.p_weights + (b_row[:, None] * CONFIG.BK + tl.arange(0, CONFIG.BK)[None, :])
+    return weight_cache.p_weights + (b_row[:, None] * CONFIG.BK + tl.arange(0, CONFIG.BK)[None, :])

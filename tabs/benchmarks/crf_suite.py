@@ -27,7 +27,7 @@ class Contender(NamedTuple):
 def batches(plan: Plan, num_tags: int) -> list[tuple[Tensor, Tensor, Tensor]]:
     """From an epoch's shortest to its longest, at even steps, so that their mean is an epoch's."""
     generator = torch.Generator().manual_seed(0)
-    lengths = made_up_lengths(100 * BATCH, generator) if plan.chain_lengths is None else plan.chain_lengths
+    lengths = made_up_lengths(100 * BATCH, generator) if plan.crf_lengths is None else plan.crf_lengths
     order = torch.randperm(len(lengths), generator=generator).tolist()
     epoch = sorted((lengths[ids] for ids in shuffled_by_length(order, lengths.numpy(), BATCH)), key=torch.max)
     count, made = min(_BATCHES, len(epoch)), []
@@ -70,12 +70,12 @@ _RIVALS = {"pytorch-crf": _pytorch_crf, "torch-struct": _torch_struct}
 def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     plan = metafunc.config.pluginmanager.getplugin("tabs").planned
     names = dict.fromkeys([f"tabs {plan.kernel}", *_RIVALS, "tabs torch"])
-    rows = itertools.product(plan.chain_tags, (LOSS, DECODING), names)
+    rows = itertools.product(plan.crf_tags, (LOSS, DECODING), names)
     params = [pytest.param(*row, id="{1}, {0} tags: {2}".format(*row)) for row in rows]
     metafunc.parametrize(("num_tags", "operation", "contender"), params)
 
 
-def test_chain(benchmark: Any, plan: Plan, num_tags: int, operation: str, contender: str) -> None:
+def test_crf(benchmark: Any, plan: Plan, num_tags: int, operation: str, contender: str) -> None:
     if num_tags > _MOST_TAGS.get(contender, num_tags):
         pytest.skip(f"the CRF of {contender}, which is slow beyond {_MOST_TAGS[contender]} tags")
     crf = CRF(num_tags, batch_first=True, backend="torch" if contender == "tabs torch" else "auto").to(plan.device)

@@ -1,4 +1,4 @@
-/* The bank of sigma * epsilon. A panel is one class under one vector of draws, and is drawn when first needed. */
+/* The weight cache of sigma * epsilon. A panel is one class under one vector of draws, and is drawn when first needed. */
 
 enum { UNITS_AT_ONCE = 64 };
 
@@ -50,14 +50,14 @@ static void draw_wanted(struct teacher *t, const uint8_t *wanted, int thread) {
     const int vectors = draw_vectors(t), panels = t->classes * vectors;
     for (int step = 0; step < panels; step++) {
         int panel = thread % 2 ? panels - 1 - step : step, state = NOT_DRAWN;
-        if (!wanted[panel / vectors] || atomic_load(&t->bank_states[panel]) != state) continue;
-        if (!atomic_compare_exchange_strong(&t->bank_states[panel], &state, BEING_DRAWN)) continue;
+        if (!wanted[panel / vectors] || atomic_load(&t->panel_states[panel]) != state) continue;
+        if (!atomic_compare_exchange_strong(&t->panel_states[panel], &state, BEING_DRAWN)) continue;
         draw_panel(t, panel / vectors, panel % vectors);
-        atomic_store(&t->bank_states[panel], DRAWN);
+        atomic_store(&t->panel_states[panel], DRAWN);
     }
 }
 
 static void await_class(struct teacher *t, int class) {
     for (int panel = class * draw_vectors(t); panel < (class + 1) * draw_vectors(t); panel++)
-        while (atomic_load(&t->bank_states[panel]) != DRAWN) sched_yield();
+        while (atomic_load(&t->panel_states[panel]) != DRAWN) sched_yield();
 }

@@ -1,7 +1,7 @@
-/* One thread's tables for a batch of chains. Rows are padded to whole vectors: with -inf as scores, 0 otherwise. */
+/* One thread's tables for a batch of sentences. Rows are padded to whole vectors: with -inf as scores, 0 otherwise. */
 
 struct tables {
-    const struct chain *chain;
+    const struct crf *crf;
     int tags, width;
     float *scores;       /* [from, to] */
     float *column_top;   /* [to]: the best score into each tag */
@@ -15,7 +15,7 @@ struct tables {
 
 static size_t lay_out_tables(struct tables *t, char *base) {
     struct arena arena = {base, 0};
-    size_t row = t->width * sizeof(float), sums = !t->chain->paths, length = t->chain->length;
+    size_t row = t->width * sizeof(float), sums = !t->crf->paths, length = t->crf->length;
     float **rows[] = {&t->column_top, &t->start, &t->end, &t->here, &t->before, &t->ratio};
     for (int i = 0; i < 6; i++) *rows[i] = carve(&arena, row);
     t->scores = carve(&arena, t->tags * row);
@@ -45,7 +45,7 @@ INLINE void pad_scores(const struct tables *t, float *to, const float *from) {
 }
 
 static void fill_tables(struct tables *t) {
-    const struct chain *c = t->chain;
+    const struct crf *c = t->crf;
     const int tags = t->tags, width = t->width;
     for (int from = 0; from < tags; from++) pad_scores(t, t->scores + from * width, c->transitions + from * tags);
     pad_scores(t, t->start, c->start);
@@ -64,14 +64,14 @@ static void fill_tables(struct tables *t) {
 }
 
 INLINE int64_t find_tokens(struct tables *t, int64_t sentence) {
-    int64_t count = 0, first = sentence * t->chain->length;
-    for (int64_t at = first; at < first + t->chain->length; at++)
-        if (t->chain->mask[at]) t->positions[count++] = at;
+    int64_t count = 0, first = sentence * t->crf->length;
+    for (int64_t at = first; at < first + t->crf->length; at++)
+        if (t->crf->mask[at]) t->positions[count++] = at;
     return count;
 }
 
 /* Clamped, so that a wrong tag cannot reach outside the tables. */
 INLINE int given_tag(const struct tables *t, int64_t token) {
-    int64_t tag = t->chain->given[t->positions[token]];
+    int64_t tag = t->crf->given[t->positions[token]];
     return tag < 0 ? 0 : tag >= t->tags ? t->tags - 1 : tag;
 }

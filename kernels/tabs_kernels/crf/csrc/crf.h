@@ -1,5 +1,5 @@
-/* One call on a batch of chains. With `paths` it decodes; otherwise it sums. Optional arrays are NULL. */
-struct chain {
+/* One call on a batch of sentences. With `paths` it decodes; otherwise it sums. Optional arrays are NULL. */
+struct crf {
     int64_t batch, length;
     int tags;
     const float *emissions, *transitions, *start, *end;

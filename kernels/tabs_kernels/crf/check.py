@@ -1,4 +1,4 @@
-"""Seeded chains, and how a back end is held to the reference on them."""
+"""Seeded CRFs, and how a back end is held to the reference on them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from tabs_kernels.backends import Comparison
-from tabs_kernels.chain import reference
-from tabs_kernels.chain.problem import NO_TAG, Chain, Sums
+from tabs_kernels.crf import reference
+from tabs_kernels.crf.problem import NO_TAG, Potentials, Sums
 
 # Sums may be off by this times the largest score, for each token; and a path may be that much worse than the best.
 ROUNDING = 2.0**-19
@@ -24,8 +24,8 @@ class Case:
     forbidden: float = 0.3  # the share of transitions
     seed: int = 0
 
-    def build(self) -> tuple[Chain, Tensor, Tensor]:
-        """The chain, a path that it allows, and a cost matrix."""
+    def build(self) -> tuple[Potentials, Tensor, Tensor]:
+        """The potentials, a path that they allow, and a cost matrix."""
         generator = torch.Generator().manual_seed(self.seed)
 
         def uniform(*shape: int) -> Tensor:
@@ -39,8 +39,8 @@ class Case:
         emissions[~mask] = torch.nan  # what is masked must not be read
         unused = reference.path_counts(path[:, None], mask, tags)[1].sum(dim=(0, 1)) == 0
         edges[unused & (uniform(tags + 2, tags) < self.forbidden)] = -torch.inf
-        chain = Chain(emissions, edges[:tags].clone(), edges[tags].clone(), edges[tags + 1].clone(), mask)
-        return chain, path, self.scale * uniform(tags, tags).fill_diagonal_(0)
+        potentials = Potentials(emissions, edges[:tags].clone(), edges[tags].clone(), edges[tags + 1].clone(), mask)
+        return potentials, path, self.scale * uniform(tags, tags).fill_diagonal_(0)
 
 
 STANDARD = (
@@ -54,12 +54,12 @@ STANDARD = (
 
 def compare(
     case: Case,
-    forward_backward: Callable[[Chain, Tensor | None, bool], Sums],
-    viterbi: Callable[[Chain, Tensor | None, Tensor | None], Tensor],
+    forward_backward: Callable[[Potentials, Tensor | None, bool], Sums],
+    viterbi: Callable[[Potentials, Tensor | None, Tensor | None], Tensor],
     device: torch.device | str = "cpu",
 ) -> Comparison:
-    chain, path, costs = case.build()
-    exact, there, mask = chain.cast(torch.float64), chain.to(device), chain.mask
+    potentials, path, costs = case.build()
+    exact, there, mask = potentials.cast(torch.float64), potentials.to(device), potentials.mask
     per_token = ROUNDING * max(4, case.scale)
     per_sentence = per_token * mask.sum(dim=1).clamp(min=1)
     bounds = Sums(per_sentence, per_sentence.clamp(max=16 * per_token)[:, None, None], 2 * per_sentence[:, None, None])

@@ -1,4 +1,4 @@
-"""Each way to a drawn weight. The interpreter runs programs in turn, so the first finds the bank unfinished."""
+"""Each way to a drawn weight. The interpreter runs programs in turn, so the first finds the weight cache unfinished."""
 
 import pytest
 import torch
@@ -10,7 +10,7 @@ from tests.kernels.backends import GPU, TRITON_DEVICE, run_triton
 triton_launch = pytest.importorskip("tabs_kernels.vote.triton_launch")
 needs_interpreter = pytest.mark.skipif(GPU, reason="only the interpreter can count")
 
-TILE = triton_launch.TILES["bank"][0]._replace(classes=2, draws=16, hidden=16, looks=2)
+TILE = triton_launch.TILES["cached"][0]._replace(classes=2, draws=16, hidden=16, looks=2)
 CASE = Case("", lengths=(20, 25, 20), hidden=32, classes=3, n_samples=16, noise=0.4)
 WEIGHTS = 3 * 16 * 33
 
@@ -18,15 +18,15 @@ pytestmark = pytest.mark.slow
 
 
 @pytest.fixture
-def bank(monkeypatch):
+def weight_cache(monkeypatch):
     """The same memory for every launch, as torch's allocator will often give."""
-    memory = torch.zeros(triton_launch.bank_words(CASE.classes, CASE.hidden, TILE), dtype=torch.int64)
+    memory = torch.zeros(triton_launch.cache_words(CASE.classes, CASE.hidden, TILE), dtype=torch.int64)
     memory = memory.to(TRITON_DEVICE)
-    monkeypatch.setattr(triton_launch, "_new_bank", lambda device, words: memory)
+    monkeypatch.setattr(triton_launch, "_new_weight_cache", lambda device, words: memory)
     return memory
 
 
-def counted(problem, source="bank", **changes):
+def counted(problem, source="cached", **changes):
     from bench.vote_counters import counting
 
     with counting() as work:
@@ -43,14 +43,14 @@ def test_each_weight_is_drawn_once_whoever_draws_it(programs):
 
 
 @needs_interpreter
-def test_nothing_is_drawn_again_from_a_ready_bank(bank, monkeypatch):
+def test_nothing_is_drawn_again_from_a_ready_weight_cache(weight_cache, monkeypatch):
     monkeypatch.setattr(triton_launch, "_stamps", iter([5, 5]))
     assert [len(counted(CASE.problem()).draws) for _ in range(2)] == [WEIGHTS, 0]
 
 
 @needs_interpreter
-def test_without_a_bank_every_tile_draws_for_itself():
-    work = counted(CASE.problem(), "no bank")
+def test_without_a_weight_cache_every_tile_draws_for_itself():
+    work = counted(CASE.problem(), "uncached")
     assert set(work.draws.values()) == {work.rows // TILE.unsure} != {1}
 
 
@@ -62,7 +62,7 @@ def test_only_unsure_tokens_reach_the_products():
     assert work.rows < work.unsure + TILE.unsure
 
 
-def test_what_an_earlier_launch_left_in_the_bank_is_never_used(bank):
+def test_what_an_earlier_launch_left_in_the_weight_cache_is_never_used(weight_cache):
     first = CASE.problem()
     for problem in (first, first._replace(seed=1), first._replace(seed=1, mu=-first.mu, rho=first.rho + 1)):
         assert check.compare(problem, run_triton(problem, tile=TILE)).faults == []
@@ -74,7 +74,7 @@ def test_a_program_that_never_looks_gives_the_same_bits():
     assert all(map(torch.equal, patient, hasty))
 
 
-def test_a_captured_call_clears_its_bank(monkeypatch):
+def test_a_captured_call_clears_its_weight_cache(monkeypatch):
     monkeypatch.setattr(triton_launch, "is_capturing", lambda device: True)
     monkeypatch.setattr(torch, "empty", torch.ones)
-    assert triton_launch._new_bank(torch.device("cpu"), 64).tolist() == [0] * 64
+    assert triton_launch._new_weight_cache(torch.device("cpu"), 64).tolist() == [0] * 64

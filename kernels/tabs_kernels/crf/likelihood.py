@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabs_kernels.chain.api import BACKENDS
+from tabs_kernels.crf.api import BACKENDS
 from tabs_kernels.tensors import PLAIN_TYPES
 
 _MASK_TYPES = (torch.bool, torch.uint8)

@@ -3,39 +3,41 @@
 import torch
 from torch import Tensor
 
-from tabs_kernels.chain.problem import NO_TAG, Chain
-from tabs_kernels.chain.reference import previous_tags
+from tabs_kernels.crf.problem import NO_TAG, Potentials
+from tabs_kernels.crf.reference import previous_tags
 
 
-def path_scores(chain: Chain, paths: Tensor) -> Tensor:
+def path_scores(potentials: Potentials, paths: Tensor) -> Tensor:
     """From `[batch, paths, length]` to `[batch, paths]`, differentiable."""
-    chain = _at_least_float32(chain)
-    tags, present = len(chain.start), chain.mask[:, None]
+    potentials = _at_least_float32(potentials)
+    tags, present = len(potentials.start), potentials.mask[:, None]
     paths = paths.where(present, 0)
-    before = previous_tags(paths, chain.mask, tags)
-    steps = torch.cat([chain.transitions, chain.start[None]])[before[..., :-1], paths]
-    emitted = chain.emissions.gather(2, paths.mT).mT
-    return (steps + emitted).where(present, 0).sum(dim=2) + torch.nn.functional.pad(chain.end, (0, 1))[before[..., -1]]
+    before = previous_tags(paths, potentials.mask, tags)
+    steps = torch.cat([potentials.transitions, potentials.start[None]])[before[..., :-1], paths]
+    emitted = potentials.emissions.gather(2, paths.mT).mT
+    return (steps + emitted).where(present, 0).sum(dim=2) + torch.nn.functional.pad(potentials.end, (0, 1))[
+        before[..., -1]
+    ]
 
 
 @torch.no_grad()
-def n_best_paths(chain: Chain, n: int) -> tuple[Tensor, Tensor]:
+def n_best_paths(potentials: Potentials, n: int) -> tuple[Tensor, Tensor]:
     """Viterbi with the n best ways into each tag. Where there are fewer than n paths: -100 and -inf."""
-    chain = _at_least_float32(chain)
-    emissions, mask = chain.emissions, chain.mask
+    potentials = _at_least_float32(potentials)
+    emissions, mask = potentials.emissions, potentials.mask
     batch, length, tags = emissions.shape
     best = emissions.new_full((batch, tags, n), -torch.inf)
     entering = best.clone()
-    entering[:, :, 0] = chain.start
+    entering[:, :, 0] = potentials.start
     is_first, staying = mask.cumsum(dim=1) == 1, torch.arange(tags * n, device=mask.device).view(tags, n)
-    into, sources = chain.transitions.T[:, :, None], []
+    into, sources = potentials.transitions.T[:, :, None], []
     for at in range(length):
         scores, source = (best[:, None] + into).flatten(2).topk(n)  # [batch, to, rank]; a source is tag * n + rank
         here = mask[:, at, None, None]
         best = (entering.where(is_first[:, at, None, None], scores) + emissions[:, at, :, None]).where(here, best)
         sources.append(source.where(here, staying).flatten(1))
 
-    scores, state = (best + chain.end[:, None]).flatten(1).topk(n)
+    scores, state = (best + potentials.end[:, None]).flatten(1).topk(n)
     paths = mask.new_empty((batch, n, length), dtype=torch.int64)
     for at in reversed(range(length)):
         paths[:, :, at], state = state // n, sources[at].gather(1, state)
@@ -43,5 +45,5 @@ def n_best_paths(chain: Chain, n: int) -> tuple[Tensor, Tensor]:
     return paths.where(mask[:, None] & (scores > -torch.inf)[..., None], NO_TAG), scores
 
 
-def _at_least_float32(chain: Chain) -> Chain:
-    return chain.cast(torch.promote_types(chain.emissions.dtype, torch.float32))
+def _at_least_float32(potentials: Potentials) -> Potentials:
+    return potentials.cast(torch.promote_types(potentials.emissions.dtype, torch.float32))

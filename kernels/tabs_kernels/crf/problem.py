@@ -1,4 +1,4 @@
-"""What a chain back end takes and gives. Each has `obstacle`, `forward_backward` and `viterbi`."""
+"""What a CRF back end takes and gives. Each has `obstacle`, `forward_backward` and `viterbi`."""
 
 from typing import NamedTuple
 
@@ -10,7 +10,7 @@ from tabs_kernels.tensors import plain
 NO_TAG = -100
 
 
-class Chain(NamedTuple):
+class Potentials(NamedTuple):
     """Scores of -inf forbid. Positions where `mask` is false are stepped over, and are never read."""
 
     emissions: Tensor  # [batch, length, tags]
@@ -19,14 +19,14 @@ class Chain(NamedTuple):
     end: Tensor  # [tags]
     mask: Tensor  # [batch, length], bool
 
-    def cast(self, dtype: torch.dtype) -> "Chain":
-        return Chain(*(scores.to(dtype).contiguous() for scores in self[:4]), mask=self.mask.contiguous())  # type: ignore[misc]
+    def cast(self, dtype: torch.dtype) -> "Potentials":
+        return Potentials(*(scores.to(dtype).contiguous() for scores in self[:4]), mask=self.mask.contiguous())  # type: ignore[misc]
 
-    def plain(self) -> "Chain":
-        return Chain._make(map(plain, self._fields, self))
+    def plain(self) -> "Potentials":
+        return Potentials._make(map(plain, self._fields, self))
 
-    def to(self, device: torch.device | str) -> "Chain":
-        return Chain._make(field.to(device) for field in self)
+    def to(self, device: torch.device | str) -> "Potentials":
+        return Potentials._make(field.to(device) for field in self)
 
     def empty_sums(self, gradients: bool) -> "Sums":
         batch, length, tags = self.emissions.shape

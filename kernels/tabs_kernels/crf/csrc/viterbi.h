@@ -24,7 +24,7 @@ INLINE floats best_into(const struct tables *t, const float *before, int at) {
 }
 
 static void decode_sentence(struct tables *t, int64_t sentence) {
-    const struct chain *c = t->chain;
+    const struct crf *c = t->crf;
     const int64_t tokens = find_tokens(t, sentence);
     for (int64_t at = sentence * c->length; at < (sentence + 1) * c->length; at++) c->paths[at] = NO_LABEL;
     for (int64_t token = 0; token < tokens; token++) {

@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""The chain kernels: a program a sentence, with the transitions in registers and every step in log space."""
+"""The CRF kernels: a program a sentence, with the transitions in registers and every step in log space."""
 
 import triton
 import triton.language as tl

@@ -44,7 +44,7 @@ INLINE bool has_small_sum(const struct tables *t, const float *sum) {
 /* alphas[token] is kept with its best at 0. shares[token] is exp(alphas[token - 1]), and sums[token] that times odds. */
 INLINE float forward_step(struct tables *t, int64_t token) {
     float *alpha = t->alphas + token * t->width, *share = t->shares + token * t->width, *sum = t->sums + token * t->width;
-    pad_scores(t, t->here, t->chain->emissions + t->positions[token] * t->tags);
+    pad_scores(t, t->here, t->crf->emissions + t->positions[token] * t->tags);
     if (token == 0) {
         EACH_VECTOR(at, t) store(alpha + at, load(t->start + at) + load(t->here + at));
     } else {
@@ -112,7 +112,7 @@ INLINE void add_pairs(const struct tables *t, int64_t tokens, float *per_transit
 
 /* Returns the given path's score, and takes its counts off the gradients if there are any. */
 INLINE double take_off_path(const struct tables *t, int64_t tokens, float *per_transition) {
-    const struct chain *c = t->chain;
+    const struct crf *c = t->crf;
     double score = 0;
     int before = t->tags;
     for (int64_t token = 0; token < tokens; token++) {
@@ -127,7 +127,7 @@ INLINE double take_off_path(const struct tables *t, int64_t tokens, float *per_t
 }
 
 INLINE void sum_with(struct tables *t, int64_t sentence) {
-    const struct chain *c = t->chain;
+    const struct crf *c = t->crf;
     const int tags = t->tags, width = t->width;
     const size_t row_bytes = tags * sizeof(float);
     const int64_t tokens = find_tokens(t, sentence);
