@@ -6,15 +6,23 @@ EXTRAS := demo,dev,triton,accelerate,lightning,onnx,lora,tensorboard
 PYTEST = OMP_NUM_THREADS=1 $(BIN)/pytest -q -p no:benchmark --numprocesses 2 --dist loadfile --no-loadscope-reorder
 KERNEL_SOURCES := $(wildcard kernels/tabs_kernels/*/csrc/* kernels/tabs_kernels/csrc/*)
 
-.PHONY: demo test test-quick test-compile test-oldest test-newest test-installs test-sanitizers bench publish-bench record-compiled gpu-check
+# pip would compile every module of every package. Python does so only for those in use, if it may keep the result.
+unexport PYTHONDONTWRITEBYTECODE
+
+.PHONY: demo test lint pytest test-quick test-compile test-oldest test-newest test-installs test-sanitizers bench publish-bench record-compiled gpu-check
 
 demo: $(VENV)/.demo
 	$(BIN)/tabs demo
 
 test: $(VENV)/.dev
+	$(MAKE) --no-print-directory --jobs 2 lint pytest
+
+lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+pytest: $(VENV)/.dev
 	$(PYTEST)
 
 test-quick: $(VENV)/.dev
@@ -62,7 +70,7 @@ bench: $(VENV)/.bench
 # Makes the results of `make bench` the published ones.
 publish-bench:
 	cp build/bench/benchmark.json bench/results/timings.json
-	$(BIN)/python -m bench.publish
+	$(BIN)/python -m bench.figures
 
 # Installs nothing: it runs from the source tree with the torch, triton, transformers and pytest at hand.
 gpu-check:
@@ -77,7 +85,6 @@ $(VENV)/.demo: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN
 
 $(VENV)/.dev: pyproject.toml setup.py constraints.txt $(KERNEL_SOURCES) | $(BIN)/python
 	$(PIP) --no-compile --editable ".[$(EXTRAS)]"
-	-$(BIN)/python -m compileall -qq -j0 $(VENV)/lib  # pip would do this on one core; some packages ship templates that fail
 	touch $@
 
 # Without dependencies: bayesian-torch's (torchvision, tensorboard) would replace torch.

@@ -1,8 +1,8 @@
-"""Measures the figures of docs/benchmarks.md, saves them in bench/results/training, and writes them into the page.
+"""Measures the named figures and saves them in bench/results/training. Then writes every table of the manual.
 
 python -m bench.figures [NAME ...] --corpus FOLDER       # with CoNLL-2003's train.txt, dev.txt and test.txt
 
-Without a name, it only writes the page from what is saved.
+Without a name, it only writes the pages from what is saved.
 """
 
 import argparse
@@ -13,11 +13,18 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from bench import one_line_tables, selection
+from bench import heads_table, one_line_tables, selection, timings_tables
 
 ROOT = Path(__file__).parents[1]
-RESULTS, PAGE = ROOT / "bench/results/training", ROOT / "docs/benchmarks.md"
-TABLES = one_line_tables.TABLES | {"selection": selection.table, "stock": selection.stock_table}
+RESULTS = ROOT / "bench/results/training"
+PAGES = [ROOT / "docs" / name for name in ("benchmarks.md", "timings.md", "structured.md")]
+TABLES = {
+    **one_line_tables.TABLES,
+    **timings_tables.TABLES,
+    "selection": selection.table,
+    "stock": selection.stock_table,
+    "heads": lambda: heads_table.table(json.loads((RESULTS.parent / "heads.json").read_text(encoding="utf-8"))),
+}
 COMMANDS = {
     "step": "step_profile",
     "documents": "documents train --seeds 3",
@@ -68,7 +75,9 @@ def main() -> None:
         parser.error(f"give --corpus, and names among {', '.join(COMMANDS)}")
     for name in given.names:
         measure(name, given.corpus.resolve())
-    PAGE.write_text(filled(PAGE.read_text(encoding="utf-8")), encoding="utf-8")
+    for page in PAGES:
+        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
+    timings_tables.save_plot(ROOT / "docs/timings.png")
 
 
 if __name__ == "__main__":

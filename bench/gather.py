@@ -1,6 +1,6 @@
 """Gathers what `make gpu-check` needs on a machine that has torch and transformers, but no network.
 
-python -m bench.gather FOLDER [--corpus FOLDER] [--model NAME] [--python 3.12]
+python -m bench.gather FOLDER [--corpus FOLDER] [--model NAME] [--features FILE] [--python 3.12]
 """
 
 import argparse
@@ -42,11 +42,25 @@ def gather_model(folder: Path, name: str) -> None:
     transformers.AutoTokenizer.from_pretrained(name).save_pretrained(folder)
 
 
+def gather_features(path: Path, corpus: Path) -> None:
+    """A trained BERT-base's, for every tenth sentence."""
+    import torch
+
+    import tabs
+    from bench.workloads import TRAINED_MODEL
+    from tabs.benchmarks.workloads import sample_of
+    from tabs.models.tagger import Tagger
+
+    tenth = sample_of(Tagger.load(TRAINED_MODEL), tabs.read(corpus).sentences[::10], TRAINED_MODEL)
+    torch.save((tenth.features, tenth.lengths, tenth.mu, tenth.bias), path)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path)
     parser.add_argument("--corpus", type=Path, help="a folder with train.txt and dev.txt")
     parser.add_argument("--model", help="a pretrained encoder, by name or folder")
+    parser.add_argument("--features", type=Path, help="an English corpus, on whose features the vote is to be timed")
     parser.add_argument("--python", default="3.12", help="the other machine's version")
     given = parser.parse_args()
     gather_packages(given.folder / "wheels", given.python)
@@ -56,6 +70,8 @@ def main() -> None:
             shutil.copyfile(given.corpus / name, given.folder / "corpus" / name)
     if given.model:
         gather_model(given.folder / "model", given.model)
+    if given.features:
+        gather_features(given.folder / "features.pt", given.features)
     size = sum(path.stat().st_size for path in given.folder.rglob("*") if path.is_file())
     print(f'gathered {size / 2**20:.1f} MiB; there, run: make gpu-check FLAGS="--carried {given.folder}"')
 

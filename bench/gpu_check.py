@@ -30,7 +30,7 @@ TESTS = [
 ]
 RACES = ["in_a_row", "two_streams", "replayed_graphs", "never_wait_for_ever", "profiler", "current_stream"]
 USUAL_PARTS = ["tests", "timings", "speed_up", "training"]
-PARTS = [*USUAL_PARTS, "more_timings", "sweep"]
+PARTS = [*USUAL_PARTS, "more_timings", "sweep", "switches"]
 
 
 def first_launch(report: Report) -> list[str]:
@@ -77,7 +77,7 @@ def parse() -> argparse.Namespace:
     parser.add_argument("--only", nargs="+", choices=PARTS, default=USUAL_PARTS)
     parser.add_argument("--patience", type=float, default=1, help="multiplies each step's limit of time")
     parser.add_argument("--carried", type=Path, help="a folder from bench.gather: packages, a corpus, a model")
-    parser.add_argument("--features", type=Path, help="real features from bench.carry; by default synthetic ones")
+    parser.add_argument("--features", type=Path, help="features.pt from bench.gather; by default synthetic ones")
     parser.add_argument("--train", type=Path, help="a tagged corpus; by default a made-up one")
     parser.add_argument("--model", type=Path, help="a model's folder; by default BERT-base's shape with random weights")
     parser.add_argument("--out", type=Path, default=ROOT / "build" / "gpu-check")
@@ -93,7 +93,7 @@ def parse() -> argparse.Namespace:
 def use_carried(arguments: argparse.Namespace) -> None:
     paths = [os.environ.get("PYTHONPATH", ""), str(unpacked_packages(arguments.carried))]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
-    for name, part in (("train", "corpus/train.txt"), ("model", "model")):
+    for name, part in (("train", "corpus/train.txt"), ("model", "model"), ("features", "features.pt")):
         if not getattr(arguments, name) and (arguments.carried / part).exists():
             setattr(arguments, name, arguments.carried / part)
 
@@ -127,6 +127,9 @@ def main() -> int:
         outcomes.append(report.run(Step("speed_up beside the stock Trainer", ["-m", "bench.gpu_speed_up"], 90, True)))
     if "sweep" in arguments.only:
         outcomes.append(report.run(Step("Sweep of tiles", ["-m", "bench.sweep"], 70, prints_markdown=True)))
+    if "switches" in arguments.only:
+        uncompiled = {"TORCHDYNAMO_DISABLE": "1"} if arguments.rehearse else {}  # `make test` traces it
+        outcomes.append(report.run(Step("What is off by default", ["-m", "bench.gpu_switches"], 300, True, uncompiled)))
     if "training" in arguments.only:
         flags = [f"--{name}={path.resolve()}" for name in ("train", "model") if (path := getattr(arguments, name))]
         outcomes.append(report.run(Step("Training", ["-m", "bench.gpu_training", *flags], 100, prints_markdown=True)))

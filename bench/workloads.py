@@ -11,7 +11,7 @@ from tabs.benchmarks.workloads import Sample, Workload, sample_of
 DEVICE = torch.device("cuda" if torch.cuda.is_available() else "cpu")
 ON_GPU = DEVICE.type == "cuda"
 CORPUS = os.environ.get("TABS_BENCH_CORPUS", "")  # CoNLL-2003's test set, or any tagged English corpus
-CARRIED = os.environ.get("TABS_BENCH_FEATURES", "")  # a file that bench.carry wrote
+CARRIED = os.environ.get("TABS_BENCH_FEATURES", "")  # a file that bench.gather wrote
 REHEARSAL = os.environ.get("TABS_BENCH_REHEARSAL") == "1"  # tiny sizes: proves that the code runs, measures nothing
 TRAINED_MODEL = "dslim/bert-base-NER"
 TINY_BERT = "google/bert_uncased_L-2_H-128_A-2"
@@ -38,7 +38,7 @@ def real() -> list[Workload]:
         replace(whole, name="auto's noise", rho=None),
         replace(whole, name="ρ = −2", rho=-2.0),
         replace(whole, name="a tenth", sample=sample.every(10)),
-        replace(whole, name="one batch", sample=sample.one_batch()),
+        replace(whole, name="one batch", sample=sample.one_batch(), rho=None, beside_forward_pass=True),
         Workload("tiny BERT", real_features(TINY_BERT), tokens=None, rho=None, beside_forward_pass=True),
     ]
 

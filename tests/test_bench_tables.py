@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from bench import corpora, paper_table, publish, selection
+from bench import corpora, paper_table, selection
 from tabs.training.settings import TrainingSettings
 from tests import samples
 
@@ -44,6 +44,12 @@ def test_the_selection_table_reads_times_sooner_and_the_lead_off_the_curves(tmp_
     monkeypatch.setattr(selection, "ROWS", {"toy": selection.Row("toy", "bilstm", "conll", (1, 2))})
     assert "| toy | 1 | 2.00 | +5.25 | 2 / 2 | 40 / 20 | 90.50 / 90.50 | 50.00 / 50.00 |" in selection.table()
 
+    unselected = [run | {"selecting_steps": 0} for run in runs]
+    (tmp_path / "toy.json").write_text(json.dumps(unselected))
+    assert "| never selects | the same runs |" in selection.table()
+    (tmp_path / "toy.json").write_text(json.dumps([*unselected[:-1], unselected[-1] | {"dev": {"f1": 0.895}}]))
+    assert "| never selects | -0.50 |" in selection.table()
+
 
 @pytest.mark.slow
 def test_the_papers_table_matches_top_k_to_the_teacher_aware_run(table, data, tmp_path, monkeypatch):
@@ -52,10 +58,3 @@ def test_the_papers_table_matches_top_k_to_the_teacher_aware_run(table, data, tm
     aware, standard, top_k = table(paper_table, "--preset", "tiny", "--test", data[data.index("--dev") + 1])
     assert [row["Method"] for row in (aware, standard, top_k)] == ["paper", "none", "topk"]
     assert top_k["k*"] == f"{int(aware['Iterations']) / int(standard['Iterations']):.2f}"
-
-
-@pytest.mark.parametrize("path", publish.PAGES, ids=lambda path: path.name)
-def test_the_published_tables_are_those_of_the_saved_results(path):
-    page = path.read_text(encoding="utf-8")
-    assert "<!--end-->" in page
-    assert page == publish.filled(page), "run python -m bench.publish"

@@ -61,8 +61,9 @@ def test_each_public_name_has_an_example_that_gives_what_it_says(name, tmp_path,
 
 def test_the_reference_and_the_figures_are_up_to_date():
     assert PAGES[reference.PAGE] == reference.page(), "run python -m tests.reference"
-    assert PAGES[figures.PAGE] == figures.filled(PAGES[figures.PAGE]), "run python -m bench.figures"
-    assert set(re.findall("<!--(.*?)-->", PAGES[figures.PAGE])) == {*figures.COMMANDS, *figures.TABLES, "end"}
+    tables = "".join(PAGES[page] for page in figures.PAGES)
+    assert tables == figures.filled(tables), "run python -m bench.figures"
+    assert set(re.findall("<!--(.*?)-->", tables)) == {*figures.COMMANDS, *figures.TABLES, "end"}
 
 
 def test_every_flag_is_explained():

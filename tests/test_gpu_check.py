@@ -34,7 +34,7 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
     )
     assert done.returncode == 0, done.stdout + done.stderr
     report = (tmp_path / "report.md").read_text()
-    assert report.count(": passed (") == 9
+    assert report.count(": passed (") == 10
     wanted = [
         "Rehearsal on the CPU",
         "| none | not timed",
@@ -42,6 +42,7 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
         "and 0 others",
         "| BERT-base |",
         "share of a forward pass",
+        "| TABS_COMPILE | not timed | 0.00% |",
     ]
     assert [part for part in wanted if part not in report] == []
     rows = [json.loads(line) for line in (tmp_path / "timings.jsonl").read_text().splitlines()]
@@ -74,21 +75,15 @@ def test_the_devices_times_get_tables_of_their_own():
 
 
 @pytest.mark.slow
-def test_the_count_of_work_and_the_comparison_of_selections(monkeypatch):
+def test_the_comparison_of_selections_sees_a_planted_fault(monkeypatch):
     launcher = pytest.importorskip("tabs_kernels.vote.triton_launch")
     if torch.cuda.is_available():
-        pytest.skip("only the interpreter can count")
-    from bench import count_work, same_selection
+        pytest.skip("the fault is planted in a launch under the interpreter")
+    from bench import same_selection
     from tabs_kernels.vote.cases import Case
     from tests.kernels.backends import public_call
 
     problem = Case("", (5, 4), hidden=16, classes=2, screen=False).problem()
-    monkeypatch.setattr(count_work, "_MULTIPROCESSORS", 2)
-    assert count_work.table(problem).splitlines()[-2:] == [
-        "| unfinished | 9 | 64 | 1,088 | 0 | 7.11 | none |",
-        "| ready | 9 | 64 | 0 | 0 | 7.11 | none |",
-    ]
-
     call = launcher.Launch.__call__
     with same_selection.compared() as tally:
         public_call(problem)

@@ -66,7 +66,7 @@ def from_rows(rows: Sequence[Row], start: int, names: list[str], source: Source)
             )
     for line, cells in rows[start:]:
         if any(cells[len(names) :]):
-            raise source.error(line, f"{len(cells)} cells where other rows have {len(names)}; mend it")
+            raise source.error(line, f"{len(cells)} cells where other rows have {len(names)}; fix it")
         if [cell.strip() for cell in cells] == names:
             source.count("repeated header, skipped", line)
         elif options.needs_tags and len(names) > 2 and any(cells[:1]) and not any(cells[1:]):
@@ -75,7 +75,7 @@ def from_rows(rows: Sequence[Row], start: int, names: list[str], source: Source)
             padded = zip(names, [*cells, *[""] * len(names)], strict=False)
             record = {name: _field(name, cell, options) for name, cell in padded if name}
             if broken := [name for name in record if names_words(name) and _is_broken_list(record[name])]:
-                raise source.error(line, f"the list in {broken[0]!r} is cut short or wrongly quoted; mend it")
+                raise source.error(line, f"the list in {broken[0]!r} is cut short or wrongly quoted; fix it")
             records.append((source.line_offset + line, record))
     return from_records(records, source.name, options, source.findings)
 

@@ -193,7 +193,7 @@ def _entities(item: Marked, countings: list[str]) -> list[Span]:
         if not 0 <= found[0] <= found[1] <= len(item.text):
             raise InputError(
                 f"{place}: the span from {mark.start} to {mark.end} is outside its text of {len(item.text)} "
-                "characters; mend or remove that span"
+                "characters; fix or remove that span"
             )
         entities.append(Span(mark.type, *found))
     return sorted(entities, key=lambda entity: entity.start - entity.end)

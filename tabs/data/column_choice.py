@@ -118,9 +118,9 @@ class Table:
             tokens = [row[word] for row in rows]
             tags = [] if tag is None else [row[tag].strip() for row in rows]
             if "" in tags:
-                raise source.error(lines[tags.index("")], f"no tag in column {tag}; mend it, or try --tag-column")
+                raise source.error(lines[tags.index("")], f"no tag in column {tag}; fix it, or try --tag-column")
             if "" in tokens:
-                raise source.error(lines[tokens.index("")], f"no word in column {word}; mend it, or try --word-column")
+                raise source.error(lines[tokens.index("")], f"no word in column {word}; fix it, or try --word-column")
             taken.append(Sentence(tokens, tags, source.line_offset + lines[0], source.name))
         for sentence, fields in zip(taken, self.fields, strict=False):
             sentence.text, sentence.fields = fields.pop("text", None), fields

@@ -71,7 +71,7 @@ class ReadOptions:
 
 @dataclass
 class Findings:
-    """What a reader decided or mended, for the user to see."""
+    """What a reader decided or fixed, for the user to see."""
 
     choices: list[str] = field(default_factory=list)
     problems: Counter[str] = field(default_factory=Counter)

@@ -1,4 +1,4 @@
-"""A file's bytes, unpacked, and held to the limits before they fill the memory."""
+"""A file's bytes, unpacked, and checked against the limits before they fill the memory."""
 
 import os
 import re

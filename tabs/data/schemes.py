@@ -238,5 +238,5 @@ def _refuse_strays(sentences: Sequence[Sentence], strays: set[str]) -> None:
             if tag in strays:
                 raise InputError(
                     f"{sentence.file}:{sentence.line}: in the sentence that starts here, {token!r} has the tag "
-                    f"{tag!r}, which is neither O nor like B-TYPE; mend it, or keep tags as they are by --scheme plain"
+                    f"{tag!r}, which is neither O nor like B-TYPE; fix it, or keep tags as they are by --scheme plain"
                 )

@@ -89,7 +89,7 @@ def spans_of(record: dict[str, Any], field: str | None, place: str) -> list[Any]
     if (spans := _listed(value)) is None:
         raise InputError(
             f'{place}: {field!r} holds {value!r:.60}, not a list of spans like [[0, 3, "PER"]]; '
-            "mend it, or name another field with --tag-column"
+            "fix it, or name another field with --tag-column"
         )
     return spans
 

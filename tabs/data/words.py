@@ -59,7 +59,7 @@ def is_address(word: str) -> bool:
 def word_offsets(text: str, place: str | None = None, addresses: bool = True) -> Offsets:
     """As in most tagged corpora, 's and punctuation stand apart, but for an initial's dot. Some scripts go by letter.
 
-    A mail address or a URL is one word. A text with a `place` in a file is held to the limit on words.
+    A mail address or a URL is one word. A text with a `place` in a file must keep to the limit on words.
     """
     matches = _word(addresses).finditer(text)
     offsets = [match.span() for match in islice(matches, MAX_SENTENCE_WORDS + 1 if place else None)]

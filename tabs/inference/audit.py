@@ -23,7 +23,7 @@ _UNKNOWN_TAG_MARGIN = -99.0
 _CORPUS_WEIGHT = 0.5
 
 
-class _CorpusEvidence:
+class _CorpusCounts:
     """How strongly the rest of the file ties each word to each tag, beside that tag's overall frequency.
 
     Without it, right labels of rare tags and rare words, which a student finds hard, would fill the top of the list.
@@ -75,7 +75,7 @@ def audit(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[d
 
 def _judged(tagger: Tagger, folder: Path, sentences: Sequence[Sentence]) -> list[tuple[list[float], list[int], bool]]:
     """For each, its labels' margins, their rivals, and whether training saw it."""
-    trained, outputs, found = recorded_margins(folder, sentences), _CorpusEvidence(tagger.labels, sentences), {}
+    trained, outputs, found = recorded_margins(folder, sentences), _CorpusCounts(tagger.labels, sentences), {}
     for batch, _, all_scores in tagger.scored_batches(tagger.examples(sentences)):
         all_scores, all_labels = all_scores.cpu(), batch.labels.cpu()
         for row, index in enumerate(batch.ids.tolist()):

@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 from torch import Tensor, nn
 
 from tabs.errors import InputError
-from tabs.integrations.packing import Packing, has_packed_items, packing_of
+from tabs.integrations.packed_rows import PackedRows, has_packed_items, packing_of
 from tabs.integrations.tap import Tap, training_pass
 from tabs.selection.scorer import ModelOutputs
 
@@ -18,13 +18,13 @@ _NO_HEAD_ADVICE = (
 class Seen(NamedTuple):
     labels: Tensor  # [sentences, length]
     outputs: ModelOutputs | None  # where the policy reads it
-    packing: Packing | None
+    packing: PackedRows | None
     is_certain: bool  # that the outputs are this batch's
 
 
 class Reader:
-    def __init__(self, model: nn.Module, head: nn.Linear | None, dataset: Any, needs_evidence: bool) -> None:
-        self.tap, self._dataset, self._needs_evidence, self._has_head = Tap(), dataset, needs_evidence, head is not None
+    def __init__(self, model: nn.Module, head: nn.Linear | None, dataset: Any, needs_outputs: bool) -> None:
+        self.tap, self._dataset, self._needs_outputs, self._has_head = Tap(), dataset, needs_outputs, head is not None
         self._hooks = self.tap.attach(model, head)
 
     def read(
@@ -53,13 +53,13 @@ class Reader:
                     f"position_ids has shape {list(position_ids.shape)}, but labels has {list(labels.shape)}"
                 )
             given = given | {"position_ids": position_ids}
-        outputs = self._evidence(labels, features, logits) if self._needs_evidence else None
+        outputs = self._outputs(labels, features, logits) if self._needs_outputs else None
         packing = None if sentences == len(labels) else packing_of(labels, given)
         if packing is None or (sentences is None and self._has_packed_items):
             return Seen(labels, outputs, None, is_certain)
         labels = packing.unpacked_labels(labels)
         if outputs is not None:
-            outputs = self._evidence(labels, packing.unpacked(outputs.features), packing.unpacked(outputs.scores))
+            outputs = self._outputs(labels, packing.unpacked(outputs.features), packing.unpacked(outputs.scores))
         return Seen(labels, outputs, packing, is_certain)
 
     def close(self) -> None:
@@ -70,7 +70,7 @@ class Reader:
     def _has_packed_items(self) -> bool:
         return has_packed_items(self._dataset)
 
-    def _evidence(self, labels: Tensor, features: Tensor | None, logits: Tensor | None) -> ModelOutputs:
+    def _outputs(self, labels: Tensor, features: Tensor | None, logits: Tensor | None) -> ModelOutputs:
         if features is None or logits is None:
             cause = "the head has not run since the last batch" if self._has_head else "the model's head was not found"
             raise InputError(f"{cause}: call observe after the forward pass, and {_NO_HEAD_ADVICE}")

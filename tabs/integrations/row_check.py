@@ -1,4 +1,4 @@
-"""Holds the labels of a few observed rows to those of the sentences that they were taken for."""
+"""Compares the labels of a few observed rows with those of the sentences that they were taken for."""
 
 import random
 from collections import Counter

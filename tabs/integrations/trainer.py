@@ -22,7 +22,7 @@ from tabs.errors import InputError
 from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
 from tabs.integrations.find_head import token_classifiers
 from tabs.integrations.fit_head import can_fit_head, fit_head
-from tabs.integrations.packing import packing_of
+from tabs.integrations.packed_rows import packing_of
 from tabs.integrations.private_apis import MeasuringEachEpoch
 from tabs.integrations.row_indices import CollateWithIndices, Indexed
 from tabs.integrations.selector import Selector

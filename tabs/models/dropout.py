@@ -11,7 +11,7 @@ class QuickDropout(nn.Dropout):
 
     def forward(self, values: Tensor) -> Tensor:
         dropped = round(self.p * _LEVELS)
-        if not (self.training and values.device.type == "cpu" and 0 < dropped < _LEVELS):
+        if not (self.training and values.is_cpu and 0 < dropped < _LEVELS) or torch.compiler.is_compiling():
             return super().forward(values)
         bits = torch.empty(-(-values.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         draws = bits.view(torch.int16)[: values.numel()].view(values.shape)

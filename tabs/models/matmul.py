@@ -45,7 +45,7 @@ def linears(groups: Sequence[Sequence[Any]], device: torch.device) -> list[Calla
     """
     parts = [[getattr(layer, name, None) for layer in group] for group in groups for name in ("weight", "bias")]
     is_plain = all(type(layer) is nn.Linear for group in groups for layer in group)
-    all_learn = all(type(each) is nn.Parameter and each.requires_grad for part in parts for each in part)
+    all_learn = all(_learns_in_fp32(each) for part in parts for each in part)
     dtype = autocast_type(device)
     if dtype is None or device.type == "cpu" or torch.compiler.is_compiling() or not (is_plain and all_learn):
         return [partial(_linear_of, group) for group in groups]
@@ -60,7 +60,7 @@ def autocast_type(device: torch.device) -> torch.dtype | None:
 def int8_is_quicker(device: torch.device) -> bool:
     """Than the products of training. They are not where bf16 has matrix units: on a GPU, and with AMX."""
     has_tiles = torch.is_autocast_enabled("cpu") and getattr(torch.cpu, "_is_amx_tile_supported", lambda: False)()
-    return device.type == "cpu" and not has_tiles and encoder.rounds_quickly()
+    return device.type == "cpu" and not has_tiles and encoder.has_int8_products()
 
 
 class QuickLinear(nn.Linear):
@@ -72,13 +72,13 @@ class Int8Linear(nn.Linear):
     """Rounds its weights and inputs anew in every call, and gives no gradient."""
 
     def forward(self, values: Tensor) -> Tensor:
-        return _rounded(values.reshape(-1, self.in_features), self.weight, self.bias).view(*values.shape[:-1], -1)
+        return _in_int8(values.reshape(-1, self.in_features), self.weight, self.bias).view(*values.shape[:-1], -1)
 
 
 def _linear_of(layers: Sequence[Any], values: Tensor, with_gelu: bool = False) -> Tensor:
     kinds = {type(layer) for layer in layers}
     if kinds == {Int8Linear}:
-        return _rounded(values, *_joined_parameters(layers), with_gelu)
+        return _in_int8(values, *_joined_parameters(layers), with_gelu)
     if kinds <= {nn.Linear, QuickLinear}:
         return _linear_with(*_joined_parameters(layers), values, with_gelu)
     result = _joined([layer(values) for layer in layers], dim=1)  # adapters
@@ -88,6 +88,10 @@ def _linear_of(layers: Sequence[Any], values: Tensor, with_gelu: bool = False) -
 def _linear_with(weight: Tensor, bias: Tensor | None, values: Tensor, with_gelu: bool = False) -> Tensor:
     result = _exact(values, weight, bias)
     return encoder.gelu(result) if with_gelu else result
+
+
+def _learns_in_fp32(parameter: Any) -> bool:
+    return type(parameter) is nn.Parameter and parameter.requires_grad and parameter.dtype == torch.float32
 
 
 def _cast_together(parts: list[list[Any]], dtype: torch.dtype) -> list[Callable[..., Tensor]]:
@@ -106,8 +110,8 @@ def _exact(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     )
 
 
-def _rounded(values: Tensor, weight: Tensor, bias: Tensor | None, with_gelu: bool = False) -> Tensor:
-    return encoder.rounded_linear(values, weight, weight.new_zeros(len(weight)) if bias is None else bias, with_gelu)
+def _in_int8(values: Tensor, weight: Tensor, bias: Tensor | None, with_gelu: bool = False) -> Tensor:
+    return encoder.int8_linear(values, weight, weight.new_zeros(len(weight)) if bias is None else bias, with_gelu)
 
 
 def _joined_parameters(layers: Sequence[Any]) -> tuple[Tensor, Tensor | None]:

@@ -79,7 +79,7 @@ class Scorer:
         return nn.functional.linear(features.to(weight.dtype), weight, bias)
 
     def centred_vote(self, outputs: ModelOutputs, noise: float, seed: int) -> Votes:
-        """The teacher is the student's own classifier plus noise, and it is held to the gold labels."""
+        """The teacher is the student's own classifier plus noise, and its tags are compared with the gold labels."""
         squared_norms = torch.linalg.vector_norm(outputs.features, dim=-1, dtype=torch.float32).square()
         mean = squared_norms.where(outputs.mask, 0).sum() / outputs.mask.sum().clamp(min=1)
         return self._vote(outputs, *centred_on(self._classifier, mean, noise), outputs.labels, seed)

@@ -126,7 +126,7 @@ def _in_folder(
         if keeping.resume:
             checkpointer.resume()
         curves = (
-            stack.enter_context(closing(tensorboard_log.TensorBoardLog(folder.board, training)))
+            stack.enter_context(closing(tensorboard_log.TensorBoardLog(folder.tensorboard, training)))
             if writes and keeping.log
             else None
         )

@@ -25,7 +25,7 @@ class RunFolder:
     def __init__(self, path: Path) -> None:
         self.path, self.model, self.metrics = path, path / "model", path / "metrics.json"
         self.page, self.checkpoints = path / "report.html", Checkpoints(path / "checkpoints")
-        self.board = path / "tensorboard"
+        self.tensorboard = path / "tensorboard"
 
     def settings(self) -> dict[str, Any] | None:
         """Those of the run that is here, finished or not."""

@@ -67,7 +67,7 @@ def _with_subwords(
 
 
 def _features(training: Training, batch: Batch, labels: Callable[[], Tensor]) -> tuple[Tensor, bool]:
-    """And whether only some of the tokens have gradients."""
+    """The words' features, and whether `auto` chose among the tokens that get gradients."""
     selection, in_batch, chosen = training.selection, training.in_batch, None
     whole_sentences = not training.recipe.training.crop
     if in_batch is None:

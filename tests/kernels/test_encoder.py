@@ -100,7 +100,7 @@ def test_gelu_matches_torch(isa, dtype, monkeypatch):
 @each_isa
 @settings(max_examples=25)
 @given(st.integers(1, 110), st.sampled_from([16, 48, 384]), st.sampled_from([64, 192]), st.booleans())
-def test_the_rounded_layer_is_exact_where_rounding_changes_nothing(isa, rows, inputs, outputs, with_gelu):
+def test_the_int8_layer_is_exact_where_rounding_changes_nothing(isa, rows, inputs, outputs, with_gelu):
     torch.manual_seed(0)
     steps, lowest = torch.randint(255, (rows, inputs)), torch.randint(255, (rows, 1))
     weight = torch.randint(-63, 64, (outputs, inputs))
@@ -109,18 +109,18 @@ def test_the_rounded_layer_is_exact_where_rounding_changes_nothing(isa, rows, in
     weight, bias = weight * 2.0 ** torch.randint(-9, -5, (outputs, 1)), torch.randn(outputs)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TABS_CPU_ISA", isa)
-        ours = encoder.rounded_linear(values, weight, bias, with_gelu)
-    wanted = plain_torch.rounded_linear(values.double(), weight.double(), bias.double(), with_gelu)
+        ours = encoder.int8_linear(values, weight, bias, with_gelu)
+    wanted = plain_torch.int8_linear(values.double(), weight.double(), bias.double(), with_gelu)
     torch.testing.assert_close(ours.double(), wanted, rtol=1e-6, atol=1e-3 if with_gelu else 1e-6)
 
 
 @each_isa
-def test_the_rounded_layer_rounds_to_the_nearest_step_and_takes_rows_of_zeros(isa, monkeypatch):
+def test_the_int8_layer_rounds_to_the_nearest_step_and_takes_rows_of_zeros(isa, monkeypatch):
     monkeypatch.setenv("TABS_CPU_ISA", isa)
     torch.manual_seed(0)
     values, weight, bias = torch.randn(200, 256), torch.randn(128, 256), torch.randn(128)
     values[7], weight[9] = 0, 0
-    ours, wanted = encoder.rounded_linear(values, weight, bias), values @ weight.T + bias
+    ours, wanted = encoder.int8_linear(values, weight, bias), values @ weight.T + bias
     steps = (values.amax(dim=1) - values.amin(dim=1)).mean() / 254, weight.abs().amax(dim=1).mean() / 63
     assert (ours - wanted).norm() / wanted.norm() == pytest.approx(torch.hypot(*steps).item() / 12**0.5, rel=0.05)
     assert torch.equal(ours[7], bias)
@@ -168,9 +168,9 @@ def test_other_widths_go_to_torch_and_bad_shapes_are_refused():
     with pytest.raises(ValueError, match="do not fit"):
         encoder.residual_norm(torch.ones(2, 16), torch.ones(2, 16), torch.nn.LayerNorm(32), 0)
     odd = torch.randn(3, 10), torch.randn(5, 10), torch.randn(5)
-    assert torch.equal(encoder.rounded_linear(*odd), torch.nn.functional.linear(*odd))
+    assert torch.equal(encoder.int8_linear(*odd), torch.nn.functional.linear(*odd))
     with pytest.raises(ValueError, match=r"weight \[64, 32\] and bias \[64\] do not fit"):
-        encoder.rounded_linear(torch.ones(2, 16), torch.ones(64, 32), torch.ones(64))
+        encoder.int8_linear(torch.ones(2, 16), torch.ones(64, 32), torch.ones(64))
     with pytest.raises(ValueError, match="offsets must rise"):
         packing_of([3, 0])
 

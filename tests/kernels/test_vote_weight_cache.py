@@ -27,7 +27,7 @@ def weight_cache(monkeypatch):
 
 
 def counted(problem, source="cached", **changes):
-    from bench.vote_counters import counting
+    from tests.kernels.vote_counters import counting
 
     with counting() as work:
         assert check.compare(problem, run_triton(problem, source, TILE, **changes)).faults == []

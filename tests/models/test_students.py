@@ -89,8 +89,8 @@ def test_a_packed_batch_has_the_models_own_gradients(architecture, config, with_
 
 
 def test_a_scans_rough_features_are_close_but_rounded_and_need_no_kernel(tmp_path, monkeypatch):
-    if not encoder.rounds_quickly():
-        pytest.skip("this processor has no products of bytes")
+    if not encoder.has_int8_products():
+        pytest.skip("this processor has no int8 products")
     tagger = create("bert", tmp_path, layers=2, hidden_size=64, intermediate_size=128, initializer_range=0.1)
     examples = tagger.examples(SENTENCES)
     batch, exact = batch_of(tagger), tagger.scored(examples, range(6)).features

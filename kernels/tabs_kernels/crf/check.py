@@ -1,4 +1,4 @@
-"""Seeded CRFs, and how a back end is held to the reference on them."""
+"""Seeded CRFs, and how a back end is tested against the reference on them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass

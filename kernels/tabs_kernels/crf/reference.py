@@ -1,4 +1,4 @@
-"""The textbook recursions, in log space, a position at a time. In float64 they are what the kernels are held to."""
+"""The textbook recursions, in log space, a position at a time. The kernels are tested against them in float64."""
 
 import torch
 from torch import Tensor

@@ -213,9 +213,9 @@ static PyObject *residual(PyObject *module, PyObject *arguments) {
     return kernel ? run_tasks(kernel->residual_work, &r, threads) : NULL;
 }
 
-static PyObject *rounded(PyObject *module, PyObject *arguments) {
+static PyObject *int8_linear(PyObject *module, PyObject *arguments) {
     (void)module;
-    struct rounded r;
+    struct int8_linear r;
     const char *name;
     int threads;
     if (!PyArg_ParseTuple(arguments, "si(LLLp)(O&O&O&O&O&O&O&)", &name, &threads,
@@ -227,7 +227,7 @@ static PyObject *rounded(PyObject *module, PyObject *arguments) {
     PyObject *none = kernel ? run_tasks(kernel->round_weights_work, &r, threads) : NULL;
     if (!none) return NULL;
     Py_DECREF(none);
-    return run_tasks(kernel->rounded_work, &r, threads);
+    return run_tasks(kernel->int8_linear_work, &r, threads);
 }
 
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
@@ -247,7 +247,7 @@ static PyMethodDef methods[] = {
     {"attention", attention, METH_VARARGS, "Attention within windows of packed rows, or its backward pass."},
     {"gelu", gelu, METH_VARARGS, "GELU, or its backward pass."},
     {"residual", residual, METH_VARARGS, "Dropout, a residual sum and LayerNorm, or their backward pass."},
-    {"rounded", rounded, METH_VARARGS, "A linear layer in bytes."},
+    {"int8_linear", int8_linear, METH_VARARGS, "A linear layer in int8."},
     {"instruction_sets", instruction_sets, METH_NOARGS, "The kernels that this processor runs, best first."},
     {NULL, NULL, 0, NULL},
 };

@@ -40,21 +40,21 @@ def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: f
     return _backend(values, values.shape[1], dropout).residual_norm(states, values, norm, dropout)
 
 
-def rounds_quickly() -> bool:
-    """Whether this processor's kernels have products of bytes."""
+def has_int8_products() -> bool:
+    """Whether this processor's kernels have int8 products."""
     cpu = _BACKENDS.load("cpu")
     return not isinstance(cpu, str) and cpu.native.instruction_set() != "portable"
 
 
-def rounded_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool = False) -> Tensor:
-    """A linear layer on `[rows, inputs]`, with no gradient. Where the C kernel fits, it works in bytes."""
+def int8_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool = False) -> Tensor:
+    """A linear layer on `[rows, inputs]`, with no gradient. Where the C kernel fits, it works in int8."""
     if values.dim() != 2 or weight.shape != (*bias.shape, values.shape[1]) or weight.device != values.device:
         raise ValueError(
             f"values {list(values.shape)}, weight {list(weight.shape)} and bias {list(bias.shape)} do not fit"
         )
     cpu = _BACKENDS.load("cpu")
-    backend = cpu if not isinstance(cpu, str) and cpu.can_round(values, weight) else plain_torch
-    return backend.rounded_linear(values, weight, bias, with_gelu)
+    backend = cpu if not isinstance(cpu, str) and cpu.takes_int8(values, weight) else plain_torch
+    return backend.int8_linear(values, weight, bias, with_gelu)
 
 
 def _backend(values: Tensor, width: int, dropout: float) -> Any:

@@ -11,7 +11,7 @@ from tabs_kernels.encoder.problem import Packing
 
 _NORM_ROWS = 32  # as in encoder.h
 _WIDTH_UNIT = 16  # the widest vector
-_OUTPUT_UNIT = 64  # the widest panel of rounded.h
+_OUTPUT_UNIT = 64  # the widest panel of int8_linear.h
 
 
 def takes(values: Tensor, width: int, dropout: float) -> bool:
@@ -35,17 +35,17 @@ def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: f
     return result, result if copy is None else copy
 
 
-def can_round(values: Tensor, weight: Tensor) -> bool:
+def takes_int8(values: Tensor, weight: Tensor) -> bool:
     fits = values.dtype == weight.dtype == torch.float32 and len(weight) % _OUTPUT_UNIT == 0
     return fits and takes(values, values.shape[1], 0)
 
 
-def rounded_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool) -> Tensor:
+def int8_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool) -> Tensor:
     given = values.contiguous(), weight.contiguous(), bias.float().contiguous()
     rounded = torch.empty(weight.numel(), dtype=torch.int8), *values.new_empty(2, len(weight))
     result = values.new_empty(len(values), len(weight))
     shape, addresses = (*values.shape, len(weight), with_gelu), native.addresses(*given, *rounded, result)
-    native.module.rounded(native.instruction_set(), torch.get_num_threads(), shape, addresses)
+    native.module.int8_linear(native.instruction_set(), torch.get_num_threads(), shape, addresses)
     return result
 
 

@@ -32,7 +32,7 @@ class _ResidualNorm(torch.autograd.Function):
         kept: Tensor,
         scale: float,
     ) -> tuple[Tensor, Tensor]:
-        total = states.addcmul(values, kept, value=scale)
+        total = torch.addcmul(states, values, kept, value=scale, out=torch.empty_like(states))  # autocast skips `out=`
         result, mean, per_deviation = torch.native_layer_norm(total, weight.shape, weight, bias, epsilon)
         context.save_for_backward(total, kept, mean, per_deviation, weight, bias)
         context.scale = scale

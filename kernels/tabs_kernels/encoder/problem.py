@@ -35,7 +35,8 @@ class Packing:
         offsets = self.offsets_on_device
         places, ends = offsets[:-1, None] + torch.arange(self.longest, device=offsets.device), offsets[1:, None]
         filled = places < ends
-        cells = filled.flatten().nonzero_static(size=self.rows, fill_value=0).squeeze(1)
+        counts = torch.arange(1, self.rows + 1, device=offsets.device)
+        cells = torch.searchsorted(filled.flatten().cumsum(0)[:-1], counts)  # a spare row gets the last
         return Grid(filled, places.minimum(ends - 1), cells)
 
     def in_fixed_shape(self) -> "Packing":

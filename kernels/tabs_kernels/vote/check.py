@@ -1,4 +1,4 @@
-"""Holds votes to the reference. Only what rounding could have changed may differ."""
+"""Tests votes against the reference. Only what rounding could have changed may differ."""
 
 from typing import NamedTuple
 

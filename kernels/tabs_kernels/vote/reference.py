@@ -1,4 +1,4 @@
-"""Algorithm 1 in float64, one sentence at a time. Slow on purpose: every other back end is held to this one."""
+"""Algorithm 1 in float64, one sentence at a time. Slow on purpose: every other back end is tested against this one."""
 
 from collections import Counter
 from collections.abc import Iterator

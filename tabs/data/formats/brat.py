@@ -95,5 +95,5 @@ def _fields(source: Source) -> dict[str, Any]:
     except (ValueError, RecursionError):
         fields = None
     if not isinstance(fields, dict):
-        raise source.error(1, "beside a brat document, this must be a JSON object of metadata; mend it or move it away")
+        raise source.error(1, "beside a brat document, this must be a JSON object of metadata; fix it or move it away")
     return fields

@@ -115,7 +115,7 @@ class _Reader:
             raise unknown_layout(self.source, number, cause, "give every line the same columns, or see --tag-column")
         spaced |= self.delimiter == " " and len(fields) > self.width and self._last_fields[fields[-1]] > 1
         advice = "if the first word holds a space, pass --spaced-words"
-        raise self.source.error(number, f"{cause}; {advice if spaced else 'mend it, or see --tag-column, --delimiter'}")
+        raise self.source.error(number, f"{cause}; {advice if spaced else 'fix it, or see --tag-column, --delimiter'}")
 
     def _ends_in_spaced_type(self, fields: list[str]) -> bool:
         """As in B-Job Title. A link or a note instead repeats the word, is in another case, or is not always there."""

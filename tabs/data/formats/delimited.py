@@ -44,7 +44,7 @@ def read(source: Source) -> list[Sentence]:
             cells = _unquoted(line, delimiter, width) or cells or line.split(delimiter)
         ragged = any(cells[width:]) or (len(cells) < width and any(cell.strip() for cell in cells))
         if ragged and at > (-1 if header is None else header):
-            raise source.error(number, f"{len(cells)} cells where other rows have {width}; mend it, or see --delimiter")
+            raise source.error(number, f"{len(cells)} cells where other rows have {width}; fix it, or see --delimiter")
         rows.append((number, cells))
     return sheet.from_rows(rows, source)
 

@@ -28,7 +28,7 @@ def read(source: Source) -> list[Sentence]:
         elif not any(cells) or cells == names:
             starts = True
         elif len(cells := _cells(line + "\t", len(names))) != len(names):  # an empty last cell may have lost its tab
-            raise source.error(number, f"{len(cells)} columns where the header has {len(names)}; mend it")
+            raise source.error(number, f"{len(cells)} columns where the header has {len(names)}; fix it")
         else:
             if starts or (ends and not _continues(table.sentences[-1][-1], cells)):
                 table.sentences.append([])

@@ -33,7 +33,7 @@ def read(source: Source) -> list[Sentence]:
     is_ontonotes = len(rows[0]) > _ONTONOTES_ENTITIES and rows[0][1].isdecimal() and rows[0][2].isdecimal()
     if is_ontonotes and width <= _ONTONOTES_ENTITIES:
         line = next(line for block in blocks for line, row in block if len(row) == width)
-        raise source.error(line, f"{width} columns where OntoNotes has at least {_ONTONOTES_ENTITIES + 2}; mend it")
+        raise source.error(line, f"{width} columns where OntoNotes has at least {_ONTONOTES_ENTITIES + 2}; fix it")
     spans = [at for at in range(width) if 10 * sum(bool(_SPAN_CELL.fullmatch(row[at])) for row in rows) > 9 * len(rows)]
     word = find_column(
         "--word-column", options.word_column or str(_ONTONOTES_WORDS * is_ontonotes), [], width, source.name
@@ -66,9 +66,9 @@ def _tags(cells: list[tuple[int, str]], source: Source) -> list[str]:
     for line, cell in cells:
         found = _SPAN_CELL.fullmatch(cell)
         if not found or (found[1] and inside) or (cell == "*)" and not inside):
-            raise source.error(line, f"the bracket {cell!r} does not fit those before it; mend it, or see --tag-column")
+            raise source.error(line, f"the bracket {cell!r} does not fit those before it; fix it, or see --tag-column")
         tags.append(f"B-{found[1]}" if found[1] else f"I-{inside}" if inside else "O")
         inside = None if cell.endswith(")") else found[1] or inside
     if inside:
-        raise source.error(cells[-1][0], f"the sentence ends here, but its {inside} is never closed; mend it")
+        raise source.error(cells[-1][0], f"the sentence ends here, but its {inside} is never closed; fix it")
     return tags

@@ -33,8 +33,8 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
     layers, padded = encoder.encoder.layer, row_padding(encoder, in_int8)
     # `states` goes into the residual sums, and `inputs`, the same values, into the products.
     states = embedded = _embedded(encoder, tokens, padded)
-    inputs = states.to(autocast_type(states.device) or states.dtype)
-    added = _residual_norms(layers, states, inputs)
+    inputs = states.to(autocast_type(states.device) or states.dtype) if states.dtype == torch.float32 else states
+    masks = _dropout_masks(layers, states, inputs)
     for layer, (to_qkv, mix, widen, narrow) in zip(layers, _products(layers, states.device), strict=True):
         block = layer.attention.self
         attended = tokens.attention(
@@ -43,17 +43,17 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
         if wanted is not None and layer is layers[-1]:  # from here on no token reads another
             rows = padded(wanted)
             states, attended = states.index_select(0, rows), attended.index_select(0, rows)
-        states, inputs = added(layer.attention.output, mix(attended), states)
+        states, inputs = _added(layer.attention.output, mix(attended), states, next(masks))
         if encoder.config.hidden_act == "gelu":
             widened = widen(inputs, with_gelu=True)
         else:
             widened = layer.intermediate.intermediate_act_fn(widen(inputs))
-        states, inputs = added(layer.output, narrow(widened), states)
+        states, inputs = _added(layer.output, narrow(widened), states, next(masks))
     return states[: len(tokens.ids if wanted is None else wanted)].to(embedded.dtype)
 
 
 def _products(layers: Any, device: torch.device) -> Iterator[list[Callable[..., Tensor]]]:
-    """Each layer's four."""
+    """Each layer's four linear maps, in the order of their use."""
     for first in range(0, len(layers), _LAYERS_TO_A_CAST):
         groups = [group for layer in list(layers)[first : first + _LAYERS_TO_A_CAST] for group in _linear_layers(layer)]
         found = linears(groups, device)
@@ -73,20 +73,19 @@ def _embedded(encoder: Any, tokens: Tokens, padded: Callable[[Tensor], Tensor]) 
     return encoder.embeddings_project(states) if hasattr(encoder, "embeddings_project") else states
 
 
-def _residual_norms(
-    layers: Any, states: Tensor, inputs: Tensor
-) -> Callable[[Any, Tensor, Tensor], tuple[Tensor, Tensor]]:
-    """The function from a block, its product and the states to the next states and inputs, for one pass."""
+def _dropout_masks(layers: Any, states: Tensor, inputs: Tensor) -> Iterator[Tensor | None]:
+    """For each residual sum in turn. They are drawn beforehand only under a GPU's autocast."""
     rates = [_rate(block.dropout) for layer in layers for block in (layer.attention.output, layer.output)]
     is_mixed = states.dtype == layers[0].output.LayerNorm.weight.dtype != inputs.dtype
     if states.is_cpu or torch.compiler.is_compiling() or not (is_mixed and 0 < min(rates) == max(rates) < 1):
-        return lambda block, values, states: kernels.residual_norm(
-            states, values, block.LayerNorm, _rate(block.dropout)
-        )
-    masks = iter(mixed_precision.dropout_masks(len(rates), states, rates[0]))
-    return lambda block, values, states: mixed_precision.residual_norm(
-        states, values, block.LayerNorm, rates[0], next(masks)
-    )
+        return iter([None] * len(rates))
+    return iter(mixed_precision.dropout_masks(len(rates), states, rates[0]))
+
+
+def _added(block: Any, values: Tensor, states: Tensor, kept: Tensor | None) -> tuple[Tensor, Tensor]:
+    if kept is None:
+        return kernels.residual_norm(states, values, block.LayerNorm, _rate(block.dropout))
+    return mixed_precision.residual_norm(states, values, block.LayerNorm, _rate(block.dropout), kept)
 
 
 def _rate(dropout: nn.Dropout) -> float:

@@ -39,8 +39,8 @@ struct gelu {
     void *result;
 };
 
-/* values × weightᵀ + bias, in bytes */
-struct rounded {
+/* values × weightᵀ + bias, in int8 */
+struct int8_linear {
     int64_t rows, inputs, outputs; /* `inputs` is a multiple of 16, and `outputs` of 64 */
     int with_gelu;
     const float *values, *weight, *bias;

@@ -4,4 +4,4 @@
 #include "attention.h"
 #include "gelu.h"
 #include "residual.h"
-#include "rounded.h"
+#include "int8_linear.h"

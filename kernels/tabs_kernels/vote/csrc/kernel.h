@@ -8,9 +8,9 @@
 #include "worker.h"
 #include "tally.h"
 #include "integer_products.h"
-#include "trials.h"
+#include "int8_screen.h"
 #include "draws.h"
-#include "doubles.h"
+#include "close_calls.h"
 #include "queue.h"
 #include "screen.h"
 

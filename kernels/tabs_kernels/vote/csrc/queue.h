@@ -1,4 +1,4 @@
-/* What happens to the tokens that the screen left: each class's spread, trials in bytes, then the draws in 16 bits. */
+/* What happens to the tokens that the screen left: each class's spread, trials in int8, then the draws in 16 bits. */
 
 /* Float32 means for the untried, and spreads that are as exact or bounded closely. The screen left its means, unless it
    took them in bf16. */

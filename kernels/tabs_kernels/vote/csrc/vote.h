@@ -59,7 +59,7 @@ struct teacher {
 
     /* sigma * epsilon, drawn on demand */
     uint32_t *weight_cache;          /* in 16 bits, two hidden units to a lane: [classes, draws / lanes, width / 2, lanes] */
-    uint32_t *int8_cache;     /* in bytes, four to a lane: [classes, draws / lanes, width / 4, lanes] */
+    uint32_t *int8_cache;     /* in int8, four to a lane: [classes, draws / lanes, width / 4, lanes] */
     float *bias_cache;        /* [classes, draws / lanes, lanes] */
     float largest_sigma;     /* which sets the steps of the first two */
     atomic_int *panel_states; /* [classes, draws / lanes] */

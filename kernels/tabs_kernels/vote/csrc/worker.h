@@ -6,7 +6,7 @@ enum { MOST_TRIED = SMALL_CORE ? 48 : 96, MOST_UNTRIED = 128, QUEUE = MOST_TRIED
 
 enum { LARGEST_GROUP = 16 }; /* a matrix tile's rows */
 
-/* Where a class stands for one token. One that is on trial is out, unless the trial in bytes lets it in. */
+/* Where a class stands for one token. One that is on trial is out, unless the trial in int8 lets it in. */
 enum standing { OUT, ON_TRIAL, IN };
 
 struct token {

@@ -1,17 +1,17 @@
-/* A linear layer in bytes. Each output's weights are rounded to ±63 steps and each row's values to 254, with a scale of
+/* A linear layer in int8. Each output's weights are rounded to ±63 steps and each row's values to 254, with a scale of
    their own. Seven bits keep a pair of products within 16, so every instruction set gets the same sums. */
 
 enum {
     PANEL_VECTORS = LANES == 16 ? 4 : 2,
     PANEL = PANEL_VECTORS * LANES, /* outputs. Their weights lie as [inputs / 4, PANEL, 4] */
     PANEL_ROWS = LANES == 16 ? 6 : 4,
-    ROUNDED_ROWS = 48, /* to a task */
+    INT8_ROWS = 48, /* to a task */
 };
 
-struct rounded_rows {
-    uint8_t *bytes; /* [ROUNDED_ROWS, inputs]: a value is scale × (byte - zero) */
-    float scales[ROUNDED_ROWS];
-    int32_t zeros[ROUNDED_ROWS];
+struct int8_rows {
+    uint8_t *bytes; /* [INT8_ROWS, inputs]: a value is scale × (byte - zero) */
+    float scales[INT8_ROWS];
+    int32_t zeros[INT8_ROWS];
 };
 
 /* The lowest and the highest of the values and 0. */
@@ -30,7 +30,7 @@ INLINE void find_range(const float *values, int64_t count, float *low, float *hi
 INLINE ints nearest_steps(floats x, float per_step) { return (ints)((words)(x * per_step + 0x1.8p23f) - 0x4B400000); }
 
 static bool round_weights_work(const void *call, atomic_llong *next_task) {
-    const struct rounded r = *(const struct rounded *)call;
+    const struct int8_linear r = *(const struct int8_linear *)call;
     for (int64_t first; (first = atomic_fetch_add(next_task, PANEL)) < r.outputs;)
         for (int64_t output = first; output < first + PANEL; output++) {
             const float *weights = r.weight + output * r.inputs;
@@ -50,7 +50,7 @@ static bool round_weights_work(const void *call, atomic_llong *next_task) {
     return true;
 }
 
-INLINE void round_row(const float *values, int64_t inputs, struct rounded_rows *rows, int row) {
+INLINE void round_row(const float *values, int64_t inputs, struct int8_rows *rows, int row) {
     float low, high;
     find_range(values, inputs, &low, &high);
     float scale = rows->scales[row] = fmaxf((high - low) / 254, FLT_MIN);
@@ -61,7 +61,7 @@ INLINE void round_row(const float *values, int64_t inputs, struct rounded_rows *
     }
 }
 
-INLINE void rounded_tile(const struct rounded *r, const struct rounded_rows *rows, int first, int count, int64_t output,
+INLINE void int8_tile(const struct int8_linear *r, const struct int8_rows *rows, int first, int count, int64_t output,
                          float *result, bool has_vnni) {
     const int8_t *panel = r->weight_bytes + output * r->inputs;
     const uint8_t *bytes = rows->bytes + first * r->inputs;
@@ -88,18 +88,18 @@ INLINE void rounded_tile(const struct rounded *r, const struct rounded_rows *row
         }
 }
 
-static bool rounded_work(const void *call, atomic_llong *next_task) {
-    const struct rounded r = *(const struct rounded *)call;
-    struct rounded_rows rows = {.bytes = calloc(ROUNDED_ROWS, r.inputs)};
+static bool int8_linear_work(const void *call, atomic_llong *next_task) {
+    const struct int8_linear r = *(const struct int8_linear *)call;
+    struct int8_rows rows = {.bytes = calloc(INT8_ROWS, r.inputs)};
     if (!rows.bytes) return false;
-    for (int64_t first; (first = atomic_fetch_add(next_task, ROUNDED_ROWS)) < r.rows;) {
-        int count = r.rows - first < ROUNDED_ROWS ? r.rows - first : ROUNDED_ROWS;
+    for (int64_t first; (first = atomic_fetch_add(next_task, INT8_ROWS)) < r.rows;) {
+        int count = r.rows - first < INT8_ROWS ? r.rows - first : INT8_ROWS;
         float *result = r.result + first * r.outputs;
         for (int row = 0; row < count; row++) round_row(r.values + (first + row) * r.inputs, r.inputs, &rows, row);
         for (int64_t output = 0; output < r.outputs; output += PANEL)
             for (int row = 0; row < count; row += PANEL_ROWS)
-                if (runs_vnni()) rounded_tile(&r, &rows, row, count, output, result, true);
-                else rounded_tile(&r, &rows, row, count, output, result, false);
+                if (runs_vnni()) int8_tile(&r, &rows, row, count, output, result, true);
+                else int8_tile(&r, &rows, row, count, output, result, false);
     }
     free(rows.bytes);
     return true;

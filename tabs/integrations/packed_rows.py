@@ -16,7 +16,7 @@ _OFFSET_NAMES = ("cu_seq_lens_q", "cu_seqlens")
 _ITEMS_LOOKED_AT = 8
 
 
-class Packing(NamedTuple):
+class PackedRows(NamedTuple):
     cells: Tensor  # [sentences, longest]: places in the flattened batch, or -1 past a sentence's end
     shape: torch.Size  # of the batch's labels
 
@@ -32,7 +32,7 @@ class Packing(NamedTuple):
         return flat[:-1].view(self.shape)
 
 
-def packing_of(labels: Tensor, given: Mapping[Any, Any]) -> Packing | None:
+def packing_of(labels: Tensor, given: Mapping[Any, Any]) -> PackedRows | None:
     """`given` holds the model's arguments. None unless they show a row with several sentences."""
     if (begins := _beginnings(labels.shape, given)) is None:
         return None
@@ -48,7 +48,7 @@ def packing_of(labels: Tensor, given: Mapping[Any, Any]) -> Packing | None:
     if len(np.unique(firsts // labels.shape[1])) == len(firsts):
         return None
     steps = np.arange(lengths.max())
-    return Packing(torch.from_numpy(np.where(steps < lengths[:, None], firsts[:, None] + steps, -1)), labels.shape)
+    return PackedRows(torch.from_numpy(np.where(steps < lengths[:, None], firsts[:, None] + steps, -1)), labels.shape)
 
 
 def has_packed_items(dataset: Any) -> bool:
