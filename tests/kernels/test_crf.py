@@ -1,10 +1,12 @@
 """The CRF kernels against the reference. `make gpu-check` runs this file too."""
 
 from functools import partial
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 import torch
+from torch.utils._pytree import tree_leaves
 
 import tabs
 from tabs_kernels.crf import api, check
@@ -36,9 +38,30 @@ def test_matches_the_reference(backend, options, case):
     assert faults(backend, options, case) == []
 
 
+@pytest.fixture(scope="module")
+def remembering_reference():
+    """Its loops take seconds on a long sentence, and each back end asks it the same."""
+    answers = {}
+
+    def remembered(function):
+        def call(*arguments):
+            key = (
+                function,
+                *(part.numpy().tobytes() if torch.is_tensor(part) else part for part in tree_leaves(arguments)),
+            )
+            return answers[key] if key in answers else answers.setdefault(key, function(*arguments))
+
+        return call
+
+    return SimpleNamespace(
+        **{name: remembered(getattr(check.reference, name)) for name in ("forward_backward", "viterbi")}
+    )
+
+
 @pytest.mark.parametrize(("backend", "options"), ways())
 @pytest.mark.slow
-def test_10000_tokens(backend, options):
+def test_10000_tokens(backend, options, remembering_reference, monkeypatch):
+    monkeypatch.setattr(check, "reference", remembering_reference)
     if backend == "triton" and not GPU:
         pytest.skip("the interpreter would take minutes")
     assert faults(backend, options, check.Case("", lengths=(10_000,), tags=5, scale=8, holes=False)) == []

@@ -196,6 +196,15 @@ def test_the_padding_of_the_grid_reaches_no_result_and_no_gradient(lengths, is_c
     assert_same(ours, window_by_window(qkv.double(), lengths, 2, is_causal, reach), [qkv])
 
 
+@pytest.mark.parametrize("lengths", [[3, 64], [5, 2, 9]])
+def test_a_fixed_shape_changes_no_result_and_no_gradient(lengths):
+    torch.manual_seed(0)
+    fixed, rows = packing_of(lengths).in_fixed_shape(), sum(lengths)
+    qkv = torch.randn(fixed.rows, 3 * 2 * 8, requires_grad=True)
+    ours, wanted = plain_torch.attention(qkv, fixed, 2, 0), window_by_window(qkv.double(), lengths, 2)
+    assert_same(ours[:rows], wanted[:rows], [qkv])
+
+
 def test_the_residual_norm_in_mixed_precision_matches_torch():
     torch.manual_seed(0)
     norm = torch.nn.LayerNorm(48)

@@ -21,6 +21,8 @@ def features(*shape):
 @pytest.mark.parametrize("run", host_runners() + triton_runners())
 @pytest.mark.parametrize("case", cases.STANDARD, ids=lambda case: case.name)
 def test_matches_the_reference(run, case):
+    if case.sample_logits and getattr(run, "keywords", {}).get("source") == "uncached":
+        pytest.skip("sampled logits have one kernel, which the cached run tests")
     problem = case.problem()
     comparison = check.compare(problem, run(problem))
     assert comparison.faults == []

@@ -76,6 +76,20 @@ def test_any_scale_of_features_and_weights(run, sample_logits):
         assert found.near_ties <= 1 or of_logits > 1e36
 
 
+@pytest.mark.parametrize("run", host_runners())
+@pytest.mark.parametrize("screen", [True, False])
+@pytest.mark.parametrize("uneven", ["neither", "features", "sigma"])
+def test_draws_in_integers_leave_close_calls_to_float64(run, screen, uneven):
+    """The noise drowns the means, so many draws are close. One large feature or σ makes the others' steps coarse."""
+    problem = Case("", (20,) * 30, 200, classes=9, noise=30.0, screen=screen).problem()
+    features, rho = problem.features.clone(), problem.rho.clone()
+    if uneven != "neither":
+        features[:, 7] = 300 * features.norm(dim=1) if uneven == "features" else 0
+        rho[:, 7] = -torch.inf if uneven == "features" else 300 * torch.nn.functional.softplus(rho).max()
+    mu = problem.mu.index_fill(1, torch.tensor([7]), 0)
+    assert faults(run, problem._replace(features=features, mu=mu, rho=rho)) == []
+
+
 def rho_times(rho, scale):
     sigma = torch.nn.functional.softplus(rho.double()) * scale
     return torch.where(sigma > 30, sigma, sigma.expm1().log()).float()

@@ -22,7 +22,7 @@ def attention(
     if qkv.dim() != 2 or qkv.shape[1] % (3 * heads) or len(qkv) < packing.rows:
         raise ValueError(f"qkv has shape {list(qkv.shape)}, for {packing.rows} rows and {heads} heads")
     reach = reach if reach is not None and reach < packing.longest else None
-    if is_causal or reach is not None:
+    if is_causal or reach is not None or packing.is_fixed:
         return plain_torch.attention(qkv, packing, heads, dropout, is_causal, reach)
     if variable_length.takes(qkv, heads, dropout):
         return variable_length.attention(qkv, packing, heads)

@@ -20,18 +20,19 @@ def attention(
 ) -> Tensor:
     grid = packing.grid
     rows, spare = grid.rows.flatten(), len(qkv) - packing.rows
-    padded = _gathered(qkv[: packing.rows] if spare else qkv, rows, grid.cells).view(*grid.rows.shape, 3, heads, -1)
+    gathered = _selected if packing.is_fixed else _Gather.apply  # its spare rows share a cell with a real one
+    padded = gathered(qkv[: packing.rows] if spare else qkv, rows, grid.cells).view(*grid.rows.shape, 3, heads, -1)
     queries, keys, values = (part.transpose(1, 2) for part in padded.unbind(2))  # each [windows, heads, longest, width]
     if (key := (qkv.dtype, is_causal, reach)) not in packing.masks:
         packing.masks[key] = _mask(grid.filled, *key)
     with _quickest_attention(qkv, packing.longest):
         attended = functional.scaled_dot_product_attention(queries, keys, values, packing.masks[key], dropout)
-    packed = _gathered(attended.transpose(1, 2).flatten(2).flatten(0, 1), grid.cells, rows)
+    packed = gathered(attended.transpose(1, 2).flatten(2).flatten(0, 1), grid.cells, rows)
     return functional.pad(packed, (0, 0, 0, spare)) if spare else packed
 
 
-def _gathered(values: Tensor, there: Tensor, back: Tensor) -> Tensor:
-    return values.index_select(0, there) if torch.compiler.is_compiling() else _Gather.apply(values, there, back)
+def _selected(values: Tensor, there: Tensor, back: Tensor) -> Tensor:
+    return values.index_select(0, there)
 
 
 class _Gather(torch.autograd.Function):

@@ -25,6 +25,7 @@ class Packing:
         self.offsets, self.lengths = offsets.long().contiguous(), offsets.diff()
         self.offsets_on_device = offsets_on_device
         self.longest, self.rows = int(self.lengths.max()), int(offsets[-1])
+        self.is_fixed = False  # then `rows` counts the spare ones too
         self.masks: dict[tuple[object, ...], Tensor] = {}  # of attention, which the layers share
         if offsets[0] != 0 or self.lengths.min() < 1:
             raise ValueError(f"offsets must rise from 0, got {offsets.tolist()!s:.80}")
@@ -47,7 +48,7 @@ class Packing:
         )
         unit = max(_FEWEST_ROWS, _power_of_two(self.rows) // 4)
         fixed.rows, fixed.longest = -(-self.rows // unit) * unit, max(_SHORTEST_GRID, _power_of_two(self.longest))
-        fixed.masks = {}
+        fixed.is_fixed, fixed.masks = True, {}
         vars(fixed).pop("grid", None)
         return fixed
 

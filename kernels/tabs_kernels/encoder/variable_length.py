@@ -13,7 +13,7 @@ _WIDTH_UNIT, _WIDEST = 8, 128  # of a head, in FlashAttention
 
 def takes(qkv: Tensor, heads: int, dropout: float) -> bool:
     """It has no dropout, so in training it serves only the models that have none either."""
-    if torch.compiler.is_compiling() or os.environ.get("TABS_VARLEN") != "1" or not _has_flash_attention(qkv.device):
+    if os.environ.get("TABS_VARLEN") != "1" or not _has_flash_attention(qkv.device):
         return False
     width = qkv.shape[1] // (3 * heads)
     return (
