@@ -18,6 +18,7 @@ from tabs.models.packed.kv_cache import KVCache
 from tabs.models.packed.tokens import PackedCall
 from tabs.models.packed.views import view_of
 from tabs.selection.costs import costs_of
+from tabs.selection.progress import Progress
 from tabs.selection.scorer import ModelOutputs, Scorer
 from tabs_kernels.tensors import sent_to
 
@@ -27,6 +28,8 @@ _LEAST_CHANCE = 0.05  # of a sentence in which nothing is doubted
 _MOST_WEIGHT = 4.0  # so that one sampled sentence cannot outweigh the doubted ones
 _NEIGHBOURS = 2  # tokens on either side of a doubted one
 _LONGEST_PAUSE = 64  # steps
+_ALL_TOKENS_FROM = 7 / 8  # of a run, if its loop knows when it ends
+_SHORT_RUN = 2  # epochs
 
 
 class Labelled(NamedTuple):
@@ -84,6 +87,11 @@ class InBatchSelection:
             return None
         self.pause, self.selecting_steps = 0, self.selecting_steps + 1
         return Chosen(call, context, states, offer.draw())
+
+
+def is_annealing(progress: Progress) -> bool:
+    """A long run ends on all tokens, which wins back what selection costs in score. A short one gains more by speed."""
+    return progress.epochs_done >= _SHORT_RUN and progress.done >= _ALL_TOKENS_FROM
 
 
 @torch.no_grad()
