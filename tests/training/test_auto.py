@@ -59,6 +59,18 @@ def test_only_a_scan_that_paid_drops_sentences_and_an_epoch_keeps_its_steps(smal
     assert (sizes[0], sizes[-1], min(sizes)) == (everything, 200, 200)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize(("epochs", "last_scan"), [(2, 24), (4, 42)])
+def test_only_a_long_run_leaves_selection_out_of_its_last_eighth(encoder, monkeypatch, epochs, last_scan):
+    corpus = tabs.read(samples.sentences(96))
+    training = set_up(Splits(corpus, corpus), recipe_from({"model": encoder(), "batch_size": 8, "epochs": epochs}))
+    offered = []
+    monkeypatch.setattr(in_batch.InBatchSelection, "choose", lambda *_: offered.append(progress.steps))
+    progress = training.selection.progress
+    list(loop.pauses(training))
+    assert (offered, progress.steps) == (list(range(last_scan)), 12 * epochs)
+
+
 def test_every_settled_sentence_comes_back_within_five_epochs():
     sampler = AutoSampler(20_000, None, Streams(0), World())
     sampler.update(torch.arange(20_000), Doubts(torch.full((20_000,), SETTLED, dtype=torch.int8)))
