@@ -28,7 +28,7 @@ _LEAST_CHANCE = 0.05  # of a sentence in which nothing is doubted
 _MOST_WEIGHT = 4.0  # so that one sampled sentence cannot outweigh the doubted ones
 _NEIGHBOURS = 2  # tokens on either side of a doubted one
 _LONGEST_PAUSE = 64  # steps
-_ALL_TOKENS_FROM = 7 / 8  # of a run, if its loop knows when it ends
+_ALL_DATA_FROM = 7 / 8  # of a run, if its loop knows when it ends
 _SHORT_RUN = 2  # epochs
 
 
@@ -90,8 +90,8 @@ class InBatchSelection:
 
 
 def is_annealing(progress: Progress) -> bool:
-    """A long run ends on all tokens, which wins back what selection costs in score. A short one gains more by speed."""
-    return progress.epochs_done >= _SHORT_RUN and progress.done >= _ALL_TOKENS_FROM
+    """A long run ends on all data, which wins back some of the score that selection costs. A short one needs speed."""
+    return progress.epochs_done >= _SHORT_RUN and progress.done >= _ALL_DATA_FROM
 
 
 @torch.no_grad()

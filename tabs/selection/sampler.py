@@ -60,6 +60,11 @@ class EpochSampler:
         ids = self.chosen.nonzero().squeeze(1)
         return ids[torch.randperm(len(ids), generator=self.streams.generator(_SHUFFLING, epoch))]
 
+    def any_sentences(self, epoch: int) -> list[int]:
+        """As many as were chosen, drawn from the whole corpus."""
+        order = torch.randperm(self.sentences, generator=self.streams.generator(_SHUFFLING, epoch))
+        return order[: int(self.chosen.sum())].tolist()
+
     def _first_state(self) -> dict[str, Tensor]:
         return {}
 

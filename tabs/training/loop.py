@@ -11,6 +11,7 @@ from tabs.data.batching import in_order, shuffled_by_length
 from tabs.models import hardware
 from tabs.models.batch import pack, token_counts
 from tabs.selection.assembly import turn_epoch
+from tabs.selection.in_batch import is_annealing
 from tabs.training.best import best_epoch
 from tabs.training.epoch_loss import diverged
 from tabs.training.final_metrics import conclude
@@ -64,6 +65,10 @@ def steps(training: Training) -> Iterator[Pause]:
     batches = world.own_part(
         in_order(chosen, size) if training.skips_padding else shuffled_by_length(chosen, token_counts(examples), size)
     )
+    # The sentences that `auto` kept lean to the hard ones, and ending on those alone costs score.
+    annealing_batches = batches
+    if training.in_batch and len(chosen) < len(examples):
+        annealing_batches = world.own_part(in_order(selection.sampler.any_sentences(progress.epochs_done), size))
 
     progress.open_epoch()
     progress.count(selection.clock.lap(), progress.record)
@@ -74,8 +79,9 @@ def steps(training: Training) -> Iterator[Pause]:
             if progress.done >= 1:
                 break
             yield Pause(loss)
-            step(training, pack(examples, batches[at], tagger.device))
-            progress.advance(len(batches[at]), (at + 1) / len(batches), selection.clock.lap())
+            batch = (annealing_batches if is_annealing(progress) else batches)[at]
+            step(training, pack(examples, batch, tagger.device))
+            progress.advance(len(batch), (at + 1) / len(batches), selection.clock.lap())
             is_due = progress.record.steps % _STEPS_BETWEEN_LOSS_CHECKS == 0
             loss = training.loss.per_word(progress.record.epoch) if is_due else None
             bar.update(progress.within - bar.n)
