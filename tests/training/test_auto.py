@@ -71,6 +71,24 @@ def test_only_a_long_run_leaves_selection_out_of_its_last_eighth(encoder, monkey
     assert (offered, progress.steps) == (list(range(last_scan)), 12 * epochs)
 
 
+@pytest.mark.slow
+def test_a_long_run_ends_on_sentences_from_the_whole_corpus(encoder, trained_shares, monkeypatch):
+    monkeypatch.setattr(AutoSampler, "FEWEST_SENTENCES", 200)
+    corpus = tabs.read(samples.sentences(400))
+    recipe = recipe_from({"model": encoder(), "lr": 0.005, "batch_size": 8, "epochs": 5})
+    training = set_up(Splits(corpus, corpus), recipe)
+    selection, step, were_chosen = training.selection, loop.step, {False: [], True: []}
+
+    def noted_step(own, batch):
+        were_chosen[selection.progress.done >= 7 / 8] += selection.sampler.chosen[batch.origins[0]].tolist()
+        step(own, batch)
+
+    monkeypatch.setattr(loop, "step", noted_step)
+    list(loop.pauses(training))
+    assert all(were_chosen[False])
+    assert 0.3 < sum(were_chosen[True]) / len(were_chosen[True]) < 0.7
+
+
 def test_every_settled_sentence_comes_back_within_five_epochs():
     sampler = AutoSampler(20_000, None, Streams(0), World())
     sampler.update(torch.arange(20_000), Doubts(torch.full((20_000,), SETTLED, dtype=torch.int8)))

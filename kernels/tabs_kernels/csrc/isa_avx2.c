@@ -4,7 +4,7 @@
 #define KERNEL kernel_avx2
 #define KERNEL_NAME "avx2"
 #define LANES 8
-#define DRAW_ROWS 6
+#define DRAW_ROWS 5
 #define BYTE_SCREEN 1
 #define BF16_SCREEN 0
 #define TILES 0
