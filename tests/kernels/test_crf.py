@@ -53,8 +53,9 @@ def remembering_reference():
 
         return call
 
+    functions = vars(check.reference)
     return SimpleNamespace(
-        **{name: remembered(getattr(check.reference, name)) for name in ("forward_backward", "viterbi")}
+        **functions | {name: remembered(functions[name]) for name in ("forward_backward", "viterbi")}
     )
 
 
