@@ -97,14 +97,20 @@ def test_gelu_matches_torch(isa, dtype, monkeypatch):
     torch.testing.assert_close(encoder.gelu(extremes), extremes.relu(), equal_nan=True)
 
 
+ONE_SUM = [0, 1, 4, 5, 8, 9, 12, 13]  # inputs whose products the int8 layer adds in 16 bits
+
+
 @each_isa
 @settings(max_examples=25)
 @given(st.integers(1, 110), st.sampled_from([16, 48, 384]), st.sampled_from([64, 192]), st.booleans())
 def test_the_int8_layer_is_exact_where_rounding_changes_nothing(isa, rows, inputs, outputs, with_gelu):
     torch.manual_seed(0)
     steps, lowest = torch.randint(255, (rows, inputs)), torch.randint(255, (rows, 1))
-    weight = torch.randint(-63, 64, (outputs, inputs))
-    steps[:, 0], steps[:, 1:4], weight[:, 1:4] = 0, 254, 63  # the whole range, and the largest pair of products
+    weight = torch.randint(-15, 16, (outputs, inputs))
+    steps[:, 2], steps[:, ONE_SUM] = 0, 254  # the whole range
+    weight[:, ONE_SUM] = torch.tensor([15, 16] * 4)
+    weight[::3, ONE_SUM] = torch.tensor([124] + [0] * 7)
+    weight[::2] *= -1
     values = (steps - lowest) * 2.0 ** torch.randint(-9, -5, (rows, 1))
     weight, bias = weight * 2.0 ** torch.randint(-9, -5, (outputs, 1)), torch.randn(outputs)
     with pytest.MonkeyPatch.context() as patch:
@@ -121,10 +127,21 @@ def test_the_int8_layer_rounds_to_the_nearest_step_and_takes_rows_of_zeros(isa, 
     values, weight, bias = torch.randn(200, 256), torch.randn(128, 256), torch.randn(128)
     values[7], weight[9] = 0, 0
     ours, wanted = encoder.int8_linear(values, weight, bias), values @ weight.T + bias
-    steps = (values.amax(dim=1) - values.amin(dim=1)).mean() / 254, weight.abs().amax(dim=1).mean() / 63
+    of_one_sign = torch.stack([weight, -weight], dim=1).relu().view(128, -1, 4, 2, 2).sum(dim=(2, 4))
+    steps = (values.amax(dim=1) - values.amin(dim=1)).mean() / 254, of_one_sign.amax(dim=(1, 2)).mean() / 124
     assert (ours - wanted).norm() / wanted.norm() == pytest.approx(torch.hypot(*steps).item() / 12**0.5, rel=0.05)
     assert torch.equal(ours[7], bias)
     assert (ours[:, 9] == bias[9]).all()
+
+
+@each_isa
+@pytest.mark.parametrize("sign", [1, -1])
+def test_the_int8_layer_does_not_overflow_when_all_rounding_goes_one_way(isa, sign, monkeypatch):
+    monkeypatch.setenv("TABS_CPU_ISA", isa)
+    values, weight = torch.full((1, 16), 252.0), torch.zeros(64, 16)
+    values[0, 2] = -2  # so that the others become the highest byte
+    weight[:, ONE_SUM] = sign * 15.5  # each becomes 16
+    assert (encoder.int8_linear(values, weight, torch.zeros(64)) == sign * 8 * 16 * 252).all()
 
 
 def kept_values(rows, width, rate):

@@ -9,7 +9,7 @@
 #define BF16_SCREEN 0
 #define TILES 0
 #define USE_AVX2
-BEGIN_TARGET("avx2,fma,f16c")
+BEGIN_TARGET("avx2,fma,f16c,prfchw")
 #include "kernels.h"
 END_TARGET
 #endif

@@ -12,7 +12,7 @@
 #include "kernels.h"
 #elif defined(__x86_64__)
 #define USE_AVX512
-BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx512vl,fma")
+BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx512vl,fma,prfchw")
 #include "kernels.h"
 END_TARGET
 #endif

@@ -14,7 +14,7 @@
 #define USE_AVX512
 #define USE_BF16
 #define USE_TILES
-BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx512vl,fma,avx512bf16")
+BEGIN_TARGET("avx512f,avx512dq,avx512bw,avx512vl,fma,avx512bf16,prfchw")
 #include "kernels.h"
 END_TARGET
 #endif

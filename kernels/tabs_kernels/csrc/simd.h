@@ -203,8 +203,8 @@ INLINE void store_shorts(int16_t *to, ints x) {
 #endif
 }
 
-/* Each lane of a and b holds four bytes, from 0 to 127 in a and from -127 to 127 in b. Each 16-bit half of sum
-   gains its two products, modulo 2^16. */
+/* Each lane of a and b holds four bytes, unsigned in a and signed in b. Each 16-bit half of sum gains its two products,
+   modulo 2^16. The two must add up within 16 bits. */
 INLINE shorts add_byte_products(shorts sum, words a, words b) {
 #if defined(USE_AVX512)
     return sum + (shorts)_mm512_maddubs_epi16((__m512i)a, (__m512i)b);
@@ -225,15 +225,10 @@ INLINE bool runs_vnni(void) {
 #endif
 }
 
-/* Each lane of a and b holds four bytes, from 0 to 255 in a and from -63 to 63 in b. It gains their four products. */
-INLINE words add_four_byte_products(words sum, words a, words b, bool has_vnni) {
-    (void)has_vnni;
+/* Each lane of a and b holds four bytes, unsigned in a and signed in b. It gains their four products. It needs VNNI. */
+INLINE words add_four_byte_products(words sum, words a, words b) {
 #if defined(USE_AVX512)
-    if (!has_vnni) return sum + (words)_mm512_madd_epi16(_mm512_maddubs_epi16((__m512i)a, (__m512i)b), _mm512_set1_epi16(1));
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b)); /* an intrinsic would need a target of its own */
-#elif defined(USE_AVX2)
-    sum += (words)_mm256_madd_epi16(_mm256_maddubs_epi16((__m256i)a, (__m256i)b), _mm256_set1_epi16(1));
-    KEEP_IN_REGISTER(sum);
 #else
     for (int i = 0; i < 4; i++) sum += (a >> 8 * i & 0xFF) * (words)((ints)(b << (24 - 8 * i)) >> 24);
 #endif

@@ -44,9 +44,12 @@ static void small_product(float *out, const float *left, int64_t row_step, int64
 }
 
 /* A head's rows lie pages apart, so the processor would not fetch them ahead. The address is never read. */
-INLINE void fetch_row(const struct head *h, const void *array, int64_t first, bool in_bf16) {
+INLINE void fetch_row(const struct head *h, const void *array, int64_t first, bool in_bf16, bool to_write) {
     const int size = in_bf16 ? 2 : 4;
-    for (int64_t at = 0; at < h->width * size; at += 64) __builtin_prefetch((const void *)((uintptr_t)array + first * size + at), 0, 2);
+    for (int64_t at = 0; at < h->width * size; at += 64) {
+        const void *line = (const void *)((uintptr_t)array + first * size + at);
+        to_write ? __builtin_prefetch(line, 1) : __builtin_prefetch(line, 0, 2);
+    }
 }
 
 static void read_head(const struct head *h, float *to, const void *array, int64_t first, int64_t step, bool in_bf16) {
@@ -123,9 +126,9 @@ static void attend(const struct attention *a, struct head *h, int64_t window, in
         float *weights = h->weights + row * h->padded;
         uint64_t key = row_key(&dropout, (start + row) * a->heads + head);
         const int64_t of_qkv = in_qkv + row * 3 * hidden, of_result = in_result + row * hidden;
-        for (int i = 0; i < 3; i++) fetch_row(h, a->qkv, of_qkv + i * hidden + a->width, a->in_bf16); /* the next head's */
-        for (int i = 0; a->gradient && i < 3; i++) fetch_row(h, a->result, of_qkv + i * hidden, a->in_bf16);
-        fetch_row(h, a->gradient ? a->gradient : a->result, of_result + (a->gradient ? a->width : 0), a->in_bf16);
+        for (int i = 0; i < 3; i++) fetch_row(h, a->qkv, of_qkv + i * hidden + a->width, a->in_bf16, false); /* the next head's */
+        for (int i = 0; a->gradient && i < 3; i++) fetch_row(h, a->result, of_qkv + i * hidden, a->in_bf16, true);
+        fetch_row(h, a->gradient ? a->gradient : a->result, of_result + (a->gradient ? a->width : 0), a->in_bf16, !a->gradient);
         softmax_row(h, weights, scale);
         if (a->gradient) softmax_backward_row(h, weights, h->slopes + row * h->padded, scale, &dropout, key);
         else EACH_KEY(at, h) store(weights + at, load(weights + at) * dropout_factors(&dropout, key, at));

@@ -10,7 +10,7 @@ INLINE int tile_rows(bool has_vnni) { return has_vnni ? DRAW_ROWS : DRAW_ROWS - 
 
 INLINE words add_integer_products(enum integers kind, words sum, words deviations, words features, bool has_vnni) {
     if (kind == SHORTS) return add_short_products(sum, deviations, features, has_vnni);
-    return has_vnni ? add_four_byte_products(sum, deviations, features, true) : (words)add_byte_products((shorts)sum, deviations, features);
+    return has_vnni ? add_four_byte_products(sum, deviations, features) : (words)add_byte_products((shorts)sum, deviations, features);
 }
 
 /* Adds the block from `start` to the totals of `rows` tokens by `vectors` vectors of draws. Entries from `count` on are
