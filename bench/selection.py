@@ -45,14 +45,18 @@ class Row(NamedTuple):
 
     @property
     def runs(self) -> list[tuple[float, str]]:
-        pairs = zip(self.auto_epochs or self.epochs, self.epochs, strict=True)
-        return [run for ours, theirs in pairs for run in ((ours, "auto"), (theirs, ALL_DATA))]
+        """By length, so that the sides take turns."""
+        return sorted([*product(self.auto_epochs or self.epochs, ["auto"]), *product(self.epochs, [ALL_DATA])])
+
+    @property
+    def longest(self) -> list[tuple[float, str]]:
+        return [(max(self.epochs), ALL_DATA), (max(self.auto_epochs or self.epochs), "auto")]
 
 
 ROWS = {
     "conll": Row("MiniLM, CoNLL-2003", MINI, "conll", (1, 3)),
     "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3)),
-    "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2),
+    "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2, auto_epochs=(1, 3, 4)),
     "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=2),
     "penn": Row("MiniLM, Penn tags", MINI, "penn", (0.5, 2), seeds=2),
     "bilstm": Row("small BiLSTM, CoNLL-2003", "bilstm", "conll", (0.1, 1, 5)),
@@ -80,7 +84,7 @@ def measure(row: Row, path: Path, folder: Path, seeds: int, processor: str) -> N
             key = {"select": select, "epochs": epochs, "seed": seed}
             if any(key.items() <= run.items() for run in runs):
                 continue
-            metrics = _trained(data, row.model, key, with_test=(epochs, select) in row.runs[-2:])
+            metrics = _trained(data, row.model, key, with_test=(epochs, select) in row.longest)
             scores = {split: {"f1": metrics[split]["f1"]} for split in ("dev", "test") if metrics[split]}
             counts = {name: metrics[name] for name in ("seconds", "steps", "selecting_steps", "entities")}
             runs.append(key | scores | counts | {"processor": processor})
@@ -134,8 +138,7 @@ def _cells(name: str) -> list[str] | None:
     runs = [Run(run["select"], str(run["epochs"]), run["seed"], run) for run in found if run["seed"] in seeds]
     if not runs:
         return None
-    last = row.runs[:-3:-1]  # all data's longest, and auto's
-    longest = [[run.metrics for run in runs if run[:2] == (side, str(epochs))] for epochs, side in last]
+    longest = [[run.metrics for run in runs if run[:2] == (side, str(epochs))] for epochs, side in row.longest]
     seconds = " / ".join(f"{mean(run['seconds']['total'] for run in side):,.0f}" for side in longest)
     scores = [
         " / ".join(f"{100 * mean(run[split]['f1'] for run in side):.2f}" for side in longest)
@@ -147,7 +150,7 @@ def _cells(name: str) -> list[str] | None:
         row.title,
         str(len(seeds)),
         *gain,
-        " / ".join(f"{epochs:g}" for epochs, _ in last),
+        " / ".join(f"{epochs:g}" for epochs, _ in row.longest),
         seconds if selects else "–",
         *scores,
     ]
