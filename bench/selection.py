@@ -55,7 +55,7 @@ class Row(NamedTuple):
 
 ROWS = {
     "conll": Row("MiniLM, CoNLL-2003", MINI, "conll", (1, 3)),
-    "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3)),
+    "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3), auto_epochs=(1, 3, 4)),
     "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2, auto_epochs=(1, 3, 4)),
     "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=2),
     "penn": Row("MiniLM, Penn tags", MINI, "penn", (0.5, 2), seeds=2),
