@@ -39,9 +39,10 @@ def in_common_shape(indices: Tensor) -> Tensor:
 
 
 def linears(groups: Sequence[Sequence[Any]], device: torch.device) -> list[Callable[..., Tensor]]:
-    """For each group of layers, the function from `[rows, width]` to their outputs side by side. It takes `with_gelu`.
+    """For each group of layers, the function from `[rows, width]` to their outputs side by side.
 
     One wide product is quicker than several. Under a GPU's autocast, one cast serves the parameters of all groups.
+    Given the outputs as `known`, plain layers compute only their gradients.
     """
     parts = [[getattr(layer, name, None) for layer in group] for group in groups for name in ("weight", "bias")]
     is_plain = all(type(layer) is nn.Linear for group in groups for layer in group)
@@ -75,19 +76,20 @@ class Int8Linear(nn.Linear):
         return _in_int8(values.reshape(-1, self.in_features), self.weight, self.bias).view(*values.shape[:-1], -1)
 
 
-def _linear_of(layers: Sequence[Any], values: Tensor, with_gelu: bool = False) -> Tensor:
+def _linear_of(layers: Sequence[Any], values: Tensor, known: Tensor | None = None) -> Tensor:
     kinds = {type(layer) for layer in layers}
     if kinds == {Int8Linear}:
-        return _in_int8(values, *_joined_parameters(layers), with_gelu)
+        return _in_int8(values, *_joined_parameters(layers))
     if kinds <= {nn.Linear, QuickLinear}:
-        return _linear_with(*_joined_parameters(layers), values, with_gelu)
-    result = _joined([layer(values) for layer in layers], dim=1)  # adapters
-    return encoder.gelu(result) if with_gelu else result
+        return _linear_with(*_joined_parameters(layers), values, known)
+    return _joined([layer(values) for layer in layers], dim=1)  # adapters
 
 
-def _linear_with(weight: Tensor, bias: Tensor | None, values: Tensor, with_gelu: bool = False) -> Tensor:
-    result = _exact(values, weight, bias)
-    return encoder.gelu(result) if with_gelu else result
+def _linear_with(weight: Tensor, bias: Tensor | None, values: Tensor, known: Tensor | None = None) -> Tensor:
+    if known is None or type(weight) not in PLAIN_TYPES:
+        return _exact(values, weight, bias)
+    dtype = autocast_type(values.device) or values.dtype
+    return _Linear.apply(values.to(dtype), weight.to(dtype), bias, known.to(dtype))
 
 
 def _learns_in_fp32(parameter: Any) -> bool:
@@ -103,15 +105,18 @@ def _cast_together(parts: list[list[Any]], dtype: torch.dtype) -> list[Callable[
 
 
 def _exact(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    in_fp32 = values.is_cpu and values.dtype == weight.dtype == torch.float32 and not torch.is_autocast_enabled("cpu")
-    is_plain = type(weight) in PLAIN_TYPES and not torch.compiler.is_compiling()
-    return (_OneDnnLinear.apply if _ONEDNN_IS_QUICKER and in_fp32 and is_plain else nn.functional.linear)(
-        values, weight, bias
-    )
+    if _suits_onednn(values, weight) and not torch.is_autocast_enabled("cpu"):
+        return _Linear.apply(values, weight, bias, None)
+    return nn.functional.linear(values, weight, bias)
 
 
-def _in_int8(values: Tensor, weight: Tensor, bias: Tensor | None, with_gelu: bool = False) -> Tensor:
-    return encoder.int8_linear(values, weight, weight.new_zeros(len(weight)) if bias is None else bias, with_gelu)
+def _suits_onednn(values: Tensor, weight: Tensor) -> bool:
+    in_fp32 = values.is_cpu and values.dtype == weight.dtype == torch.float32
+    return _ONEDNN_IS_QUICKER and in_fp32 and type(weight) in PLAIN_TYPES and not torch.compiler.is_compiling()
+
+
+def _in_int8(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return encoder.int8_linear(values, weight, weight.new_zeros(len(weight)) if bias is None else bias)
 
 
 def _joined_parameters(layers: Sequence[Any]) -> tuple[Tensor, Tensor | None]:
@@ -123,11 +128,11 @@ def _joined(parts: list[Tensor], dim: int) -> Tensor:
     return torch.cat(parts, dim) if len(parts) > 1 else parts[0]
 
 
-class _OneDnnLinear(torch.autograd.Function):
+class _Linear(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    def forward(context: Any, values: Tensor, weight: Tensor, bias: Tensor | None, known: Tensor | None) -> Tensor:
         context.save_for_backward(values, weight)
-        return _product(values, weight, bias)
+        return _product(values, weight, bias) if known is None else known
 
     @staticmethod
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
@@ -136,8 +141,11 @@ class _OneDnnLinear(torch.autograd.Function):
             _product(gradient, weight.T, None) if needed[0] else None,
             gradient.T @ values if needed[1] else None,  # oneDNN would first copy the transposed gradient
             gradient.sum(dim=0) if needed[2] else None,
+            None,
         )
 
 
 def _product(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
+    if _suits_onednn(values, weight):
+        return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
+    return nn.functional.linear(values, weight, bias)

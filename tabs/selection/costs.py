@@ -18,6 +18,7 @@ class Costs(NamedTuple):
     training: float
 
     def pays(self, trained_share: float) -> bool:
+        """The chosen tokens' forward pass counts even where the scan's is kept, so a close call goes to all data."""
         return self.scan + trained_share * self.training < self.training
 
 

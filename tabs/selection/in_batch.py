@@ -14,7 +14,7 @@ from torch import Tensor
 
 from tabs.models import matmul
 from tabs.models.packed.inspection import survey
-from tabs.models.packed.kv_cache import KVCache
+from tabs.models.packed.scan_cache import ScanCache
 from tabs.models.packed.tokens import PackedCall
 from tabs.models.packed.views import view_of
 from tabs.selection.costs import costs_of
@@ -41,14 +41,15 @@ class Labelled(NamedTuple):
 
 class Chosen(NamedTuple):
     call: PackedCall
-    context: KVCache
+    context: ScanCache
     scanned: Tensor  # [tokens, hidden]
     weights: NDArray[np.float64]  # [tokens], of their gradients
 
     def states(self) -> Tensor:
-        """The scan's, with those of the chosen tokens computed anew."""
+        """The scan's, with a backward pass for the chosen tokens."""
         tokens, rows = self.context.subset(self.weights > 0)
-        fresh = self.call.encode(self.call.encoder, tokens)
+        encoder = view_of(self.call.encoder, evaluating=True) if self.context.has_products else self.call.encoder
+        fresh = self.call.encode(encoder, tokens)
         scale = sent_to(torch.from_numpy(self.weights[self.weights > 0, None]).to(fresh.dtype), fresh.device)
         fresh = torch.addcmul(fresh.detach(), fresh - fresh.detach(), scale)  # the same values, with scaled gradients
         return self.scanned.to(fresh.dtype).index_copy(0, rows, fresh)
@@ -95,10 +96,10 @@ def is_annealing(progress: Progress) -> bool:
 
 
 @torch.no_grad()
-def _scan(call: PackedCall, in_int8: bool) -> tuple[KVCache, Tensor, Tensor]:
+def _scan(call: PackedCall, in_int8: bool) -> tuple[ScanCache, Tensor, Tensor]:
     """Without dropout: the keys and values, the last hidden states, and the classifier's input."""
-    context, device = KVCache(call.tokens), call.tokens.ids.device.type
-    # Gradient checkpointing is there to save memory, and the context takes three times what it keeps.
+    context, device = ScanCache(call.tokens), call.tokens.ids.device.type
+    # Gradient checkpointing is there to save memory, and the context takes several times what it keeps.
     tokens = call.tokens if survey(call.encoder).is_checkpointed else context.recording()
     # Autocast would keep the weights that it casts here, without their gradients, for the training pass.
     precision = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device) and not in_int8

@@ -5,12 +5,13 @@ import copy
 import numpy as np
 import pytest
 import torch
+from torch.utils.flop_counter import FlopCounterMode
 
 import tabs
 from tabs.models.packed.inspection import survey
-from tabs.models.packed.kv_cache import KVCache
 from tabs.models.packed.paths import PATHS, PathChooser
-from tabs.models.packed.tokens import unpad
+from tabs.models.packed.scan_cache import ScanCache
+from tabs.models.packed.tokens import PackedCall, unpad
 from tabs.selection import costs, in_batch
 from tests.integrations.twins import batch, flat, outcome, plain_model
 
@@ -61,7 +62,7 @@ def test_some_tokens_of_a_sentence_still_read_all_of_it(family):
     model, given = plain_model(family).to(DEVICE), batch(device=DEVICE)
     encoder = model.base_model
     tokens = unpad(encoder, given["input_ids"], given["attention_mask"]).tokens
-    encode, context = PATHS[PathChooser().choose(model, survey(encoder), tokens)], KVCache(tokens)
+    encode, context = PATHS[PathChooser().choose(model, survey(encoder), tokens)], ScanCache(tokens)
     with torch.no_grad():
         scanned = encode(encoder, context.recording())
     chosen, rows = context.subset(np.isin(np.arange(len(scanned)), [2, 3, 17, 25, 50]))
@@ -71,6 +72,39 @@ def test_some_tokens_of_a_sentence_still_read_all_of_it(family):
     everything = context.subset(np.ones(len(scanned), bool))[0]
     ours, plain = (torch.autograd.grad(encode(encoder, some), weights, direction) for some in (everything, tokens))
     torch.testing.assert_close(ours, plain, rtol=1e-4, atol=1e-4)
+
+
+def scanned_call(model):
+    encoder, given = model.base_model, batch(device=DEVICE)
+    tokens = unpad(encoder, given["input_ids"], given["attention_mask"]).tokens
+    call = PackedCall(PATHS["fused"], encoder, tokens, lambda states: states)
+    return call, *in_batch._scan(call, in_int8=False)[:2]
+
+
+@pytest.mark.parametrize("in_bf16", [False, True])
+def test_chosen_tokens_get_the_scans_own_gradient_with_no_second_forward_product(in_bf16):
+    model = plain_model(hidden_dropout_prob=0.5, attention_probs_dropout_prob=0.5).to(DEVICE).train()
+    with torch.autocast(DEVICE, torch.bfloat16, enabled=in_bf16):
+        call, context, scanned = scanned_call(model)
+        with FlopCounterMode(display=False) as counter:
+            ours = in_batch.Chosen(call, context, scanned, np.full(len(scanned), 2.0)).states()
+        assert model.base_model.training
+        plain = 2 * call.encode(call.encoder.eval(), call.tokens)
+    assert not {torch.ops.aten.mm, torch.ops.aten.addmm} & set(counter.get_flop_counts().get("Global", ()))
+    weights, direction = list(call.encoder.parameters()), torch.randn_like(scanned)
+    found, wanted = (
+        torch.cat([part.flatten() for part in torch.autograd.grad(states, weights, direction)])
+        for states in (ours, plain)
+    )
+    assert (found - wanted).norm() < (1e-2 if in_bf16 else 1e-5) * wanted.norm()
+
+
+def test_a_linear_layer_that_runs_twice_is_not_taken_from_the_scan():
+    model = plain_model().to(DEVICE)
+    first, second = model.base_model.encoder.layer[:2]
+    second.intermediate = first.intermediate
+    call, context, scanned = scanned_call(model)
+    torch.testing.assert_close(in_batch.Chosen(call, context, scanned, np.ones(len(scanned))).states(), scanned)
 
 
 @pytest.mark.parametrize("family", ["albert", "deberta-v2", "checkpointed"])

@@ -102,8 +102,8 @@ ONE_SUM = [0, 1, 4, 5, 8, 9, 12, 13]  # inputs whose products the int8 layer add
 
 @each_isa
 @settings(max_examples=25)
-@given(st.integers(1, 110), st.sampled_from([16, 48, 384]), st.sampled_from([64, 192]), st.booleans())
-def test_the_int8_layer_is_exact_where_rounding_changes_nothing(isa, rows, inputs, outputs, with_gelu):
+@given(st.integers(1, 110), st.sampled_from([16, 48, 384]), st.sampled_from([64, 192]))
+def test_the_int8_layer_is_exact_where_rounding_changes_nothing(isa, rows, inputs, outputs):
     torch.manual_seed(0)
     steps, lowest = torch.randint(255, (rows, inputs)), torch.randint(255, (rows, 1))
     weight = torch.randint(-15, 16, (outputs, inputs))
@@ -115,9 +115,9 @@ def test_the_int8_layer_is_exact_where_rounding_changes_nothing(isa, rows, input
     weight, bias = weight * 2.0 ** torch.randint(-9, -5, (outputs, 1)), torch.randn(outputs)
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TABS_CPU_ISA", isa)
-        ours = encoder.int8_linear(values, weight, bias, with_gelu)
-    wanted = plain_torch.int8_linear(values.double(), weight.double(), bias.double(), with_gelu)
-    torch.testing.assert_close(ours.double(), wanted, rtol=1e-6, atol=1e-3 if with_gelu else 1e-6)
+        ours = encoder.int8_linear(values, weight, bias)
+    wanted = plain_torch.int8_linear(values.double(), weight.double(), bias.double())
+    torch.testing.assert_close(ours.double(), wanted, rtol=1e-6, atol=1e-6)
 
 
 @each_isa

@@ -46,7 +46,7 @@ def has_int8_products() -> bool:
     return not isinstance(cpu, str) and cpu.native.instruction_set() != "portable"
 
 
-def int8_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool = False) -> Tensor:
+def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """A linear layer on `[rows, inputs]`, with no gradient. Where the C kernel fits, it works in int8."""
     if values.dim() != 2 or weight.shape != (*bias.shape, values.shape[1]) or weight.device != values.device:
         raise ValueError(
@@ -54,7 +54,7 @@ def int8_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool = 
         )
     cpu = _BACKENDS.load("cpu")
     backend = cpu if not isinstance(cpu, str) and cpu.takes_int8(values, weight) else plain_torch
-    return backend.int8_linear(values, weight, bias, with_gelu)
+    return backend.int8_linear(values, weight, bias)
 
 
 def _backend(values: Tensor, width: int, dropout: float) -> Any:

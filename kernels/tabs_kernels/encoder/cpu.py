@@ -40,11 +40,11 @@ def takes_int8(values: Tensor, weight: Tensor) -> bool:
     return fits and takes(values, values.shape[1], 0)
 
 
-def int8_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool) -> Tensor:
+def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     given = values.contiguous(), weight.contiguous(), bias.float().contiguous()
     rounded = torch.empty(weight.numel(), dtype=torch.int8), *values.new_empty(2, len(weight))
     result = values.new_empty(len(values), len(weight))
-    shape, addresses = (*values.shape, len(weight), with_gelu), native.addresses(*given, *rounded, result)
+    shape, addresses = (*values.shape, len(weight)), native.addresses(*given, *rounded, result)
     native.module.int8_linear(native.instruction_set(), torch.get_num_threads(), shape, addresses)
     return result
 

@@ -79,7 +79,6 @@ def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: f
 
 
 @torch.no_grad()
-def int8_linear(values: Tensor, weight: Tensor, bias: Tensor, with_gelu: bool) -> Tensor:
+def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Without the rounding."""
-    result = functional.linear(values, weight, bias)
-    return gelu(result) if with_gelu else result
+    return functional.linear(values, weight, bias)

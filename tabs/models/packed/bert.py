@@ -1,6 +1,7 @@
 """BERT's layers on packed tokens, with fused kernels between the products."""
 
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any
 
 import torch
@@ -35,7 +36,7 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
     states = embedded = _embedded(encoder, tokens, padded)
     inputs = states.to(autocast_type(states.device) or states.dtype) if states.dtype == torch.float32 else states
     masks = _dropout_masks(layers, states, inputs)
-    for layer, (to_qkv, mix, widen, narrow) in zip(layers, _products(layers, states.device), strict=True):
+    for layer, (to_qkv, mix, widen, narrow) in zip(layers, _products(layers, tokens), strict=True):
         block = layer.attention.self
         attended = tokens.attention(
             block, to_qkv(inputs), tokens.packing, block.num_attention_heads, _rate(block.dropout)
@@ -44,19 +45,17 @@ def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: 
             rows = padded(wanted)
             states, attended = states.index_select(0, rows), attended.index_select(0, rows)
         states, inputs = _added(layer.attention.output, mix(attended), states, next(masks))
-        if encoder.config.hidden_act == "gelu":
-            widened = widen(inputs, with_gelu=True)
-        else:
-            widened = layer.intermediate.intermediate_act_fn(widen(inputs))
-        states, inputs = _added(layer.output, narrow(widened), states, next(masks))
+        activated = kernels.gelu if encoder.config.hidden_act == "gelu" else layer.intermediate.intermediate_act_fn
+        states, inputs = _added(layer.output, narrow(activated(widen(inputs))), states, next(masks))
     return states[: len(tokens.ids if wanted is None else wanted)].to(embedded.dtype)
 
 
-def _products(layers: Any, device: torch.device) -> Iterator[list[Callable[..., Tensor]]]:
+def _products(layers: Any, tokens: Tokens) -> Iterator[list[Callable[..., Tensor]]]:
     """Each layer's four linear maps, in the order of their use."""
     for first in range(0, len(layers), _LAYERS_TO_A_CAST):
         groups = [group for layer in list(layers)[first : first + _LAYERS_TO_A_CAST] for group in _linear_layers(layer)]
-        found = linears(groups, device)
+        pairs = zip(groups, linears(groups, tokens.ids.device), strict=True)
+        found: list[Callable[..., Tensor]] = [partial(tokens.product, group[0], linear) for group, linear in pairs]
         yield from (found[at : at + 4] for at in range(0, len(found), 4))
 
 

@@ -16,12 +16,17 @@ def _attention(layer: nn.Module, *arguments: Any) -> Tensor:
     return attention(*arguments)
 
 
+def _product(layer: nn.Module, linear: Callable[..., Tensor], values: Tensor) -> Tensor:
+    return linear(values)
+
+
 class Tokens(NamedTuple):
     ids: Tensor  # [tokens]
     positions: Tensor  # [tokens], as the encoder itself would number them
     types: Tensor | None  # [tokens]
     packing: Packing
     attention: Callable[..., Tensor] = _attention  # takes the layer, and then the kernel's arguments
+    product: Callable[..., Tensor] = _product  # takes a layer, one of `matmul.linears`, and its input
 
     def subset(self, kept: NDArray[np.bool_]) -> tuple["Tokens", Tensor]:
         """The tokens marked in `kept`, `[tokens]`, and their indices."""

@@ -42,7 +42,6 @@ struct gelu {
 /* values × weightᵀ + bias, in int8 */
 struct int8_linear {
     int64_t rows, inputs, outputs; /* `inputs` is a multiple of 16, and `outputs` of 64 */
-    int with_gelu;
     const float *values, *weight, *bias;
     int8_t *weight_bytes;               /* as many as weights. With the next two, written first and then read */
     float *weight_scales, *weight_sums; /* [outputs] */

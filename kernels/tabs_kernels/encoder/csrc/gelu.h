@@ -15,10 +15,3 @@ static bool gelu_work(const void *call, atomic_llong *next_task) {
         }
     return true;
 }
-
-/* Within 5e-4 |x|, which rounding to bytes hides, by Abramowitz and Stegun's 7.1.27. It needs no exponential. */
-INLINE floats rough_gelu(floats x) {
-    floats z = larger(x, -x) * (float)M_SQRT1_2;
-    floats root = 1 + z * (0.278393f + z * (0.230389f + z * (0.000972f + z * 0.078108f))), square = root * root;
-    return larger((floats){0}, x) - z * (float)M_SQRT1_2 / (square * square);
-}

@@ -116,7 +116,7 @@ INLINE void int8_tile(const struct int8_linear *r, const struct int8_rows *rows,
             int64_t at = output + v * LANES;
             floats steps = totals[row][v] - (float)rows->zeros[first + row] * load(r->weight_sums + at);
             floats x = steps * rows->scales[first + row] * load(r->weight_scales + at) + load(r->bias + at);
-            store(result + (first + row) * r->outputs + at, r->with_gelu ? rough_gelu(x) : x);
+            store(result + (first + row) * r->outputs + at, x);
         }
 }
 

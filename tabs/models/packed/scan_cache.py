@@ -1,5 +1,9 @@
-"""Lets a pass compute only some of a sentence's tokens. The others lend it their keys and values from a scan."""
+"""What a scan keeps, so that gradients can be computed for only some of a sentence's tokens.
 
+The others lend their keys and values. On the fused path, the linear layers' results are kept as well.
+"""
+
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,14 +16,20 @@ from tabs_kernels.encoder import Packing
 from tabs_kernels.tensors import sent_to
 
 
-class KVCache:
+class ScanCache:
     def __init__(self, tokens: Tokens) -> None:
         self._tokens, self._qkv, self._shares_layers = tokens, dict[int, Tensor](), False
+        self._products = dict[int, Tensor]()
 
     @property
     def is_recorded(self) -> bool:
         """Not for the grouped path, which has its own attention, nor for ALBERT, whose one layer runs many times."""
         return bool(self._qkv) and not self._shares_layers
+
+    @property
+    def has_products(self) -> bool:
+        """If so, a pass over a `subset` must go without dropout, as the scan did."""
+        return bool(self._products) and self.is_recorded
 
     def recording(self) -> Tokens:
         """The tokens, for the scan."""
@@ -29,7 +39,12 @@ class KVCache:
             self._qkv[_key(layer)] = qkv
             return self._tokens.attention(layer, qkv, *arguments)
 
-        return self._tokens._replace(attention=attention)
+        def product(layer: nn.Module, linear: Callable[..., Tensor], values: Tensor) -> Tensor:
+            self._shares_layers |= _key(layer) in self._products
+            result = self._products[_key(layer)] = linear(values)
+            return result
+
+        return self._tokens._replace(attention=attention, product=product)
 
     def subset(self, kept: NDArray[np.bool_]) -> tuple[Tokens, Tensor]:
         """As `Tokens.subset`, but they still attend to the rest of their sentences."""
@@ -46,7 +61,11 @@ class KVCache:
             attended = sentences.attention(layer, whole, sentences.packing, *arguments).index_select(0, places)
             return nn.functional.pad(attended, (0, 0, 0, len(qkv) - len(places)))
 
-        return chosen._replace(attention=attention), chosen_rows
+        def product(layer: nn.Module, linear: Callable[..., Tensor], values: Tensor) -> Tensor:
+            with_spare_rows = nn.functional.pad(chosen_rows, (0, len(values) - len(chosen_rows)))
+            return linear(values, known=self._products[_key(layer)].index_select(0, with_spare_rows))
+
+        return chosen._replace(attention=attention, product=product), chosen_rows
 
 
 def _key(layer: nn.Module) -> int:
