@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import transformers
+from torch import nn
 
 from bench import corpora
 from bench.markdown import markdown_table
@@ -42,6 +43,7 @@ class Row(NamedTuple):
     seeds: int = 3
     sentences: int | None = None
     auto_epochs: tuple[float, ...] | None = None  # where they differ
+    has_dropout: bool = True  # in the encoder
 
     @property
     def runs(self) -> list[tuple[float, str]]:
@@ -55,8 +57,9 @@ class Row(NamedTuple):
 
 ROWS = {
     "conll": Row("MiniLM, CoNLL-2003", MINI, "conll", (1, 3)),
-    "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3), auto_epochs=(1, 3, 4)),
-    "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2, auto_epochs=(1, 3, 4)),
+    "no-dropout": Row("the same, both without dropout", MINI, "conll", (1, 3), seeds=2, has_dropout=False),
+    "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3)),
+    "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2),
     "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=2),
     "penn": Row("MiniLM, Penn tags", MINI, "penn", (0.5, 2), seeds=2),
     "bilstm": Row("small BiLSTM, CoNLL-2003", "bilstm", "conll", (0.1, 1, 5)),
@@ -84,7 +87,7 @@ def measure(row: Row, path: Path, folder: Path, seeds: int, processor: str) -> N
             key = {"select": select, "epochs": epochs, "seed": seed}
             if any(key.items() <= run.items() for run in runs):
                 continue
-            metrics = _trained(data, row.model, key, with_test=(epochs, select) in row.longest)
+            metrics = _trained(data, row, key, with_test=(epochs, select) in row.longest)
             scores = {split: {"f1": metrics[split]["f1"]} for split in ("dev", "test") if metrics[split]}
             counts = {name: metrics[name] for name in ("seconds", "steps", "selecting_steps", "entities")}
             runs.append(key | scores | counts | {"processor": processor})
@@ -92,14 +95,23 @@ def measure(row: Row, path: Path, folder: Path, seeds: int, processor: str) -> N
             print(row.title, runs[-1], flush=True)
 
 
-def _trained(data: list[Any], model: str, flags: dict[str, Any], with_test: bool) -> dict[str, Any]:
+def _trained(data: list[Any], row: Row, flags: dict[str, Any], with_test: bool) -> dict[str, Any]:
     """The metrics of `tabs.train`. No dev score steers these runs, so the whole set is scored only at the end."""
     splits = read_splits(*data, ReadOptions(), flags["seed"])
-    training = set_up(splits, recipe_from({"model": model, **flags, **(_SMALL_BILSTM if model == "bilstm" else {})}))
+    sizes = _SMALL_BILSTM if row.model == "bilstm" else {}
+    training = set_up(splits, recipe_from({"model": row.model, **flags, **sizes}))
+    if not row.has_dropout:
+        _switch_off_dropout(training.tagger)
     few = ToScore(training.tagger, replace(splits.dev, sentences=splits.dev.sentences[:8]), splits.has_entities, True)
     for _ in loop.pauses(replace(training, dev=few)):
         pass
     return conclude(training if with_test else replace(training, splits=replace(splits, test=None)), None)[0]
+
+
+def _switch_off_dropout(tagger: Any) -> None:
+    for module in tagger.student.model.base_model.modules():
+        if isinstance(module, nn.Dropout):
+            module.p = 0.0
 
 
 def time_stock_recipe(path: Path, folder: Path, processor: str) -> None:
