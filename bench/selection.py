@@ -42,7 +42,7 @@ class Row(NamedTuple):
     epochs: tuple[float, ...]
     seeds: int = 3
     sentences: int | None = None
-    auto_epochs: tuple[float, ...] | None = None  # where they differ
+    auto_epochs: tuple[float, ...] | None = None  # where it needs more of its quicker epochs
     has_dropout: bool = True  # in the encoder
 
     @property
@@ -60,16 +60,17 @@ ROWS = {
     "no-dropout": Row("the same, both without dropout", MINI, "conll", (1, 3), seeds=2, has_dropout=False),
     "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3)),
     "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2),
-    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=2),
+    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=2, auto_epochs=(2, 6, 10)),
     "penn": Row("MiniLM, Penn tags", MINI, "penn", (0.5, 2), seeds=2),
     "bilstm": Row("small BiLSTM, CoNLL-2003", "bilstm", "conll", (0.1, 1, 5)),
     "tiny": Row("tiny BERT, CoNLL-2003", TINY, "conll", (0.1, 1, 5)),
+    "mini-300": Row("MiniLM, 300 sentences", MINI, "conll", (3, 8), sentences=300, auto_epochs=(3, 8, 12)),
+    "mini-1500": Row("MiniLM, 1,500 sentences", MINI, "conll", (3, 8), sentences=1500),
     **{
-        f"{key}-{size}": Row(f"{name}, {size:,} sentences", model, "conll", (3, 8), sentences=size)
-        for key, name, model in (("mini", "MiniLM", MINI), ("tiny", "tiny BERT", TINY))
+        f"tiny-{size}": Row(f"tiny BERT, {size:,} sentences", TINY, "conll", (3, 8), sentences=size)
         for size in (300, 1500)
     },
-    "bert": Row("BERT-base, CoNLL-2003", BERT, "conll", (0.5, 1.5), seeds=1, auto_epochs=(0.75, 2)),
+    "bert": Row("BERT-base, CoNLL-2003", BERT, "conll", (1, 3), seeds=1),
 }
 
 

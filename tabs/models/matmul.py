@@ -1,6 +1,7 @@
 """A linear layer's products, on a CPU by the library that is quickest for them, and in few shapes."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
@@ -17,6 +18,14 @@ _ONEDNN_IS_QUICKER = (
     and "Intel" not in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
 )
 _FEWEST_ROWS, _SIGNIFICANT_BITS = 32, 4
+
+
+@dataclass
+class Kept:
+    """What a product without gradients leaves for the one that gives them."""
+
+    outputs: Tensor | None = None
+    parameters: tuple[Tensor, Tensor | None] | None = None  # joined and cast
 
 
 def row_padding(model: nn.Module, in_int8: bool) -> Callable[[Tensor], Tensor]:
@@ -42,7 +51,7 @@ def linears(groups: Sequence[Sequence[Any]], device: torch.device) -> list[Calla
     """For each group of layers, the function from `[rows, width]` to their outputs side by side.
 
     One wide product is quicker than several. Under a GPU's autocast, one cast serves the parameters of all groups.
-    Given the outputs as `known`, plain layers compute only their gradients.
+    Given a `Kept` with outputs, plain layers compute only their gradients.
     """
     parts = [[getattr(layer, name, None) for layer in group] for group in groups for name in ("weight", "bias")]
     is_plain = all(type(layer) is nn.Linear for group in groups for layer in group)
@@ -76,20 +85,25 @@ class Int8Linear(nn.Linear):
         return _in_int8(values.reshape(-1, self.in_features), self.weight, self.bias).view(*values.shape[:-1], -1)
 
 
-def _linear_of(layers: Sequence[Any], values: Tensor, known: Tensor | None = None) -> Tensor:
+def _linear_of(layers: Sequence[Any], values: Tensor, kept: Kept | None = None) -> Tensor:
     kinds = {type(layer) for layer in layers}
     if kinds == {Int8Linear}:
         return _in_int8(values, *_joined_parameters(layers))
-    if kinds <= {nn.Linear, QuickLinear}:
-        return _linear_with(*_joined_parameters(layers), values, known)
-    return _joined([layer(values) for layer in layers], dim=1)  # adapters
+    if not kinds <= {nn.Linear, QuickLinear}:
+        return _joined([layer(values) for layer in layers], dim=1)  # adapters
+    if kept is None or type(layers[0].weight) not in PLAIN_TYPES:
+        return _exact(values, *_joined_parameters(layers))
+    if kept.parameters is None:
+        with torch.enable_grad():  # the backward pass goes through this cast
+            weight, bias = _joined_parameters(layers)
+            kept.parameters = weight.to(autocast_type(values.device) or weight.dtype), bias
+    return _linear_with(*kept.parameters, values, kept)
 
 
-def _linear_with(weight: Tensor, bias: Tensor | None, values: Tensor, known: Tensor | None = None) -> Tensor:
-    if known is None or type(weight) not in PLAIN_TYPES:
+def _linear_with(weight: Tensor, bias: Tensor | None, values: Tensor, kept: Kept | None = None) -> Tensor:
+    if kept is None or kept.outputs is None:
         return _exact(values, weight, bias)
-    dtype = autocast_type(values.device) or values.dtype
-    return _Linear.apply(values.to(dtype), weight.to(dtype), bias, known.to(dtype))
+    return _Linear.apply(values.to(weight.dtype), weight, bias, kept.outputs.to(weight.dtype))
 
 
 def _learns_in_fp32(parameter: Any) -> bool:

@@ -1,6 +1,6 @@
 """What a scan keeps, so that gradients can be computed for only some of a sentence's tokens.
 
-The others lend their keys and values. On the fused path, the linear layers' results are kept as well.
+The others lend their keys and values. On the fused path, the linear layers' results and casts are kept as well.
 """
 
 from collections.abc import Callable
@@ -11,6 +11,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from tabs.models.matmul import Kept
 from tabs.models.packed.tokens import Tokens
 from tabs_kernels.encoder import Packing
 from tabs_kernels.tensors import sent_to
@@ -19,7 +20,7 @@ from tabs_kernels.tensors import sent_to
 class ScanCache:
     def __init__(self, tokens: Tokens) -> None:
         self._tokens, self._qkv, self._shares_layers = tokens, dict[int, Tensor](), False
-        self._products = dict[int, Tensor]()
+        self._products = dict[int, tuple[Tensor, Kept]]()
 
     @property
     def is_recorded(self) -> bool:
@@ -41,8 +42,9 @@ class ScanCache:
 
         def product(layer: nn.Module, linear: Callable[..., Tensor], values: Tensor) -> Tensor:
             self._shares_layers |= _key(layer) in self._products
-            result = self._products[_key(layer)] = linear(values)
-            return result
+            outputs = linear(values, kept=(kept := Kept()))
+            self._products[_key(layer)] = outputs, kept
+            return outputs
 
         return self._tokens._replace(attention=attention, product=product)
 
@@ -63,7 +65,8 @@ class ScanCache:
 
         def product(layer: nn.Module, linear: Callable[..., Tensor], values: Tensor) -> Tensor:
             with_spare_rows = nn.functional.pad(chosen_rows, (0, len(values) - len(chosen_rows)))
-            return linear(values, known=self._products[_key(layer)].index_select(0, with_spare_rows))
+            outputs, from_scan = self._products[_key(layer)]
+            return linear(values, kept=Kept(outputs.index_select(0, with_spare_rows), from_scan.parameters))
 
         return chosen._replace(attention=attention, product=product), chosen_rows
 
