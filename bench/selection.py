@@ -64,10 +64,9 @@ ROWS = {
     "penn": Row("MiniLM, Penn tags", MINI, "penn", (0.5, 2), seeds=2),
     "bilstm": Row("small BiLSTM, CoNLL-2003", "bilstm", "conll", (0.1, 1, 5)),
     "tiny": Row("tiny BERT, CoNLL-2003", TINY, "conll", (0.1, 1, 5)),
-    "mini-300": Row("MiniLM, 300 sentences", MINI, "conll", (3, 8), sentences=300, auto_epochs=(3, 8, 12)),
-    "mini-1500": Row("MiniLM, 1,500 sentences", MINI, "conll", (3, 8), sentences=1500),
     **{
-        f"tiny-{size}": Row(f"tiny BERT, {size:,} sentences", TINY, "conll", (3, 8), sentences=size)
+        f"{key}-{size}": Row(f"{name}, {size:,} sentences", model, "conll", (3, 8), sentences=size)
+        for key, name, model in (("mini", "MiniLM", MINI), ("tiny", "tiny BERT", TINY))
         for size in (300, 1500)
     },
     "bert": Row("BERT-base, CoNLL-2003", BERT, "conll", (1, 3), seeds=1),

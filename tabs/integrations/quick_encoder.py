@@ -16,7 +16,7 @@ from tabs.models.packed.inspection import survey
 from tabs.models.packed.paths import PATHS, PathChooser, encoder_output, head_output
 from tabs.models.packed.tokens import NotPackable, PackedCall, Unpadded, unpad
 from tabs.models.packed.views import encoder_of
-from tabs.selection.in_batch import Chosen, InBatchSelection, Labelled
+from tabs.selection.in_batch import Chosen, InBatchSelection, Labelled, is_too_small
 from tabs.selection.scorer import Scorer, ScorerSetup
 from tabs.selection.stopwatch import Stopwatch
 from tabs_kernels.vote.problem import MAX_CLASSES
@@ -64,6 +64,7 @@ class QuickEncoder:
     def __init__(self, selects: bool) -> None:
         self.selects, self.savings = selects, Savings()
         self._paths, self._selection, self._warned = PathChooser(), InBatchSelection(), set[str]()
+        self._first_sentences = set[int]()
 
     def __call__(self, model: nn.Module, labels: Any, /, *args: Any, **kwargs: Any) -> Any:
         encoder = encoder_of(model)
@@ -100,7 +101,7 @@ class QuickEncoder:
         self, model: nn.Module, path: str, batch: Unpadded, inputs: dict[str, Tensor], labels: Tensor
     ) -> Chosen | None:
         classifier = last_layer(model)
-        if classifier is None or not 2 <= classifier.out_features <= MAX_CLASSES:
+        if classifier is None or not 2 <= classifier.out_features <= MAX_CLASSES or self._repeats_small_corpus(batch):
             return None
 
         def features(states: Tensor) -> Tensor:
@@ -117,6 +118,14 @@ class QuickEncoder:
         self.savings.selecting_calls = self._selection.selecting_steps
         self.savings.scanned_tokens = self._selection.scanned_tokens
         return chosen
+
+    def _repeats_small_corpus(self, batch: Unpadded) -> bool:
+        """The script owns the loader, so a corpus shows its size only when its sentences come round again."""
+        known = len(self._first_sentences)
+        if not is_too_small(known):
+            return False
+        self._first_sentences.update(zlib.crc32(ids[filled]) for ids, filled in zip(batch.ids, batch.mask, strict=True))
+        return len(self._first_sentences) == known
 
     def _count(self, is_training: bool, path: str, padded: int, trained: int) -> None:
         self.savings.path = path

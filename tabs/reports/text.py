@@ -90,7 +90,7 @@ def summary(metrics: dict[str, Any]) -> str:
     if selecting := metrics.get("selecting_steps"):
         lines[-1] += f"; {selecting} steps selected"
     elif selecting == 0:
-        lines[-1] += "; no step selected, since scans would not have saved time"
+        lines[-1] += "; no step selected, since selection would not have paid"
     if metrics["settings"].get("keep_best"):
         lines.append(f"the model is that of epoch {metrics['best_epoch']}, the best on {split_name(metrics)}")
     if "ended_by" in metrics:

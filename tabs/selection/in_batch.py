@@ -30,6 +30,7 @@ _NEIGHBOURS = 2  # tokens on either side of a doubted one
 _LONGEST_PAUSE = 64  # steps
 _ALL_DATA_FROM = 7 / 8  # of a run, if its loop knows when it ends
 _SHORT_RUN = 2  # epochs
+_SMALLEST_CORPUS = 1_000  # sentences
 
 
 class Labelled(NamedTuple):
@@ -88,6 +89,11 @@ class InBatchSelection:
             return None
         self.pause, self.selecting_steps = 0, self.selecting_steps + 1
         return Chosen(call, context, states, offer.draw())
+
+
+def is_too_small(sentences: int) -> bool:
+    """A small corpus is soon known by heart. Selection then gains no more score, while all data still does."""
+    return sentences < _SMALLEST_CORPUS
 
 
 def is_annealing(progress: Progress) -> bool:

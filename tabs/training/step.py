@@ -8,7 +8,7 @@ from torch import Tensor
 from tabs.models.batch import Batch
 from tabs.models.hardware import autocast, without_cudnn_attention
 from tabs.models.packed.tokens import PackedCall
-from tabs.selection.in_batch import Labelled, is_annealing
+from tabs.selection.in_batch import Labelled, is_annealing, is_too_small
 from tabs.selection.scorer import UNSURE, Doubts, ModelOutputs
 from tabs.training.state import Training
 
@@ -70,7 +70,7 @@ def _features(training: Training, batch: Batch, labels: Callable[[], Tensor]) ->
     """The words' features, and whether `auto` chose among the tokens that get gradients."""
     selection, in_batch, chosen = training.selection, training.in_batch, None
     whole_sentences = not training.recipe.training.crop
-    if in_batch is None or is_annealing(selection.progress):
+    if in_batch is None or is_too_small(len(training.examples)) or is_annealing(selection.progress):
         return training.encoder(batch), False
 
     def labelled() -> Labelled:

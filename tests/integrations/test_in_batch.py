@@ -33,6 +33,7 @@ def learn(model, steps):
 def small_models_select(monkeypatch):
     monkeypatch.setattr(costs, "_LEAST_WORK_ON_CPU", 0)
     monkeypatch.setattr(costs, "_LEAST_WORK_ELSEWHERE", 0)
+    monkeypatch.setattr(in_batch, "_SMALLEST_CORPUS", 0)
 
 
 @pytest.fixture(scope="module")
@@ -151,6 +152,15 @@ def test_a_small_model_never_scans(learnt, given, monkeypatch):
     quick = tabs.speed_up(copy.deepcopy(learnt))
     quick(**given)
     assert tabs.savings(quick).scanned_tokens == 0
+
+
+@pytest.mark.parametrize(("smallest", "selecting_calls"), [(65, 2), (64, 4)])
+def test_a_small_corpus_gets_no_selection_after_its_first_epoch(learnt, monkeypatch, smallest, selecting_calls):
+    monkeypatch.setattr(in_batch, "_SMALLEST_CORPUS", smallest)
+    quick, corpus = tabs.speed_up(copy.deepcopy(learnt)), batch(1000, LENGTHS * 2, device=DEVICE)
+    for rows in (slice(32), slice(32, None), slice(0, None, 2), slice(1, None, 2)):
+        quick(**{name: part[rows].contiguous() for name, part in corpus.items()})
+    assert tabs.savings(quick).selecting_calls == selecting_calls
 
 
 def test_only_training_calls_with_labels_select(learnt, given):

@@ -22,6 +22,11 @@ from tests import samples
 BILSTM = {"model": "bilstm", "embedding_size": 16, "hidden_size": 16, "layers": 1, "lr": 0.03, "batch_size": 8}
 
 
+@pytest.fixture(autouse=True)
+def small_corpora_select(monkeypatch):
+    monkeypatch.setattr(in_batch, "_SMALLEST_CORPUS", 0)
+
+
 @pytest.fixture
 def trained_shares(monkeypatch):
     """Lets a small encoder select, and lists the share of the tokens that each selecting step gave gradients."""
@@ -124,6 +129,22 @@ def test_where_scans_cannot_pay_the_run_is_that_on_all_data(small_run, encoder, 
     auto, all_data = (small_run(**model, select=select).metrics for select in ("auto", "none"))
     assert auto["dev"] == all_data["dev"]
     assert "no step selected" in text.summary(auto)
+
+
+@pytest.mark.slow
+def test_a_small_corpus_gets_the_run_on_all_data(encoder, trained_shares, monkeypatch):
+    corpus = tabs.read(samples.sentences(96))
+    recipe = {"model": encoder(), "lr": 0.01, "batch_size": 8, "epochs": 4}
+
+    def weights(select):
+        training = set_up(Splits(corpus, corpus), recipe_from(recipe | {"select": select}))
+        list(loop.pauses(training))
+        return [weight.tolist() for weight in training.tagger.parameters()]
+
+    monkeypatch.setattr(in_batch, "_SMALLEST_CORPUS", 97)
+    assert weights("auto") == weights("none")
+    monkeypatch.setattr(in_batch, "_SMALLEST_CORPUS", 96)
+    assert weights("auto") != weights("none")
 
 
 @pytest.mark.slow

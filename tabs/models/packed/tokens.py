@@ -47,6 +47,7 @@ class Unpadded(NamedTuple):
     tokens: Tokens
     cells: Tensor  # [tokens], into the flattened batch
     mask: NDArray[np.bool_]  # [batch, length]
+    ids: NDArray[np.int64]  # [batch, length]
     labels: NDArray[np.int64] | None  # [batch, length]
 
     @property
@@ -102,7 +103,7 @@ def unpad(
     columns += [host["types"][filled]] if types is not None else []
     cells, ids, positions, *rest = sent_to(torch.from_numpy(np.stack(columns).astype(np.int64)), ids.device)
     tokens = Tokens(ids, positions, rest[0] if rest else None, _packing(filled.sum(axis=1), ids.device))
-    return Unpadded(tokens, cells, filled, host.get("labels"))
+    return Unpadded(tokens, cells, filled, host["ids"], host.get("labels"))
 
 
 def from_packing(encoder: Any, ids: Tensor, packing: Packing) -> Tokens:
