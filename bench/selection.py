@@ -60,7 +60,7 @@ ROWS = {
     "no-dropout": Row("the same, both without dropout", MINI, "conll", (1, 3), seeds=2, has_dropout=False),
     "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3)),
     "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2),
-    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=5, auto_epochs=(2, 6, 10)),
+    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=10, auto_epochs=(2, 6, 10)),
     "penn": Row("MiniLM, Penn tags", MINI, "penn", (0.5, 2), seeds=2),
     "bilstm": Row("small BiLSTM, CoNLL-2003", "bilstm", "conll", (0.1, 1, 5)),
     "tiny": Row("tiny BERT, CoNLL-2003", TINY, "conll", (0.1, 1, 5)),
@@ -200,7 +200,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(ROWS), metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--corpora", type=Path, required=True)
-    parser.add_argument("--seeds", type=int, default=5, help="at most so many for each row")
+    parser.add_argument("--seeds", type=int, default=10, help="at most so many for each row")
     parser.add_argument("--out", type=Path, default=RESULTS)
     given = parser.parse_args()
     if unknown := set(given.rows) - set(ROWS):
