@@ -13,7 +13,7 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from bench import heads_table, one_line_tables, selection, timings_tables
+from bench import heads_table, machine, one_line_tables, selection, timings_tables
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench/results/training"
@@ -38,15 +38,13 @@ COMMANDS = {
 
 
 def measure(name: str, corpus: Path) -> None:
-    import cpuinfo
-
     script, *flags = COMMANDS[name].split()
     train, dev = ("dev.txt", "test.txt") if name == "documents" else ("train.txt", "dev.txt")  # small data shows more
     data = ["--train", str(corpus / train), "--dev", str(corpus / dev)]
     output = subprocess.check_output([sys.executable, "-m", f"bench.{script}", *flags, *data], text=True, cwd=ROOT)
     found = {
         "command": f"python -m bench.{COMMANDS[name]}",
-        "processor": cpuinfo.get_cpu_info()["brand_raw"],
+        "processor": machine.processor(),
         "versions": {package: metadata.version(package) for package in ("torch", "transformers")},
         "output": output.strip().splitlines(),
     }

@@ -11,6 +11,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any
 
+from bench.machine import processor
 from bench.race import TINY, Script, race
 from bench.shapes import SHAPES
 
@@ -44,15 +45,13 @@ def races() -> dict[str, tuple[list[Script], dict[str, Any]]]:
 
 
 def main() -> None:
-    import cpuinfo
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("prefixes", nargs="*", default=[""], metavar="PREFIX", help=", ".join(races()))
     parser.add_argument("--corpora", type=Path, required=True)
     parser.add_argument("--out", type=Path, default=RESULTS)
     given = parser.parse_args()
     given.out.mkdir(parents=True, exist_ok=True)
-    machine = {"processor": cpuinfo.get_cpu_info()["brand_raw"]}
+    machine = {"processor": processor()}
     machine |= {package: metadata.version(package) for package in ("torch", "transformers")}
     for prefix in given.prefixes:
         for name, (scripts, options) in races().items():

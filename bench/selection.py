@@ -16,7 +16,7 @@ import numpy as np
 import transformers
 from torch import nn
 
-from bench import corpora
+from bench import corpora, machine
 from bench.markdown import markdown_table
 from bench.race import MINI, TINY
 from tabs.benchmarks import trainer_script
@@ -195,8 +195,6 @@ def _least_lead(runs: list[Run]) -> str:
 
 
 def main() -> None:
-    import cpuinfo
-
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("rows", nargs="*", default=list(ROWS), metavar="ROW", help=", ".join(ROWS))
     parser.add_argument("--corpora", type=Path, required=True)
@@ -206,7 +204,7 @@ def main() -> None:
     if unknown := set(given.rows) - set(ROWS):
         parser.error(f"no row is named {min(unknown)!r}; there are {', '.join(ROWS)}")
     given.out.mkdir(parents=True, exist_ok=True)
-    processor = cpuinfo.get_cpu_info()["brand_raw"]
+    processor = machine.processor()
     for name in given.rows:
         measure(ROWS[name], given.out / f"{name}.json", given.corpora, given.seeds, processor)
         if name == "bert" and not saved(given.out / "stock.json"):
