@@ -16,7 +16,7 @@ from tabs.models.packed.inspection import survey
 from tabs.models.packed.paths import PATHS, PathChooser, encoder_output, head_output
 from tabs.models.packed.tokens import NotPackable, PackedCall, Unpadded, unpad
 from tabs.models.packed.views import encoder_of
-from tabs.selection.in_batch import Chosen, InBatchSelection, Labelled, is_too_small
+from tabs.selection.in_batch import LARGE_CORPUS, Chosen, InBatchSelection, Labelled, is_too_small
 from tabs.selection.scorer import Scorer, ScorerSetup
 from tabs.selection.stopwatch import Stopwatch
 from tabs_kernels.vote.problem import MAX_CLASSES
@@ -100,8 +100,8 @@ class QuickEncoder:
     def _choose(
         self, model: nn.Module, path: str, batch: Unpadded, inputs: dict[str, Tensor], labels: Tensor
     ) -> Chosen | None:
-        classifier = last_layer(model)
-        if classifier is None or not 2 <= classifier.out_features <= MAX_CLASSES or self._repeats_small_corpus(batch):
+        classifier, corpus_size = last_layer(model), self._corpus_size(batch)
+        if classifier is None or not 2 <= classifier.out_features <= MAX_CLASSES or is_too_small(corpus_size):
             return None
 
         def features(states: Tensor) -> Tensor:
@@ -114,18 +114,18 @@ class QuickEncoder:
         call = PackedCall(PATHS[path], encoder_of(model), batch.tokens, features)
         # The seed leaves torch's stream alone, so a scan that does not pay changes no result.
         seed = zlib.crc32(batch.tokens.packing.lengths.numpy().tobytes())
-        chosen = self._selection.choose(call, labelled, Scorer(ScorerSetup(classifier), Stopwatch()), seed)
+        chosen = self._selection.choose(call, labelled, Scorer(ScorerSetup(classifier), Stopwatch()), seed, corpus_size)
         self.savings.selecting_calls = self._selection.selecting_steps
         self.savings.scanned_tokens = self._selection.scanned_tokens
         return chosen
 
-    def _repeats_small_corpus(self, batch: Unpadded) -> bool:
-        """The script owns the loader, so a corpus shows its size only when its sentences come round again."""
+    def _corpus_size(self, batch: Unpadded) -> int:
+        """The script owns the loader, so a corpus counts as large until its sentences come round again."""
         known = len(self._first_sentences)
-        if not is_too_small(known):
-            return False
+        if known >= LARGE_CORPUS:
+            return known
         self._first_sentences.update(zlib.crc32(ids[filled]) for ids, filled in zip(batch.ids, batch.mask, strict=True))
-        return len(self._first_sentences) == known
+        return known if len(self._first_sentences) == known else LARGE_CORPUS
 
     def _count(self, is_training: bool, path: str, padded: int, trained: int) -> None:
         self.savings.path = path

@@ -31,6 +31,7 @@ _LONGEST_PAUSE = 64  # steps
 _ALL_DATA_FROM = 7 / 8  # of a run, if its loop knows when it ends
 _SHORT_RUN = 2  # epochs
 _SMALLEST_CORPUS = 1_000  # sentences
+LARGE_CORPUS = 5_000  # sentences. A smaller one needs dropout, which the scan's products lack
 
 
 class Labelled(NamedTuple):
@@ -71,6 +72,7 @@ class InBatchSelection:
         labelled: Callable[[], Labelled],
         scorer: Scorer,
         seed: int,
+        corpus_size: int,
         whole_sentences: bool = False,
     ) -> Chosen | None:
         """None if the whole batch is to be trained on. `labelled` is called only after a scan."""
@@ -80,7 +82,7 @@ class InBatchSelection:
         in_int8 = matmul.int8_is_quicker(call.tokens.ids.device)
         if (costs := costs_of(call.encoder, call.tokens, in_int8)) is None:
             return None
-        context, states, features = _scan(call, in_int8)
+        context, states, features = _scan(call, in_int8, with_products=corpus_size >= LARGE_CORPUS)
         found = doubts(scorer, features, labelled(), len(states), seed)
         offer = lottery(found, call.tokens.packing.lengths.numpy(), whole_sentences or not context.is_recorded)
         self.scanned_tokens += len(states)
@@ -102,11 +104,11 @@ def is_annealing(progress: Progress) -> bool:
 
 
 @torch.no_grad()
-def _scan(call: PackedCall, in_int8: bool) -> tuple[ScanCache, Tensor, Tensor]:
+def _scan(call: PackedCall, in_int8: bool, with_products: bool) -> tuple[ScanCache, Tensor, Tensor]:
     """Without dropout: the keys and values, the last hidden states, and the classifier's input."""
     context, device = ScanCache(call.tokens), call.tokens.ids.device.type
     # Gradient checkpointing is there to save memory, and the context takes several times what it keeps.
-    tokens = call.tokens if survey(call.encoder).is_checkpointed else context.recording()
+    tokens = call.tokens if survey(call.encoder).is_checkpointed else context.recording(with_products)
     # Autocast would keep the weights that it casts here, without their gradients, for the training pass.
     precision = torch.get_autocast_dtype(device), torch.is_autocast_enabled(device) and not in_int8
     with torch.autocast(device, *precision, cache_enabled=False):

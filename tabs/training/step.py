@@ -69,8 +69,8 @@ def _with_subwords(
 def _features(training: Training, batch: Batch, labels: Callable[[], Tensor]) -> tuple[Tensor, bool]:
     """The words' features, and whether `auto` chose among the tokens that get gradients."""
     selection, in_batch, chosen = training.selection, training.in_batch, None
-    whole_sentences = not training.recipe.training.crop
-    if in_batch is None or is_too_small(len(training.examples)) or is_annealing(selection.progress):
+    corpus_size, whole_sentences = len(training.examples), not training.recipe.training.crop
+    if in_batch is None or is_too_small(corpus_size) or is_annealing(selection.progress):
         return training.encoder(batch), False
 
     def labelled() -> Labelled:
@@ -80,7 +80,7 @@ def _features(training: Training, batch: Batch, labels: Callable[[], Tensor]) ->
         nonlocal chosen
         seed = selection.sampler.streams.seed_for(_VOTING, selection.progress.steps)
         with selection.select_time.running(training.tagger.device):
-            chosen = in_batch.choose(call, labelled, selection.scorer, seed, whole_sentences)
+            chosen = in_batch.choose(call, labelled, selection.scorer, seed, corpus_size, whole_sentences)
         return None if chosen is None else chosen.states()
 
     return training.encoder(batch, select), chosen is not None

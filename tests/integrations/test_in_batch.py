@@ -8,6 +8,7 @@ import torch
 from torch.utils.flop_counter import FlopCounterMode
 
 import tabs
+from tabs.integrations import quick_encoder
 from tabs.models.packed.inspection import survey
 from tabs.models.packed.paths import PATHS, PathChooser
 from tabs.models.packed.scan_cache import ScanCache
@@ -26,6 +27,13 @@ def learn(model, steps):
         model(**batch(seed, LENGTHS, device=DEVICE)).loss.backward()
         optimizer.step()
         optimizer.zero_grad()
+    return model
+
+
+def with_dropout(model):
+    for module in model.base_model.modules():
+        if isinstance(module, torch.nn.Dropout):
+            module.p = 0.2
     return model
 
 
@@ -79,12 +87,12 @@ def scanned_call(model):
     encoder, given = model.base_model, batch(device=DEVICE)
     tokens = unpad(encoder, given["input_ids"], given["attention_mask"]).tokens
     call = PackedCall(PATHS["fused"], encoder, tokens, lambda states: states)
-    return call, *in_batch._scan(call, in_int8=False)[:2]
+    return call, *in_batch._scan(call, in_int8=False, with_products=True)[:2]
 
 
 @pytest.mark.parametrize("in_bf16", [False, True])
 def test_chosen_tokens_get_the_scans_own_gradient_with_no_second_forward_product(in_bf16):
-    model = plain_model(hidden_dropout_prob=0.5, attention_probs_dropout_prob=0.5).to(DEVICE).train()
+    model = with_dropout(plain_model()).to(DEVICE)
     with torch.autocast(DEVICE, torch.bfloat16, enabled=in_bf16):
         call, context, scanned = scanned_call(model)
         with FlopCounterMode(display=False) as counter:
@@ -161,6 +169,16 @@ def test_a_small_corpus_gets_no_selection_after_its_first_epoch(learnt, monkeypa
     for rows in (slice(32), slice(32, None), slice(0, None, 2), slice(1, None, 2)):
         quick(**{name: part[rows].contiguous() for name, part in corpus.items()})
     assert tabs.savings(quick).selecting_calls == selecting_calls
+
+
+@pytest.mark.parametrize(("large", "keeps_dropout"), [(33, True), (32, False)])
+def test_a_corpus_that_is_not_large_keeps_its_dropout_once_it_repeats(learnt, given, monkeypatch, large, keeps_dropout):
+    for module in (in_batch, quick_encoder):
+        monkeypatch.setattr(module, "LARGE_CORPUS", large)
+    quick = tabs.speed_up(with_dropout(copy.deepcopy(learnt)))
+    first, second = (quick(**given).logits[given["labels"] >= 0] for _ in range(2))
+    assert tabs.savings(quick).selecting_calls == 2
+    assert torch.allclose(first, second, atol=1e-4) != keeps_dropout
 
 
 def test_only_training_calls_with_labels_select(learnt, given):

@@ -148,6 +148,23 @@ def test_a_small_corpus_gets_the_run_on_all_data(encoder, trained_shares, monkey
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("large", "keeps_dropout"), [(97, True), (96, False)])
+def test_only_a_large_corpus_selects_without_dropout(encoder, trained_shares, monkeypatch, large, keeps_dropout):
+    monkeypatch.setattr(in_batch, "LARGE_CORPUS", large)
+    corpus, are_the_scans, states = tabs.read(samples.sentences(96)), [], in_batch.Chosen.states
+
+    def compared_states(own):
+        found = states(own)
+        are_the_scans.append(torch.allclose(found, own.scanned, atol=1e-4))
+        return found
+
+    monkeypatch.setattr(in_batch.Chosen, "states", compared_states)
+    recipe = recipe_from({"model": encoder(), "lr": 0.01, "batch_size": 8, "epochs": 4})
+    list(loop.pauses(set_up(Splits(corpus, corpus), recipe)))
+    assert set(are_the_scans) == {not keeps_dropout}
+
+
+@pytest.mark.slow
 def test_a_run_resumes_exactly_while_it_selects_and_while_it_pauses(encoder, trained_shares, monkeypatch):
     monkeypatch.setattr(AutoSampler, "FEWEST_SENTENCES", 64)
     corpus = tabs.read(samples.sentences(96))

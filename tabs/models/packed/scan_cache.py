@@ -1,6 +1,6 @@
 """What a scan keeps, so that gradients can be computed for only some of a sentence's tokens.
 
-The others lend their keys and values. On the fused path, the linear layers' results and casts are kept as well.
+The others lend their keys and values. On the fused path, the linear layers' results and casts can be kept as well.
 """
 
 from collections.abc import Callable
@@ -32,7 +32,7 @@ class ScanCache:
         """If so, a pass over a `subset` must go without dropout, as the scan did."""
         return bool(self._products) and self.is_recorded
 
-    def recording(self) -> Tokens:
+    def recording(self, with_products: bool = True) -> Tokens:
         """The tokens, for the scan."""
 
         def attention(layer: nn.Module, qkv: Tensor, *arguments: Any) -> Tensor:
@@ -46,7 +46,7 @@ class ScanCache:
             self._products[_key(layer)] = outputs, kept
             return outputs
 
-        return self._tokens._replace(attention=attention, product=product)
+        return self._tokens._replace(attention=attention, product=product if with_products else self._tokens.product)
 
     def subset(self, kept: NDArray[np.bool_]) -> tuple[Tokens, Tensor]:
         """As `Tokens.subset`, but they still attend to the rest of their sentences."""
@@ -68,7 +68,7 @@ class ScanCache:
             outputs, from_scan = self._products[_key(layer)]
             return linear(values, kept=Kept(outputs.index_select(0, with_spare_rows), from_scan.parameters))
 
-        return chosen._replace(attention=attention, product=product), chosen_rows
+        return chosen._replace(attention=attention, product=product if self._products else chosen.product), chosen_rows
 
 
 def _key(layer: nn.Module) -> int:
