@@ -42,17 +42,16 @@ class Row(NamedTuple):
     epochs: tuple[float, ...]
     seeds: int = 3
     sentences: int | None = None
-    auto_epochs: tuple[float, ...] | None = None  # where it needs more of its quicker epochs
     has_dropout: bool = True  # in the encoder
 
     @property
     def runs(self) -> list[tuple[float, str]]:
         """By length, so that the sides take turns."""
-        return sorted([*product(self.auto_epochs or self.epochs, ["auto"]), *product(self.epochs, [ALL_DATA])])
+        return list(product(self.epochs, ["auto", ALL_DATA]))
 
     @property
     def longest(self) -> list[tuple[float, str]]:
-        return [(max(self.epochs), ALL_DATA), (max(self.auto_epochs or self.epochs), "auto")]
+        return [(max(self.epochs), side) for side in (ALL_DATA, "auto")]
 
 
 ROWS = {
@@ -60,7 +59,7 @@ ROWS = {
     "no-dropout": Row("the same, both without dropout", MINI, "conll", (1, 3), seeds=2, has_dropout=False),
     "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3)),
     "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2),
-    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=10, auto_epochs=(2, 6, 10)),
+    "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=10),
     "penn": Row("MiniLM, Penn tags", MINI, "penn", (0.5, 2), seeds=2),
     "bilstm": Row("small BiLSTM, CoNLL-2003", "bilstm", "conll", (0.1, 1, 5)),
     "tiny": Row("tiny BERT, CoNLL-2003", TINY, "conll", (0.1, 1, 5)),
@@ -162,7 +161,7 @@ def _cells(name: str) -> list[str] | None:
         row.title,
         str(len(seeds)),
         *gain,
-        " / ".join(f"{epochs:g}" for epochs, _ in row.longest),
+        f"{max(row.epochs):g}",
         seconds if selects else "–",
         *scores,
     ]

@@ -42,7 +42,7 @@ def test_the_selection_table_reads_times_sooner_and_the_lead_off_the_curves(tmp_
     (tmp_path / "toy.json").write_text(json.dumps(runs))
     monkeypatch.setattr(selection, "RESULTS", tmp_path)
     monkeypatch.setattr(selection, "ROWS", {"toy": selection.Row("toy", "bilstm", "conll", (1, 2))})
-    assert "| toy | 1 | 2.00 | +5.25 | 2 / 2 | 40 / 20 | 90.50 / 90.50 | 50.00 / 50.00 |" in selection.table()
+    assert "| toy | 1 | 2.00 | +5.25 | 2 | 40 / 20 | 90.50 / 90.50 | 50.00 / 50.00 |" in selection.table()
 
     unselected = [run | {"selecting_steps": 0} for run in runs]
     (tmp_path / "toy.json").write_text(json.dumps(unselected))
