@@ -1,19 +1,22 @@
 """Teacher-aware Bayesian selection: cheaper training for token classifiers."""
 
 import importlib.util
+import sys
 from typing import TYPE_CHECKING, Any
+
+from tabs import migrations
 
 if TYPE_CHECKING:
     from tabs.data.api import read as read
+    from tabs.encoder.savings import Savings as Savings
+    from tabs.encoder.speed_up import savings as savings
+    from tabs.encoder.speed_up import speed_up as speed_up
     from tabs.errors import InputError as InputError
     from tabs.inference.pipeline import Pipeline as Pipeline
     from tabs.inference.predictor import load as load
     from tabs.integrations.fit_head import fit_head as fit_head
     from tabs.integrations.lightning import SelectionCallback as SelectionCallback
-    from tabs.integrations.quick_encoder import Savings as Savings
     from tabs.integrations.selector import Selector as Selector
-    from tabs.integrations.speed_up import savings as savings
-    from tabs.integrations.speed_up import speed_up as speed_up
     from tabs.integrations.trainer import SelectiveTrainer as SelectiveTrainer
     from tabs.models.heads import CRF as CRF
     from tabs.models.heads import Autoregressive as Autoregressive
@@ -35,7 +38,7 @@ _HOMES = {
     "EpochRecord": "tabs.selection.epoch_record",
     "InputError": "tabs.errors",
     "Pipeline": "tabs.inference.pipeline",
-    "Savings": "tabs.integrations.quick_encoder",
+    "Savings": "tabs.encoder.savings",
     "Softmax": "tabs.models.heads",
     "SelectionCallback": "tabs.integrations.lightning",
     "SelectiveTrainer": "tabs.integrations.trainer",
@@ -49,13 +52,15 @@ _HOMES = {
     "load": "tabs.inference.predictor",
     "noise": "tabs_kernels.noise",
     "read": "tabs.data.api",
-    "savings": "tabs.integrations.speed_up",
-    "speed_up": "tabs.integrations.speed_up",
+    "savings": "tabs.encoder.speed_up",
+    "speed_up": "tabs.encoder.speed_up",
     "train": "tabs.training.api",
     "vote": "tabs_kernels.vote",
 }
 # `import *` would fail on a name whose extra is not installed.
 __all__ = [name for name in _HOMES if name != "SelectionCallback" or importlib.util.find_spec("lightning")]
+
+sys.modules.update(migrations.pickled_modules())
 
 
 def __getattr__(name: str) -> Any:

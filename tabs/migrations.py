@@ -1,9 +1,12 @@
-"""What earlier releases stored, in today's terms. Pure functions of plain values; no other module knows old formats."""
+"""What earlier releases stored, in today's terms. No other module knows old formats."""
 
+import functools
+import importlib
 import math
 import random
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import combinations
+from types import ModuleType
 from typing import Any
 
 CUT_ADDRESSES = "cut-addresses"  # how their models split words: not into parts, and a mail address into several
@@ -33,8 +36,20 @@ def held_out_rows(total: int, seed: int) -> set[int]:
 
 def checkpoint(state: dict[str, Any], sentences: int, ids_by_frequency: Callable[[], list[int]]) -> dict[str, Any]:
     """Weights, optimizer state, position, history and scores stay. `sentences` is how many the run has today."""
-    if state["format_version"] >= 4:
-        return state
+    if state["format_version"] < 4:
+        state = _checkpoint_4(state, sentences, ids_by_frequency)
+    if state["format_version"] < 5:
+        state = state | {"processes": [own | {"encoder": _new_encoder(own)} for own in state["processes"]]}
+    return state
+
+
+def _new_encoder(process: dict[str, Any]) -> dict[str, Any]:
+    """Before version 5, a scan chose the tokens. Only its count of steps is of use today."""
+    selecting_steps = process.get("in_batch", {}).get("selecting_steps", 0)
+    return {"padding": "unknown", "rounding": {}, "savings": {"selecting_calls": selecting_steps}}
+
+
+def _checkpoint_4(state: dict[str, Any], sentences: int, ids_by_frequency: Callable[[], list[int]]) -> dict[str, Any]:
     stored, selector = state["settings"], state["selector"]
     if selector["policy"].get("is_gated"):
         within = state["gate"]["within"]
@@ -42,7 +57,6 @@ def checkpoint(state: dict[str, Any], sentences: int, ids_by_frequency: Callable
         batches = math.ceil(int(selector["chosen"].sum()) / stored["batch_size"] / len(state["processes"]))
         within = selector["record"]["steps"] / max(1, batches)
     state = state | {"within": within, "last_epoch": math.inf, "best": state.get("best", {})}
-    state["processes"] = [own | {"in_batch": {}} for own in state["processes"]]
     if stored["select"] == "auto" or selector["identity"]["sentences"] != sentences:
         state = _on_every_sentence(state, sentences)
     return _with_words_by_hash(state, ids_by_frequency()) if stored["model"] == "bilstm" else state
@@ -76,6 +90,7 @@ def _with_words_by_hash(state: dict[str, Any], ids: list[int]) -> dict[str, Any]
 
 def selector(state: dict[str, Any]) -> dict[str, Any]:
     """One with a gate had planned half of its first epoch. It goes on from the same row, to the end of the whole."""
+    state = {"encoders": []} | state  # since version 3
     if "passed" not in state:
         return state
     return state | {"record": state["record"] | {"sentences": int(state["chosen"].sum())}}
@@ -99,3 +114,56 @@ def earlier_taggings(tags: Sequence[str]) -> Iterator[list[str]]:
     for count in range(3):
         for added in combinations(types, count):
             yield ["O" if tag[2:] in added else tag for tag in tags]
+
+
+def pickled_modules() -> dict[str, ModuleType]:
+    """`torch.save(model)` once named parts of `speed_up`. With these in `sys.modules`, it opens as a plain model."""
+    contents = {
+        "tabs.integrations.speed_up": {"_QuickForward": _OwnForward, "_plain_replica": _plain_replica},
+        "tabs.integrations.quick_encoder": {"QuickEncoder": _Forgotten, "__getattr__": _savings},
+        "tabs.selection.in_batch": {"InBatchSelection": _Forgotten},
+        "tabs.models.packed": {"__path__": []},
+        "tabs.models.packed.paths": {"PathChooser": _Forgotten},
+    }
+    modules = {name: ModuleType(name) for name in contents}
+    for name, module in modules.items():
+        vars(module).update(contents[name])
+    return modules
+
+
+def drop_old_speed_up(attributes: dict[str, Any]) -> None:
+    """Takes what is left of it off a module that was opened so."""
+    if "_tabs_encoder" in attributes:
+        del attributes["_tabs_encoder"], attributes["_replicate_for_data_parallel"]
+        if isinstance(attributes.get("forward"), functools.partial):
+            del attributes["forward"]
+
+
+class _Forgotten:
+    def __reduce__(self) -> tuple[Any, ...]:
+        return tuple, ()
+
+
+class _OwnForward:
+    __wrapped__: Callable[..., Any]
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        functools.update_wrapper(self, state["_own_forward"])
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.__wrapped__(*args, **kwargs)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return functools.partial, (self.__wrapped__,)
+
+
+def _plain_replica(model: Any) -> Any:
+    replica = type(model)._replicate_for_data_parallel(model)
+    drop_old_speed_up(vars(replica))
+    return replica
+
+
+def _savings(name: str) -> Any:
+    if name != "Savings":
+        raise AttributeError(name)
+    return importlib.import_module("tabs").Savings

@@ -14,6 +14,7 @@ LOWEST_FIRST = [
     "storage",
     "state_file",
     "data",
+    "encoder",
     "models",
     "selection",
     "reports",

@@ -10,7 +10,7 @@ import torch
 import transformers
 
 from tabs.data.corpus import Sentence
-from tabs.integrations.speed_up import savings, speed_up
+from tabs.encoder.speed_up import savings, speed_up
 from tabs.integrations.trainer import SelectiveTrainer
 from tabs.models.batch import IGNORED
 from tabs.reports.evaluation import evaluate

@@ -4,7 +4,6 @@ from torch import nn
 
 from tabs.errors import InputError
 from tabs.models.heads import Head, Softmax
-from tabs.models.packed.views import classifier_name, encoder_name
 from tabs.models.student import CLASSIFIER_NAMES
 
 
@@ -29,12 +28,12 @@ def token_classifiers(model: nn.Module) -> list[nn.Module]:
     """The modules in `model` that put a last layer on a transformers encoder."""
     if not isinstance(model, nn.Module):
         raise InputError(f"model must be a torch.nn.Module, got {type(model).__name__}")
-    return [module for module in model.modules() if classifier_name(module) and encoder_name(module)]
+    return [module for module in model.modules() if _classifier_name(module) and _has_one_encoder(module)]
 
 
 def last_layer(classifier: nn.Module) -> nn.Linear | None:
-    """Of one of `token_classifiers`."""
-    layer = _trained_copy(classifier._modules[classifier_name(classifier) or ""])
+    """`classifier` is one of those that `token_classifiers` finds."""
+    layer = _trained_copy(classifier._modules[_classifier_name(classifier) or ""])
     return layer if isinstance(layer, nn.Linear) else None
 
 
@@ -44,6 +43,14 @@ def find_decoder(model: nn.Module) -> Head | None:
     if len(found) > 1:
         raise InputError("the model has several structured heads; give Selector the part of it that holds one")
     return found[0] if found else None
+
+
+def _classifier_name(model: nn.Module) -> str | None:
+    return next((name for name in CLASSIFIER_NAMES if name in model._modules), None)
+
+
+def _has_one_encoder(model: nn.Module) -> bool:
+    return sum(hasattr(type(child), "base_model_prefix") for child in model._modules.values()) == 1
 
 
 def _trained_copy(layer: object) -> object:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset, Sampler
 
 from tabs import migrations
+from tabs.encoder.speed_up import quick_encoders
 from tabs.errors import InputError
 from tabs.integrations import scan
 from tabs.integrations.batch_reader import Reader
@@ -88,12 +89,12 @@ class Selector:
         _warn_of_ignored(settings)
         sentences, layer = _dataset_size(dataset, lengths), resolve_head(model, head)
         seed = whole_number("seed", seed, 0)
-        policy = POLICIES["scanless" if select == "auto" else select]  # a sampler cannot reach inside a batch
+        policy = POLICIES["scanless" if select == "auto" else select]
         selection = build_selection(policy, settings, sentences, layer, find_decoder(model), seed, clock)
         self._selection = selection
         self._reader = reader = Reader(model, layer, dataset, selection.scorer.reads_batches)
         self._tracker = tracker = RowTracker(selection.sampler, dataset)
-        self._dataset, self._collate_fn = dataset, collate_fn
+        self._model, self._dataset, self._collate_fn = model, dataset, collate_fn
         self._doubted: Tensor | None = None
         world = selection.sampler.world
 
@@ -216,11 +217,15 @@ class Selector:
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only. With several processes, call it in all of them."""
         self._tracker.check()
-        return selection_state.capture(self._selection)
+        encoders = [each.state_dict() for each in quick_encoders(self._model)]
+        return selection_state.capture(self._selection) | {"encoders": encoders}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continues where the state was saved, in the middle of an epoch too. Load the model's weights first."""
-        selection_state.restore(self._selection, migrations.selector(state))
+        state = migrations.selector(state)
+        selection_state.restore(self._selection, state)
+        for encoder, saved in zip(quick_encoders(self._model), state["encoders"], strict=False):
+            encoder.load_state_dict(saved)
         self._tracker.begin_anew()
         self._epochs.resume()
 

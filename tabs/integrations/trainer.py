@@ -18,15 +18,14 @@ from transformers.trainer_pt_utils import LengthGroupedSampler, get_length_group
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from tabs import state_file
+from tabs.encoder.speed_up import encoders_in, quick_encoders, speed_up
 from tabs.errors import InputError
 from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
-from tabs.integrations.find_head import token_classifiers
 from tabs.integrations.fit_head import can_fit_head, fit_head
 from tabs.integrations.packed_rows import packing_of
 from tabs.integrations.private_apis import MeasuringEachEpoch
 from tabs.integrations.row_indices import CollateWithIndices, Indexed
 from tabs.integrations.selector import Selector
-from tabs.integrations.speed_up import is_sped_up, speed_up
 from tabs.selection.distributed import World
 from tabs.selection.epoch_record import EpochRecord
 
@@ -168,9 +167,7 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
             self._save_selector(Path(output_dir))
 
     def _speed_up_model(self, dataset: Any, collate: Any) -> None:
-        if not token_classifiers(self.model):
-            return
-        if not is_sped_up(self.model):
+        if encoders_in(self.model) and not quick_encoders(self.model):
             speed_up(self.model, select="auto" if self._select == "auto" else "none")
         if self._resuming_from is None and can_fit_head(self.model):
             shuffling = torch.Generator().manual_seed(self.args.seed)

@@ -18,7 +18,7 @@ from tabs import migrations, storage
 from tabs.errors import InputError
 from tabs.models.batch import Batch, Windows
 from tabs.models.settings import BiLSTMSettings
-from tabs.models.student import Select, Student
+from tabs.models.student import Student
 
 CONFIG_FILE = "bilstm.json"
 _FORMAT_VERSION = 2
@@ -118,7 +118,7 @@ class BiLSTMStudent(Student):
             for sentence in sentences
         ]
 
-    def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         return self.features(**self._padded(batch))
 
     def layer_stack(self) -> nn.ModuleList:

@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-from tabs.models.embedding import look_up
+from tabs.encoder.embedding import look_up
 
 
 class PartialEmbedding(nn.Module):

@@ -1,16 +1,15 @@
 """What the rest of tabs needs of a student."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from torch import Tensor, nn
 
+from tabs.encoder.quick_encoder import QuickEncoder
 from tabs.models.batch import Batch, Windows
-from tabs.models.packed.tokens import PackedCall
 
 CLASSIFIER_NAMES = ("classifier", "score")  # of a transformers model's last layer
-Select = Callable[[PackedCall], Tensor | None]  # gives all tokens' states, or None to leave the call to the student
 
 
 class Student(nn.Module, ABC):
@@ -20,13 +19,11 @@ class Student(nn.Module, ABC):
     learning_rate: float  # a good default
     saved_with: str | None = None  # the kind of head, where its own files say
     splitting: str | None = None  # of words into parts, likewise
+    quick_encoder: QuickEncoder | None = None  # of a transformers model
 
     @abstractmethod
-    def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
-        """The features, `[sentences, words, hidden]`: one row a word, no sub-words. The classifier is not applied.
-
-        Only an encoder that runs packed calls `select`.
-        """
+    def forward(self, batch: Batch) -> Tensor:
+        """The features, `[sentences, words, hidden]`: one row a word, no sub-words. The classifier is not applied."""
 
     @property
     @abstractmethod
@@ -53,6 +50,10 @@ class Student(nn.Module, ABC):
 
     def skips_padding(self, batch: Batch) -> bool:
         """Whether a batch of unlike lengths costs no more than one of like lengths. `batch` is a sample to try."""
+        return False
+
+    def is_bound_by_arithmetic(self, batch: Batch) -> bool:
+        """Whether a step on `batch` spends its time on products, and not on starting kernels."""
         return False
 
     def freeze_unused_words(self, encoded: Sequence[Windows]) -> None:

@@ -20,7 +20,7 @@ from tabs.models.batch import IGNORED, Batch, Example, pack, token_counts
 from tabs.models.hardware import autocast, without_cudnn_attention
 from tabs.models.heads import HEADS
 from tabs.models.manifest import write_contents
-from tabs.models.student import Select, Student
+from tabs.models.student import Student
 
 INFERENCE_TOKENS = 2048
 _HEAD_FILE, _HEAD_VERSION = "head.safetensors", 1
@@ -96,9 +96,9 @@ class Tagger(nn.Module):
             for words, sentence in zip(encoded, sentences, strict=True)
         ]
 
-    def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         """The features, `[sentences, words, hidden]`."""
-        return self.student(batch, select)
+        return self.student(batch)
 
     def scores(self, features: Tensor) -> Tensor:
         """`[sentences, words, tags]`, for the head."""

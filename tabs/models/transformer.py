@@ -10,15 +10,14 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from tabs.encoder import sampling
+from tabs.encoder.quick_encoder import HeadCall, QuickEncoder
+from tabs.encoder.tokens import first_position, from_packing
 from tabs.errors import InputError
 from tabs.models.batch import Batch, Windows
-from tabs.models.packed import compiled
-from tabs.models.packed.inspection import survey
-from tabs.models.packed.paths import PATHS, PathChooser, head_output
-from tabs.models.packed.tokens import NotPackable, PackedCall, Tokens, first_position, from_packing
-from tabs.models.packed.views import classifier_input
+from tabs.models.head_views import classifier_input
 from tabs.models.partial_embedding import PartialEmbedding
-from tabs.models.student import CLASSIFIER_NAMES, Select, Student
+from tabs.models.student import CLASSIFIER_NAMES, Student
 from tabs.models.subwords import WordSplitter
 from tabs_kernels.encoder import Grid
 
@@ -42,7 +41,7 @@ class TransformerStudent(Student):
         self.learning_rate = float(np.interp(self.classifier.in_features, [128, 384, 768], [5e-4, 2e-4, 4e-5]))
         self._splitter = WordSplitter(tokenizer, _max_positions(model, tokenizer))
         self._padding = tokenizer.pad_token_id or 0
-        self._paths = PathChooser()
+        self.quick_encoder: QuickEncoder = QuickEncoder(samples=False)
 
     @classmethod
     def load(cls, name: str) -> tuple["TransformerStudent", list[str]]:
@@ -78,27 +77,28 @@ class TransformerStudent(Student):
     def encode(self, sentences: Sequence[Sequence[str]]) -> list[Windows]:
         return self._splitter.split(sentences)
 
-    def forward(self, batch: Batch, select: Select | None = None) -> Tensor:
+    def forward(self, batch: Batch) -> Tensor:
         encoder, wanted = self.model.base_model, batch.first_tokens
         tokens = from_packing(encoder, batch.tokens, batch.packing)
-        if (path := self._path(tokens)) is None:
-            grid = tokens.packing.grid
-            padded = classifier_input(self.model, self._padded(batch, grid))
+        verdict = self.quick_encoder.verdict(encoder, tokens)
+        if verdict.packed_path is None:
+            grid = batch.packing.grid
+            padded = classifier_input(self.model, self._classifier_name, self._encode_padded, self._padded(batch, grid))
             return batch.by_sentence(padded.flatten(0, 1).index_select(0, grid.cells[wanted]))
-
-        def features(states: Tensor, evaluating: bool = False) -> Tensor:
-            inputs = {"input_ids": wanted[None]}
-            return batch.by_sentence(head_output(self.model, states[None], inputs, evaluating=evaluating).squeeze(0))
-
-        call = PackedCall(PATHS[path], encoder, tokens, lambda states: features(states[wanted], evaluating=True))
-        if select and (states := select(call)) is not None:
-            return features(states.index_select(0, wanted))
-        if compiled.takes(path, encoder):
-            return features(compiled.encode(path, encoder, tokens, wanted))
-        return features(call.encode(encoder, tokens, wanted))
+        states = self.quick_encoder.encode(encoder, verdict.packed_path, tokens, wanted)
+        output = verdict.output_type(last_hidden_state=states[None])
+        features = classifier_input(
+            self.model, self._classifier_name, lambda *_, **__: output, {"input_ids": wanted[None]}
+        )
+        return batch.by_sentence(features.squeeze(0))
 
     def skips_padding(self, batch: Batch) -> bool:
-        return self._path(from_packing(self.model.base_model, batch.tokens, batch.packing)) not in (None, "grouped")
+        encoder = self.model.base_model
+        verdict = self.quick_encoder.verdict(encoder, from_packing(encoder, batch.tokens, batch.packing))
+        return verdict.packed_path in ("fused", "packed")
+
+    def is_bound_by_arithmetic(self, batch: Batch) -> bool:
+        return sampling.pays(self.model.config, len(batch.tokens), batch.tokens.device)
 
     def layer_stack(self) -> nn.ModuleList:
         count = getattr(self.model.config, "num_hidden_layers", None)
@@ -133,12 +133,8 @@ class TransformerStudent(Student):
         finally:
             self.model.set_input_embeddings(embedding)
 
-    def _path(self, tokens: Tokens) -> str | None:
-        """None if the model needs its padding."""
-        try:
-            return self._paths.choose(self.model, survey(self.model.base_model), tokens)
-        except NotPackable:
-            return None
+    def _encode_padded(self, *args: Any, **kwargs: Any) -> Any:
+        return self.quick_encoder(self.model.base_model, args, kwargs, HeadCall(labels=None))
 
     def _padded(self, batch: Batch, grid: Grid) -> dict[str, Tensor]:
         input_ids = batch.tokens[grid.rows].where(grid.filled, self._padding)

@@ -8,7 +8,7 @@ from tabs.errors import InputError
 from tabs.selection.assembly import Selection
 from tabs.selection.epoch_record import EpochRecord
 
-_VERSION = 2
+_VERSION = 3
 
 
 def capture(selection: Selection) -> dict[str, Any]:

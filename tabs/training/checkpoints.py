@@ -8,7 +8,7 @@ from typing import Any
 from tabs import state_file, storage
 from tabs.errors import InputError
 
-_VERSION = 4
+_VERSION = 5
 
 
 class Checkpoints:

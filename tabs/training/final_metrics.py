@@ -30,7 +30,7 @@ def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any
         "test": test.evaluate().scores if test else None,
         **splits.overlap(),
         "steps": sum(epoch["steps"] for epoch in epochs),
-        "selecting_steps": training.in_batch.selecting_steps if training.in_batch else None,
+        "selecting_steps": _selecting_steps(training),
         "backend": training.backend,
         "epochs": epochs,
         "best_epoch": best_epoch(epochs),
@@ -42,3 +42,11 @@ def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any
         "entities": splits.has_entities,
         "settings": training.description,
     }, dev.mistagged
+
+
+def _selecting_steps(training: Training) -> int | None:
+    """Those whose backward pass was sampled, or None if the run did not ask for that."""
+    if not (training.is_auto and training.recipe.training.crop):
+        return None
+    encoder = training.tagger.student.quick_encoder
+    return encoder.savings.selecting_calls if encoder else 0

@@ -11,7 +11,7 @@ from tabs.data.batching import in_order, shuffled_by_length
 from tabs.models import hardware
 from tabs.models.batch import pack, token_counts
 from tabs.selection.assembly import turn_epoch
-from tabs.selection.in_batch import is_annealing
+from tabs.selection.policies.auto import is_annealing
 from tabs.training.best import best_epoch
 from tabs.training.epoch_loss import diverged
 from tabs.training.final_metrics import conclude
@@ -67,7 +67,7 @@ def steps(training: Training) -> Iterator[Pause]:
     )
     # The sentences that `auto` kept lean to the hard ones, and ending on those alone costs score.
     annealing_batches = batches
-    if training.in_batch and len(chosen) < len(examples):
+    if training.is_auto and len(chosen) < len(examples):
         annealing_batches = world.own_part(in_order(selection.sampler.any_sentences(progress.epochs_done), size))
 
     progress.open_epoch()
@@ -94,7 +94,7 @@ def end_epoch(training: Training) -> Evaluation:
     loss = training.loss.per_word(record.epoch)
     training.loss.totals.zero_()
     training.crops.end_epoch(training.world)
-    if training.in_batch:  # a dropped sentence counts as having no loss
+    if training.is_auto:  # a dropped sentence counts as having no loss
         earlier = [epoch["train_loss"] * epoch["sentences"] for epoch in training.epochs]
         selection.progress.end_by(last_epoch([*earlier, loss * record.sentences]))
     turn_epoch(selection, scan(tagger, training.examples, training.bf16, training.world), tagger.device)

@@ -10,10 +10,10 @@ from tabs.data.cutting import LONGEST_TO_LEARN, Cut
 from tabs.data.schemes import continued
 from tabs.data.splits import Splits
 from tabs.data.word_parts import LETTERS, PARTS, WORDS, in_parts, splitting_for
+from tabs.encoder.dropout import use_quick_dropout
 from tabs.errors import InputError
 from tabs.models import freeze_and_lora, hardware
 from tabs.models.batch import pack, token_counts
-from tabs.models.dropout import use_quick_dropout
 from tabs.models.heads import Softmax
 from tabs.models.initialization import start
 from tabs.models.margins import Margins
@@ -22,7 +22,6 @@ from tabs.models.tagger import Tagger
 from tabs.selection.assembly import Selection, build_selection
 from tabs.selection.checks import check_settings
 from tabs.selection.distributed import World
-from tabs.selection.in_batch import InBatchSelection
 from tabs.selection.policies import POLICIES
 from tabs.selection.settings import SelectionSettings
 from tabs.training.best import Best
@@ -82,7 +81,9 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     if classifier_is_trained:
         warmup_steps = max(warmup_steps, _TRAINED_WARMUP_STEPS)
     bf16 = hardware.uses_bf16(settings.precision, device, tagger.student.classifier.in_features)
-    selects_in_batch = POLICIES[selection.select].selects_in_batch
+    is_auto = selection.select == "auto"
+    if tagger.student.quick_encoder:
+        tagger.student.quick_encoder.samples = is_auto and settings.crop
     return Training(
         splits=splits,
         sentences=sentences,
@@ -100,8 +101,7 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
         encoder=encoder,
         optimizer=Optimizer(tagger, recipe, warmup_steps, settings.batch_size * sum(words) / len(words)),
         selection=selection_for(tagger, len(examples), selection, settings),
-        in_batch=InBatchSelection() if selects_in_batch else None,
-        crops=Crops(tagger, sentences, examples, settings.crop and not selects_in_batch),
+        crops=Crops(tagger, sentences, examples, settings.crop and not is_auto),
         margins=Margins(words, device),
         loss=EpochLoss(device, world),
         best=Best(),

@@ -1,6 +1,5 @@
 """Everything that a run has become, between two steps. With several processes, call these in all of them."""
 
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -12,13 +11,13 @@ from tabs.training.state import Training
 
 
 def capture(training: Training) -> dict[str, Any]:
-    device = training.tagger.device
+    device, encoder = training.tagger.device, training.tagger.student.quick_encoder
     own = {
         "random": torch.get_rng_state(),
         "device_random": None if device.type == "cpu" else torch.get_device_module(device).get_rng_state(device),
         "margins": training.margins.state_dict(),
         "crops": training.crops.state_dict(),
-        "in_batch": asdict(training.in_batch) if training.in_batch else {},
+        "encoder": encoder.state_dict() if encoder else None,
         "totals": training.loss.totals.cpu(),
     }
     moments = training.optimizer.adam.state
@@ -42,8 +41,8 @@ def restore(training: Training, state: dict[str, Any]) -> None:
     training.selection.progress.end_by(state["last_epoch"])
     if own["crops"]:
         training.crops.load_state_dict(own["crops"])
-    if training.in_batch:
-        vars(training.in_batch).update(own["in_batch"])
+    if encoder := training.tagger.student.quick_encoder:
+        encoder.load_state_dict(own["encoder"])
     try:
         training.tagger.load_state_dict(state["weights"])
     except RuntimeError as error:

@@ -24,6 +24,8 @@ def warm_up(training: Training) -> None:
     selection = selection_for(tagger, len(sample), replace(policy, epochs=2, budget=None), settings)
     parameters = [parameter for parameter in tagger.parameters() if parameter.requires_grad]
     buffers = [(buffer, buffer.clone()) for buffer in tagger.buffers()]
+    encoder = tagger.student.quick_encoder
+    counts = encoder.state_dict() if encoder else {}
     tagger.train()
     selection.clock.start()
     with torch.random.fork_rng([] if device.type == "cpu" else [device], device_type=device.type):
@@ -40,3 +42,5 @@ def warm_up(training: Training) -> None:
         turn_epoch(selection, scan(tagger, sample, training.bf16, training.world), device)
     for buffer, before in buffers:
         buffer.copy_(before)
+    if encoder:
+        encoder.load_state_dict(counts)

@@ -5,14 +5,14 @@ import copy
 import numpy as np
 import pytest
 import torch
-from torch.utils.flop_counter import FlopCounterMode
-
-import tabs
-from tabs.integrations import quick_encoder
 from tabs.models.packed.inspection import survey
 from tabs.models.packed.paths import PATHS, PathChooser
 from tabs.models.packed.scan_cache import ScanCache
 from tabs.models.packed.tokens import PackedCall, unpad
+from torch.utils.flop_counter import FlopCounterMode
+
+import tabs
+from tabs.integrations import quick_encoder
 from tabs.selection import costs, in_batch
 from tests.integrations.twins import batch, flat, outcome, plain_model
 

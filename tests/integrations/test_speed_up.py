@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 import torch
 import transformers
+from tabs.models.packed import groups, paths, tokens
 from torch import nn
 
 import tabs
-from tabs.models.packed import groups, paths, tokens
 from tests.integrations.twins import batch, flat, outcome, plain_model, twins
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"

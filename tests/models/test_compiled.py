@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 import torch
+from tabs.models.packed import compiled
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from tabs.data.corpus import Sentence
 from tabs.models.batch import pack
-from tabs.models.packed import compiled
 from tabs.models.tagger import Tagger
 from tabs.models.transformer import TransformerStudent
 from tabs_kernels.encoder import Packing

@@ -1,8 +1,7 @@
 import pytest
 import torch
-from torch import nn
-
 from tabs.models.dropout import QuickDropout, use_quick_dropout
+from torch import nn
 
 
 @pytest.mark.parametrize("p", [0.001, 0.1, 0.5, 0.9])

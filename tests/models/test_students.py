@@ -7,12 +7,12 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
+from tabs.models.matmul import row_padding
 
 from tabs.data.corpus import Sentence
 from tabs.errors import InputError
 from tabs.models.batch import pack
 from tabs.models.initialization import start
-from tabs.models.matmul import row_padding
 from tabs.models.settings import BiLSTMSettings, ModelSettings
 from tabs.models.subwords import WordSplitter
 from tabs.models.tagger import Tagger

@@ -6,6 +6,7 @@ from contextlib import nullcontext
 
 import pytest
 import torch
+from tabs.models.packed import bert
 from torch.utils import _foreach_utils
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
@@ -14,7 +15,6 @@ from tabs.data.corpus import ReadOptions
 from tabs.data.splits import read_splits
 from tabs.models import hardware, matmul
 from tabs.models.batch import pack
-from tabs.models.packed import bert
 from tabs.training import setup, step
 from tabs.training.recipe import recipe_from
 from tests import samples

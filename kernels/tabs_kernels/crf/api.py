@@ -7,6 +7,7 @@ from torch import Tensor
 
 from tabs_kernels.backends import Backends
 from tabs_kernels.crf.problem import Potentials
+from tabs_kernels.derivatives import first_order_only
 from tabs_kernels.tensors import plain
 
 BACKENDS = Backends("tabs_kernels.crf")
@@ -60,10 +61,11 @@ class _LogPartition(torch.autograd.Function):
         module, ready = _prepared(potentials, backend)
         sums = module.forward_backward(ready, path, True)
         ctx.save_for_backward(sums.per_position, sums.per_transition)
+        ctx.inputs = arguments[:4]
         return sums.value.to(_result_dtype(potentials))
 
     @staticmethod
-    @torch.autograd.function.once_differentiable
+    @first_order_only
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         per_position, per_transition = ctx.saved_tensors
         gradient = gradient[:, None, None]

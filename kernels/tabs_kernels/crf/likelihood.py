@@ -6,6 +6,7 @@ import torch
 from torch import Tensor
 
 from tabs_kernels.crf.api import BACKENDS
+from tabs_kernels.derivatives import first_order_only
 from tabs_kernels.tensors import PLAIN_TYPES
 
 _MASK_TYPES = (torch.bool, torch.uint8)
@@ -69,6 +70,7 @@ class _WithGradients(torch.autograd.Function):
     def forward(ctx: Any, known: tuple[list[Tensor], float], *scores: Tensor) -> Tensor:
         """`known` has the value and the loss's gradients, and the sign that turns the loss into the value."""
         (value, *gradients), ctx.sign = known
+        ctx.inputs = scores
         ctx.save_for_backward(*gradients)
         return value
 
@@ -80,7 +82,7 @@ class _WithGradients(torch.autograd.Function):
         return None, *(ctx.saved_tensors if factor == 1 else torch._foreach_mul(ctx.saved_tensors, factor))
 
 
-@torch.autograd.function.once_differentiable
+@first_order_only
 def _scaled(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
     return None, *[known * (gradient * ctx.sign) for known in ctx.saved_tensors]
 

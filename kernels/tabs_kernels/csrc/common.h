@@ -38,7 +38,7 @@ struct kernel {
     struct teacher *(*prepare)(const struct kernel *, const struct problem *, struct teacher *earlier);
     /* One thread's share. False when out of memory. */
     bool (*work)(const struct problem *, struct teacher *, struct schedule *);
-    tasks_work *crf_work, *attention_work, *gelu_work, *residual_work, *round_weights_work, *int8_linear_work;
+    tasks_work *crf_work, *attention_work, *gelu_work, *residual_work, *round_weights_work, *int8_linear_work, *row_norms_work;
 };
 
 extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512, kernel_avx512_bf16, kernel_amx;

@@ -9,7 +9,8 @@
 #include "../encoder/csrc/kernel.h"
 #include "../vote/csrc/kernel.h"
 
-#define FUNCTIONS prepare, work, crf_work, attention_work, gelu_work, residual_work, round_weights_work, int8_linear_work
+#define FUNCTIONS \
+    prepare, work, crf_work, attention_work, gelu_work, residual_work, round_weights_work, int8_linear_work, row_norms_work
 
 const struct kernel KERNEL = {KERNEL_NAME, false, FUNCTIONS};
 #if TILES

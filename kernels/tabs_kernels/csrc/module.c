@@ -5,6 +5,7 @@
 
 #include "common.h"
 #include "../crf/csrc/likelihood.h"
+#include "../encoder/csrc/row_draw.h"
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -178,9 +179,9 @@ static PyObject *attention(PyObject *module, PyObject *arguments) {
     struct attention a;
     const char *name;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "si(LLLLp)(Kf)(O&O&O&O&)", &name, &threads,
+    if (!PyArg_ParseTuple(arguments, "si(LLLLp)(Kf)(O&O&O&O&O&)", &name, &threads,
                           &a.windows, &a.heads, &a.width, &a.longest, &a.in_bf16, &a.dropout.seed, &a.dropout.rate,
-                          address, &a.offsets, address, &a.qkv, address, &a.gradient, address, &a.result))
+                          address, &a.offsets, address, &a.is_key, address, &a.qkv, address, &a.gradient, address, &a.result))
         return NULL;
     const struct kernel *kernel = kernel_named(name);
     return kernel ? run_tasks(kernel->attention_work, &a, threads) : NULL;
@@ -230,6 +231,21 @@ static PyObject *int8_linear(PyObject *module, PyObject *arguments) {
     return run_tasks(kernel->int8_linear_work, &r, threads);
 }
 
+static PyObject *row_weights(PyObject *module, PyObject *arguments) {
+    (void)module;
+    struct row_draw d;
+    const char *name;
+    int threads;
+    if (!PyArg_ParseTuple(arguments, "si(LLp)(ddd)(O&O&O&)", &name, &threads,
+                          &d.rows, &d.width, &d.in_bf16, &d.variance, &d.most_drawn, &d.offset,
+                          address, &d.gradient, address, &d.norms, address, &d.weights))
+        return NULL;
+    const struct kernel *kernel = kernel_named(name);
+    PyObject *none = kernel ? run_tasks(kernel->row_norms_work, &d, threads) : NULL;
+    if (none) weigh_rows(&d);
+    return none;
+}
+
 static PyObject *instruction_sets(PyObject *module, PyObject *unused) {
     (void)module, (void)unused;
     PyObject *names = PyTuple_New(kernel_count);
@@ -248,6 +264,7 @@ static PyMethodDef methods[] = {
     {"gelu", gelu, METH_VARARGS, "GELU, or its backward pass."},
     {"residual", residual, METH_VARARGS, "Dropout, a residual sum and LayerNorm, or their backward pass."},
     {"int8_linear", int8_linear, METH_VARARGS, "A linear layer in int8."},
+    {"row_weights", row_weights, METH_VARARGS, "Draws rows of a gradient, and weighs them."},
     {"instruction_sets", instruction_sets, METH_NOARGS, "The kernels that this processor runs, best first."},
     {NULL, NULL, 0, NULL},
 };

@@ -1,6 +1,25 @@
-"""An encoder layer's parts, on packed rows: attention, GELU, the residual norm, and rough products for a scan."""
+"""An encoder layer's parts, on packed rows: attention, GELU, the residual norm, int8 products and the draw of rows."""
 
-from tabs_kernels.encoder.api import attention, gelu, has_int8_products, int8_linear, residual_norm
-from tabs_kernels.encoder.problem import Grid, Packing
+from tabs_kernels.encoder.api import (
+    attention,
+    gelu,
+    gelu_backward,
+    has_int8_products,
+    int8_linear,
+    residual_norm,
+    row_weights,
+)
+from tabs_kernels.encoder.problem import Grid, Packing, RowDraw
 
-__all__ = ["Grid", "Packing", "attention", "gelu", "has_int8_products", "int8_linear", "residual_norm"]
+__all__ = [
+    "Grid",
+    "Packing",
+    "RowDraw",
+    "attention",
+    "gelu",
+    "gelu_backward",
+    "has_int8_products",
+    "int8_linear",
+    "residual_norm",
+    "row_weights",
+]

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from tabs_kernels.backends import Backends
 from tabs_kernels.encoder import plain_torch, variable_length
-from tabs_kernels.encoder.problem import Packing
+from tabs_kernels.encoder.problem import Packing, RowDraw
 
 _BACKENDS = Backends(__package__)
 
@@ -24,13 +24,20 @@ def attention(
     reach = reach if reach is not None and reach < packing.longest else None
     if is_causal or reach is not None or packing.is_fixed:
         return plain_torch.attention(qkv, packing, heads, dropout, is_causal, reach)
-    if variable_length.takes(qkv, heads, dropout):
+    if packing.is_key is None and variable_length.takes(qkv, heads, dropout):
         return variable_length.attention(qkv, packing, heads)
     return _backend(qkv, qkv.shape[1] // (3 * heads), dropout).attention(qkv, packing, heads, dropout)
 
 
 def gelu(values: Tensor) -> Tensor:
     return _backend(values, values.shape[-1], 0).gelu(values)
+
+
+def gelu_backward(values: Tensor, gradient: Tensor) -> Tensor:
+    """The gradient of `values`, given that of `gelu(values)`."""
+    if values.shape != gradient.shape or values.device != gradient.device:
+        raise ValueError(f"values {list(values.shape)} and gradient {list(gradient.shape)} do not fit")
+    return _backend(values, values.shape[-1], 0).gelu_backward(values, gradient.to(values.dtype))
 
 
 def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: float) -> tuple[Tensor, Tensor]:
@@ -47,7 +54,10 @@ def has_int8_products() -> bool:
 
 
 def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    """A linear layer on `[rows, inputs]`, with no gradient. Where the C kernel fits, it works in int8."""
+    """A linear layer on `[rows, inputs]`, with no gradient. Where the C kernel fits, it works in int8.
+
+    A row or an output with a NaN or an inf among its values or weights gives NaN.
+    """
     if values.dim() != 2 or weight.shape != (*bias.shape, values.shape[1]) or weight.device != values.device:
         raise ValueError(
             f"values {list(values.shape)}, weight {list(weight.shape)} and bias {list(bias.shape)} do not fit"
@@ -55,6 +65,16 @@ def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     cpu = _BACKENDS.load("cpu")
     backend = cpu if not isinstance(cpu, str) and cpu.takes_int8(values, weight) else plain_torch
     return backend.int8_linear(values, weight, bias)
+
+
+def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:
+    """Draws rows of `[rows, width]`. Returns `[rows]`: one over its chance for a drawn row, and 0 for the others.
+
+    So the weighted rows are the gradient in the mean. With a NaN or an inf in it, every nonzero row is taken.
+    """
+    if gradient.dim() != 2 or not gradient.numel() or not (draw.variance > 0 and 0 <= draw.offset < 1):
+        raise ValueError(f"cannot draw rows of a gradient of shape {list(gradient.shape)} with {draw}")
+    return _backend(gradient, gradient.shape[1], 0).row_weights(gradient, draw)
 
 
 def _backend(values: Tensor, width: int, dropout: float) -> Any:

@@ -4,10 +4,10 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 
 from tabs_kernels import native
-from tabs_kernels.encoder.problem import Packing
+from tabs_kernels.derivatives import first_order_only
+from tabs_kernels.encoder.problem import Packing, RowDraw
 
 _NORM_ROWS = 32  # as in encoder.h
 _WIDTH_UNIT = 16  # the widest vector
@@ -25,6 +25,10 @@ def attention(qkv: Tensor, packing: Packing, heads: int, dropout: float) -> Tens
 
 def gelu(values: Tensor) -> Tensor:
     return _Gelu.apply(values.contiguous())
+
+
+def gelu_backward(values: Tensor, gradient: Tensor) -> Tensor:
+    return _activate(values.contiguous(), gradient.contiguous())
 
 
 def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: float) -> tuple[Tensor, Tensor]:
@@ -49,6 +53,14 @@ def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     return result
 
 
+def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:
+    rows, shape = gradient.contiguous(), (*gradient.shape, gradient.dtype == torch.bfloat16)
+    norms, weights = (rows.new_empty(len(rows), dtype=dtype) for dtype in (torch.float64, torch.float32))
+    addresses = native.addresses(rows, norms, weights)
+    native.module.row_weights(native.instruction_set(), torch.get_num_threads(), shape, draw, addresses)
+    return weights
+
+
 def _draw(rate: float) -> tuple[int, float]:
     """The seed comes from torch's stream, so saving that stream is enough to resume."""
     return int(torch.randint(2**63 - 1, ())) if rate else 0, rate
@@ -59,22 +71,23 @@ class _Attention(torch.autograd.Function):
     def forward(context: Any, qkv: Tensor, packing: Packing, heads: int, dropout: tuple[int, float]) -> Tensor:
         context.save_for_backward(qkv)
         context.call = packing, heads, dropout
-        return _attend(qkv, None, qkv.new_empty(len(qkv), qkv.shape[1] // 3), *context.call)
+        result = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
+        result[packing.rows :] = 0
+        return _attend(qkv, None, result, *context.call)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (qkv,) = context.saved_tensors
-        return _attend(qkv, gradient.contiguous(), torch.empty_like(qkv), *context.call), None, None, None
+        return _attend(qkv, gradient.contiguous(), torch.zeros_like(qkv), *context.call), None, None, None
 
 
 def _attend(
     qkv: Tensor, gradient: Tensor | None, result: Tensor, packing: Packing, heads: int, dropout: tuple[int, float]
 ) -> Tensor:
     shape = len(packing.lengths), heads, qkv.shape[1] // 3 // heads, packing.longest, qkv.dtype == torch.bfloat16
-    addresses = native.addresses(packing.offsets, qkv, gradient, result)
+    addresses = native.addresses(packing.offsets, packing.is_key, qkv, gradient, result)
     native.module.attention(native.instruction_set(), torch.get_num_threads(), shape, dropout, addresses)
-    result[packing.rows :] = 0
     return result
 
 
@@ -85,9 +98,9 @@ class _Gelu(torch.autograd.Function):
         return _activate(values, None)
 
     @staticmethod
-    @once_differentiable
-    def backward(context: Any, gradient: Tensor) -> Tensor:
-        return _activate(context.saved_tensors[0], gradient.contiguous())
+    @first_order_only
+    def backward(context: Any, gradient: Tensor) -> tuple[Tensor]:
+        return (gelu_backward(context.saved_tensors[0], gradient),)
 
 
 def _activate(values: Tensor, gradient: Tensor | None) -> Tensor:
@@ -117,7 +130,7 @@ class _ResidualNorm(torch.autograd.Function):
         return result, copy
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(context: Any, gradient: Tensor, of_copy: Tensor | None) -> tuple[Tensor | None, ...]:
         (rows, width, in_bf16, _), _ = context.call
         states = gradient.new_empty(rows, width)

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
+
+from tabs_kernels.derivatives import first_order_only
 
 
 def dropout_masks(count: int, like: Tensor, dropout: float) -> tuple[Tensor, ...]:
@@ -39,7 +40,7 @@ class _ResidualNorm(torch.autograd.Function):
         return result, result.to(values.dtype)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(context: Any, gradient: Tensor, of_copy: Tensor) -> tuple[Tensor | None, ...]:
         total, kept, *of_norm = context.saved_tensors
         of_total, of_weight, of_bias = torch.ops.aten.native_layer_norm_backward(

@@ -1,15 +1,15 @@
-"""For any device, and the reference for the C kernels."""
+"""For any device. It is also the reference for the C kernels, except the draw of rows, which has its own."""
 
 from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.autograd.function import once_differentiable
 from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from tabs_kernels.encoder.problem import Packing
+from tabs_kernels.derivatives import first_order_only
+from tabs_kernels.encoder.problem import Packing, RowDraw
 
 _LONGEST_FOR_PLAIN_ATTENTION = 128  # it keeps length × length weights
 _MASK_ALIGNMENT = 16
@@ -24,7 +24,7 @@ def attention(
     padded = gathered(qkv[: packing.rows] if spare else qkv, rows, grid.cells).view(*grid.rows.shape, 3, heads, -1)
     queries, keys, values = (part.transpose(1, 2) for part in padded.unbind(2))  # each [windows, heads, longest, width]
     if (key := (qkv.dtype, is_causal, reach)) not in packing.masks:
-        packing.masks[key] = _mask(grid.filled, *key)
+        packing.masks[key] = _mask(packing, *key)
     with _quickest_attention(qkv, packing.longest):
         attended = functional.scaled_dot_product_attention(queries, keys, values, packing.masks[key], dropout)
     packed = gathered(attended.transpose(1, 2).flatten(2).flatten(0, 1), grid.cells, rows)
@@ -47,14 +47,17 @@ class _Gather(torch.autograd.Function):
         return values.index_select(0, there)
 
     @staticmethod
-    @once_differentiable
+    @first_order_only
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         return gradient.index_select(0, *context.saved_tensors), None, None
 
 
-def _mask(filled: Tensor, dtype: torch.dtype, is_causal: bool, reach: int | None) -> Tensor:
+def _mask(packing: Packing, dtype: torch.dtype, is_causal: bool, reach: int | None) -> Tensor:
     """As the GPU's kernels want it, or each call would convert it: to be added, and in rows that are aligned."""
+    filled = packing.grid.filled
     allowed, longest = filled[:, None, :, None] == filled[:, None, None], filled.shape[1]
+    if packing.is_key is not None:
+        allowed = allowed & (packing.is_key[packing.grid.rows] | ~filled)[:, None, None]
     if is_causal or reach is not None:
         places = torch.arange(longest, device=filled.device)
         behind, reach = places[:, None] - places, reach or longest
@@ -73,6 +76,10 @@ def gelu(values: Tensor) -> Tensor:
     return functional.gelu(values)
 
 
+def gelu_backward(values: Tensor, gradient: Tensor) -> Tensor:
+    return torch.ops.aten.gelu_backward(gradient, values)
+
+
 def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: float) -> tuple[Tensor, Tensor]:
     result = norm(states + torch.dropout(values, dropout, train=True))
     return result, result.to(values.dtype)
@@ -82,3 +89,16 @@ def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: f
 def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
     """Without the rounding."""
     return functional.linear(values, weight, bias)
+
+
+def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:
+    norms = torch.linalg.vector_norm(gradient, dim=1, dtype=torch.float64)
+    rising = norms.sort().values
+    sums, squares = rising.cumsum(0), rising.square().cumsum(0)
+    # Each candidate supposes that so many rows lie below the level. A wrong count gives too high a level.
+    level = ((draw.variance * squares[-1] + squares) / sums).where(sums > 0, torch.inf).min()
+    chances, is_nonzero = (norms / level).clamp(max=1), norms != 0
+    takes_all = ~squares[-1].isfinite() | (chances.sum() > draw.most_drawn * is_nonzero.sum().double())
+    chances = torch.where(takes_all, is_nonzero, chances)
+    reached = (functional.pad(chances.where(chances < 1, 0).cumsum(0), (1, 0)) + draw.offset).floor()
+    return (1 / chances).where((chances == 1) | (reached.diff() > 0) & is_nonzero, 0).float()

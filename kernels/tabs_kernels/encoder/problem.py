@@ -1,4 +1,4 @@
-"""How packed rows fall into windows."""
+"""How packed rows fall into windows, and how they are drawn."""
 
 import copy
 from functools import cached_property
@@ -10,6 +10,12 @@ from torch import Tensor
 _FEWEST_ROWS, _SHORTEST_GRID = 256, 64  # of a fixed shape
 
 
+class RowDraw(NamedTuple):
+    variance: float  # what the draw may add, as a share of the gradient's squared norm
+    most_drawn: float  # the share of the nonzero rows above which all of them are taken
+    offset: float  # uniform in [0, 1): it places all draws
+
+
 class Grid(NamedTuple):
     """The windows as the rows of a padded grid."""
 
@@ -19,16 +25,21 @@ class Grid(NamedTuple):
 
 
 class Packing:
-    """`offsets` is `[windows + 1]`, from 0, on the host. Rows past the last window are spare."""
+    """`offsets` is `[windows + 1]`, from 0, on the host. Rows past the last window are spare.
 
-    def __init__(self, offsets: Tensor, offsets_on_device: Tensor) -> None:
+    With `is_key`, `[rows]` on the device, only the rows that it marks are attended to. Each window needs one.
+    """
+
+    def __init__(self, offsets: Tensor, offsets_on_device: Tensor, is_key: Tensor | None = None) -> None:
         self.offsets, self.lengths = offsets.long().contiguous(), offsets.diff()
-        self.offsets_on_device = offsets_on_device
+        self.offsets_on_device, self.is_key = offsets_on_device, is_key
         self.longest, self.rows = int(self.lengths.max()), int(offsets[-1])
         self.is_fixed = False  # then `rows` counts the spare ones too
         self.masks: dict[tuple[object, ...], Tensor] = {}  # of attention, which the layers share
         if offsets[0] != 0 or self.lengths.min() < 1:
             raise ValueError(f"offsets must rise from 0, got {offsets.tolist()!s:.80}")
+        if is_key is not None and (is_key.shape, is_key.dtype, is_key.stride()) != ((self.rows,), torch.bool, (1,)):
+            raise ValueError(f"is_key must be {self.rows} flags side by side, got {is_key.dtype} {list(is_key.shape)}")
 
     @cached_property
     def grid(self) -> Grid:

@@ -15,11 +15,10 @@ class Policy(NamedTuple):
     scorer: type[Scorer]
     sampler: type[EpochSampler]
     reads: tuple[str, ...] = ()  # of the settings that only some policies do
-    selects_in_batch: bool = False
 
 
 POLICIES = {
-    "auto": Policy(CentredScorer, AutoSampler, (*VOTE_SETTINGS, "crop"), selects_in_batch=True),
+    "auto": Policy(CentredScorer, AutoSampler, (*VOTE_SETTINGS, "crop")),
     "scanless": Policy(CentredScorer, DoubtedSampler, (*VOTE_SETTINGS, "crop")),
     "paper": Policy(TrainedScorer, ScannedSampler, (*VOTE_SETTINGS, *LEARNING_SETTINGS)),
     "none": Policy(Scorer, EpochSampler),

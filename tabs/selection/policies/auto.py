@@ -1,10 +1,19 @@
-"""What `auto` does between epochs: a sentence that a scan found settled is spared most later scans."""
+"""What `auto` does between epochs: a sentence that the teacher found settled sits out most later ones."""
 
 import math
 
 from torch import Tensor
 
 from tabs.selection.policies.scanless import DoubtedSampler
+from tabs.selection.progress import Progress
+
+_ALL_DATA_FROM = 7 / 8  # of a run
+_SHORT_RUN = 2  # epochs
+
+
+def is_annealing(progress: Progress) -> bool:
+    """A long run ends on all data, which wins back some of the score that selection costs. A short one needs speed."""
+    return progress.epochs_done >= _SHORT_RUN and progress.done >= _ALL_DATA_FROM
 
 
 class AutoSampler(DoubtedSampler):

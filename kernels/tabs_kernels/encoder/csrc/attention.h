@@ -1,13 +1,19 @@
 /* Attention within each window of packed rows. A task is one head of one window, and is worked in fp32.
-   The backward pass computes the weights again, so nothing of size length x length outlives a task. */
+   The backward pass computes the weights again, so nothing of size length x length outlives a task. It leaves out the
+   queries that have no gradient. */
 
 enum { TILE_ROWS = 4 };
 
+struct row_list {
+    int64_t count, *rows; /* into the packed rows */
+};
+
 struct head {
-    int64_t length, padded, width; /* `padded` is the length in whole vectors */
-    float *queries, *keys, *values, *gradient, *product; /* [padded, width], with zeros past the length */
+    struct row_list asking, asked; /* the queries, and the keys with their values */
+    int64_t padded, width;         /* `padded` is the number of keys in whole vectors */
+    float *queries, *keys, *values, *gradient, *product; /* [rows, width], with zeros up to a whole tile */
     float *transposed;                                   /* [width, padded] */
-    float *weights, *slopes;                             /* [padded, padded] */
+    float *weights, *slopes;                             /* [queries, padded] */
 };
 
 static size_t lay_out_head(struct head *h, int64_t longest, char *base) {
@@ -17,6 +23,8 @@ static size_t lay_out_head(struct head *h, int64_t longest, char *base) {
     for (int i = 0; i < 6; i++) *narrow[i] = carve(&arena, padded * h->width * sizeof(float));
     h->weights = carve(&arena, padded * padded * sizeof(float));
     h->slopes = carve(&arena, padded * padded * sizeof(float));
+    h->asking.rows = carve(&arena, padded * sizeof(int64_t));
+    h->asked.rows = carve(&arena, padded * sizeof(int64_t));
     return arena.used;
 }
 
@@ -52,35 +60,38 @@ INLINE void fetch_row(const struct head *h, const void *array, int64_t first, bo
     }
 }
 
-static void read_head(const struct head *h, float *to, const void *array, int64_t first, int64_t step, bool in_bf16) {
-    for (int64_t row = 0; row < h->length; row++)
+/* `first` is the head's place in a row of `array`, and `step` that row's length. */
+static void read_head(const struct head *h, float *to, struct row_list list, const void *array, int64_t first, int64_t step,
+                      bool in_bf16) {
+    for (int64_t i = 0; i < list.count; i++)
         for (int64_t at = 0; at < h->width; at += LANES)
-            store(to + row * h->width + at, load_values(array, first + row * step + at, in_bf16));
-    memset(to + h->length * h->width, 0, (h->padded - h->length) * h->width * sizeof(float));
+            store(to + i * h->width + at, load_values(array, first + list.rows[i] * step + at, in_bf16));
+    memset(to + list.count * h->width, 0, (round_up(list.count, TILE_ROWS) - list.count) * h->width * sizeof(float));
 }
 
-/* Writes square . narrow, or with `turned` the square's transpose . narrow, into the packed rows. */
+/* Writes square . narrow into the queries' rows, or with `turned` the square's transpose . narrow into the keys'. */
 static void write_product(const struct head *h, const float *square, bool turned, const float *narrow, void *array,
                           int64_t first, int64_t step, bool in_bf16) {
-    small_product(h->product, square, turned ? 1 : h->padded, turned ? h->padded : 1, narrow, h->length, h->length, h->width);
-    for (int64_t row = 0; row < h->length; row++)
+    const struct row_list list = turned ? h->asked : h->asking, summed = turned ? h->asking : h->asked;
+    small_product(h->product, square, turned ? 1 : h->padded, turned ? h->padded : 1, narrow, list.count, summed.count, h->width);
+    for (int64_t i = 0; i < list.count; i++)
         for (int64_t at = 0; at < h->width; at += LANES)
-            store_values(array, first + row * step + at, load(h->product + row * h->width + at), in_bf16);
+            store_values(array, first + list.rows[i] * step + at, load(h->product + i * h->width + at), in_bf16);
 }
 
-/* square = left . right^T */
+/* square = left . right^T, where `left` has a row for each query and `right` one for each key. */
 static void pair_products(const struct head *h, float *square, const float *left, const float *right) {
-    int64_t width = h->width, padded = h->padded, length = h->length;
+    int64_t width = h->width, padded = h->padded, keys = h->asked.count;
     float *restrict transposed = memset(h->transposed, 0, width * padded * sizeof(float));
-    for (int64_t row = 0; row < length; row++)
+    for (int64_t row = 0; row < keys; row++)
         for (int64_t at = 0; at < width; at++) transposed[at * padded + row] = right[row * width + at];
-    small_product(square, left, width, 1, transposed, length, width, padded);
+    small_product(square, left, width, 1, transposed, h->asking.count, width, padded);
 }
 
 #define EACH_KEY(at, h) for (int64_t at = 0; at < (h)->padded; at += LANES)
 
 INLINE void softmax_row(const struct head *h, float *row, float scale) {
-    for (int64_t at = h->length; at < h->padded; at++) row[at] = -INFINITY;
+    for (int64_t at = h->asked.count; at < h->padded; at++) row[at] = -INFINITY;
     floats tops = load(row), total = {0};
     EACH_KEY(at, h) tops = larger(tops, load(row + at));
     const float top = lane_max(tops);
@@ -108,35 +119,49 @@ INLINE void softmax_backward_row(const struct head *h, float *weights, float *sl
     }
 }
 
+INLINE bool has_gradient(const struct attention *a, int64_t first) {
+    ints found = {0};
+    for (int64_t at = 0; at < a->width; at += LANES) found |= load_values(a->gradient, first + at, a->in_bf16) != 0;
+    return any_lane(found);
+}
+
+static void list_rows(const struct attention *a, struct head *h, int64_t window, int64_t head) {
+    h->asking.count = h->asked.count = 0;
+    for (int64_t row = a->offsets[window]; row < a->offsets[window + 1]; row++) {
+        if (!a->gradient || has_gradient(a, (row * a->heads + head) * a->width)) h->asking.rows[h->asking.count++] = row;
+        if (!a->is_key || a->is_key[row]) h->asked.rows[h->asked.count++] = row;
+    }
+    h->padded = round_up(h->asked.count, LANES);
+}
+
 static void attend(const struct attention *a, struct head *h, int64_t window, int64_t head) {
-    int64_t start = a->offsets[window], hidden = a->heads * a->width;
-    int64_t in_qkv = start * 3 * hidden + head * a->width, in_result = start * hidden + head * a->width;
+    const int64_t hidden = a->heads * a->width, first = head * a->width;
     const struct dropout dropout = a->dropout;
-    float scale = 1 / sqrtf(a->width);
-    h->length = a->offsets[window + 1] - start;
-    h->padded = round_up(h->length, LANES);
-    float *parts[] = {h->queries, h->keys, h->values};
-    for (int i = 0; i < 3; i++) read_head(h, parts[i], a->qkv, in_qkv + i * hidden, 3 * hidden, a->in_bf16);
+    const float scale = 1 / sqrtf(a->width);
+    list_rows(a, h, window, head);
+    if (!h->asking.count) return;
+    read_head(h, h->queries, h->asking, a->qkv, first, 3 * hidden, a->in_bf16);
+    read_head(h, h->keys, h->asked, a->qkv, first + hidden, 3 * hidden, a->in_bf16);
+    read_head(h, h->values, h->asked, a->qkv, first + 2 * hidden, 3 * hidden, a->in_bf16);
     pair_products(h, h->weights, h->queries, h->keys);
     if (a->gradient) {
-        read_head(h, h->gradient, a->gradient, in_result, hidden, a->in_bf16);
+        read_head(h, h->gradient, h->asking, a->gradient, first, hidden, a->in_bf16);
         pair_products(h, h->slopes, h->gradient, h->values);
     }
-    for (int64_t row = 0; row < h->length; row++) {
-        float *weights = h->weights + row * h->padded;
-        uint64_t key = row_key(&dropout, (start + row) * a->heads + head);
-        const int64_t of_qkv = in_qkv + row * 3 * hidden, of_result = in_result + row * hidden;
-        for (int i = 0; i < 3; i++) fetch_row(h, a->qkv, of_qkv + i * hidden + a->width, a->in_bf16, false); /* the next head's */
-        for (int i = 0; a->gradient && i < 3; i++) fetch_row(h, a->result, of_qkv + i * hidden, a->in_bf16, true);
-        fetch_row(h, a->gradient ? a->gradient : a->result, of_result + (a->gradient ? a->width : 0), a->in_bf16, !a->gradient);
+    for (int64_t i = 0; i < h->asking.count; i++) {
+        const int64_t row = h->asking.rows[i], of_qkv = first + row * 3 * hidden;
+        const uint64_t key = row_key(&dropout, row * a->heads + head);
+        float *weights = h->weights + i * h->padded;
+        for (int part = 0; part < 3; part++) fetch_row(h, a->qkv, of_qkv + part * hidden + a->width, a->in_bf16, false); /* the next head's */
+        if (!a->gradient) fetch_row(h, a->result, first + row * hidden, a->in_bf16, true);
         softmax_row(h, weights, scale);
-        if (a->gradient) softmax_backward_row(h, weights, h->slopes + row * h->padded, scale, &dropout, key);
+        if (a->gradient) softmax_backward_row(h, weights, h->slopes + i * h->padded, scale, &dropout, key);
         else EACH_KEY(at, h) store(weights + at, load(weights + at) * dropout_factors(&dropout, key, at));
     }
-    if (!a->gradient) return write_product(h, h->weights, false, h->values, a->result, in_result, hidden, a->in_bf16);
-    write_product(h, h->slopes, false, h->keys, a->result, in_qkv, 3 * hidden, a->in_bf16);
-    write_product(h, h->slopes, true, h->queries, a->result, in_qkv + hidden, 3 * hidden, a->in_bf16);
-    write_product(h, h->weights, true, h->gradient, a->result, in_qkv + 2 * hidden, 3 * hidden, a->in_bf16);
+    if (!a->gradient) return write_product(h, h->weights, false, h->values, a->result, first, hidden, a->in_bf16);
+    write_product(h, h->slopes, false, h->keys, a->result, first, 3 * hidden, a->in_bf16);
+    write_product(h, h->slopes, true, h->queries, a->result, first + hidden, 3 * hidden, a->in_bf16);
+    write_product(h, h->weights, true, h->gradient, a->result, first + 2 * hidden, 3 * hidden, a->in_bf16);
 }
 
 static bool attention_work(const void *call, atomic_llong *next_task) {

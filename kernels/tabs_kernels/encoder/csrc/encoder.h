@@ -12,9 +12,10 @@ struct attention {
     int in_bf16;                            /* every array of values */
     struct dropout dropout;
     const int64_t *offsets; /* [windows + 1] */
+    const uint8_t *is_key;  /* [rows], optional: the rows that are attended to. Each window has one */
     const void *qkv;        /* [rows, 3, heads, width] */
     const void *gradient;   /* [rows, heads, width] */
-    void *result;           /* like `gradient`; in the backward pass, like `qkv` */
+    void *result;           /* like `gradient`; in the backward pass, like `qkv` and filled with zeros */
 };
 
 /* LayerNorm(states + dropout(values)) */
@@ -37,6 +38,18 @@ struct gelu {
     int in_bf16;
     const void *values, *gradient;
     void *result;
+};
+
+/* Draws rows of a gradient, with chances in proportion to their norms. */
+struct row_draw {
+    int64_t rows, width; /* a multiple of 16 */
+    int in_bf16;
+    double variance;   /* what the draw may add, as a share of the gradient's squared norm */
+    double most_drawn; /* the share of the nonzero rows above which all of them are taken */
+    double offset;     /* uniform in [0, 1): it places all draws */
+    const void *gradient;
+    double *norms;  /* [rows]: written first and then read */
+    float *weights; /* [rows]: one over the chance, or 0 for a row that is not drawn */
 };
 
 /* values × weightᵀ + bias, in int8 */

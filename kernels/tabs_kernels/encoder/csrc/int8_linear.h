@@ -17,6 +17,13 @@ struct int8_rows {
     int32_t zeros[INT8_ROWS];
 };
 
+/* 0 if all values are finite, and otherwise NaN. Added to a scale, it keeps rounding from hiding them. */
+INLINE float nan_unless_finite(const float *values, int64_t count) {
+    ints found = {0};
+    for (int64_t at = 0; at < count; at += LANES) found |= ((words)load(values + at) & 0x7F800000) == 0x7F800000;
+    return any_lane(found) ? NAN : 0;
+}
+
 /* The lowest and the highest of the values and 0. */
 INLINE void find_range(const float *values, int64_t count, float *low, float *high) {
     floats lows = {0}, highs = {0};
@@ -55,7 +62,8 @@ static bool round_weights_work(const void *call, atomic_llong *next_task) {
         for (int64_t output = first; output < first + PANEL; output++) {
             const float *weights = r.weight + output * r.inputs;
             int8_t *column = r.weight_bytes + first * r.inputs + 4 * (output - first), bytes[LANES];
-            float scale = r.weight_scales[output] = fmaxf(heaviest_sum(weights, r.inputs) / MOST_STEPS, FLT_MIN);
+            float scale = fmaxf(heaviest_sum(weights, r.inputs) / MOST_STEPS, FLT_MIN);
+            r.weight_scales[output] = scale + nan_unless_finite(weights, r.inputs);
             floats sums = {0};
             for (int64_t at = 0; at < r.inputs; at += LANES) {
                 ints steps = nearest_steps(load(weights + at), 1 / scale);
@@ -71,7 +79,8 @@ static bool round_weights_work(const void *call, atomic_llong *next_task) {
 INLINE void round_row(const float *values, int64_t inputs, struct int8_rows *rows, int row) {
     float low, high;
     find_range(values, inputs, &low, &high);
-    float scale = rows->scales[row] = fmaxf((high - low) / 254, FLT_MIN);
+    float scale = fmaxf((high - low) / 254, FLT_MIN);
+    rows->scales[row] = scale + nan_unless_finite(values, inputs);
     int32_t zero = rows->zeros[row] = lrintf(-low / scale);
     for (int64_t at = 0; at < inputs; at += LANES) {
         words steps = (words)nearest_steps(load(values + at), 1 / scale) + zero;

@@ -5,3 +5,4 @@
 #include "gelu.h"
 #include "residual.h"
 #include "int8_linear.h"
+#include "row_norms.h"

@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from tabs_kernels.derivatives import first_order_only
 from tabs_kernels.tensors import PLAIN_TYPES
 
 
 class QuickEmbedding(nn.Embedding):
     """The gradient is as large as the table, and new in every step, so most of its time goes into page faults.
 
-    numpy asks Linux for huge pages, and torch does not. That spares a small encoder a tenth of a selecting step.
+    numpy asks Linux for huge pages, and torch does not. That spares a small encoder a tenth of a sampled step.
     """
 
     def forward(self, ids: Tensor) -> Tensor:
@@ -35,6 +36,7 @@ class _Lookup(torch.autograd.Function):
         return torch.embedding(table, ids)
 
     @staticmethod
+    @first_order_only
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         of_table = torch.from_numpy(np.empty(context.shape, np.float32)).zero_()
         of_table.index_add_(0, context.saved_tensors[0].flatten(), gradient.reshape(-1, context.shape[1]))

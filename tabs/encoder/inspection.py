@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from torch import nn
 
+from tabs.encoder.tokens import CannotSpeedUp
+
 _STOCK = ("transformers.", "torch.nn.", "peft.", "tabs.")
 _SHARDING = "torch.distributed.fsdp"
 # These hooks do not mind the shape of what passes, or do nothing unless hidden states are asked for.
@@ -14,7 +16,6 @@ class Survey(NamedTuple):
     classes: frozenset[type]
     is_sharded: bool  # every process must then run each layer equally often
     is_checkpointed: bool
-    obstacle: str | None  # why the encoder must see the script's own padded batch
 
     @property
     def may_be_fused(self) -> bool:
@@ -24,19 +25,22 @@ class Survey(NamedTuple):
 
 
 def survey(encoder: nn.Module) -> Survey:
-    classes, is_sharded, is_checkpointed, obstacle = set(), False, False, None
+    """Raises `CannotSpeedUp` if something inside the encoder must see the script's own padded batch."""
+    classes, is_sharded, is_checkpointed = set(), False, False
     modules: list[Any] = [encoder]
     for module in modules:  # a third of the time that `encoder.modules()` takes
-        state = vars(module)
+        state, name = vars(module), type(module).__name__
         classes.add(type(module))
         modules += [child for child in state["_modules"].values() if child is not None]
         is_checkpointed |= bool(state.get("gradient_checkpointing"))
+        if module is encoder:  # its own hooks and wrappers are outside the call
+            continue
         if "forward" in state or state.get("_compiled_call_impl") or "_fsdp_wrapped_module" in state["_modules"]:
-            obstacle = f"its {type(module).__name__} is compiled, wrapped or has a forward of its own"
+            raise CannotSpeedUp(f"its {name} is compiled, wrapped or has a forward of its own; leave that out")
         for kind in ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"):
             for hook in state[kind].values():
                 home = getattr(hook, "__module__", None) or ""
                 is_sharded |= home.startswith(_SHARDING)
                 if not home.startswith(_HARMLESS):
-                    obstacle = f"its {type(module).__name__} has a hook, which expects padded tensors"
-    return Survey(frozenset(classes), is_sharded, is_checkpointed, obstacle)
+                    raise CannotSpeedUp(f"its {name} has a hook, which expects padded tensors; remove it when done")
+    return Survey(frozenset(classes), is_sharded, is_checkpointed)

@@ -1,4 +1,4 @@
-"""An encoder's own layers on one long row of tokens, with an attention that keeps the sentences apart."""
+"""The packed path: an encoder's own layers on one long row, with an attention that keeps the sentences apart."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -7,9 +7,10 @@ import torch
 import transformers
 from torch import Tensor
 
-from tabs.models.matmul import row_padding
-from tabs.models.packed.tokens import NotPackable, Tokens
-from tabs.models.packed.views import quick_layers, view_of
+from tabs.encoder.linear import Products
+from tabs.encoder.tokens import CannotSpeedUp, Tokens, Wanted, listed_states
+from tabs.encoder.views import own_forward, view_of
+from tabs_kernels.encoder import Packing, attention
 
 ATTENTION = "tabs_packed"
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias")
@@ -17,26 +18,22 @@ _UNSUPPORTED = ("softcap", "s_aux", "position_bias")
 
 @dataclass
 class _Sentences:
-    tokens: Tokens
+    packing: Packing
     were_kept_apart: bool = False
 
 
-def encode(encoder: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: bool = False) -> Tensor:
-    """The last hidden states of the tokens numbered in `wanted`, or of all."""
-    view = view_of(encoder, swaps=quick_layers(tokens.ids.is_cpu, in_int8), attention=ATTENTION)
-    return encode_view(view, tokens, wanted, in_int8)
+def encode(encoder: Any, tokens: Tokens, products: Products, wanted: Wanted) -> list[Tensor]:
+    return encode_view(view_of(encoder, products=products, attention=ATTENTION), tokens, products, wanted)
 
 
-def encode_view(view: Any, tokens: Tokens, wanted: Tensor | None = None, in_int8: bool = False) -> Tensor:
+def encode_view(view: Any, tokens: Tokens, products: Products, wanted: Wanted) -> list[Tensor]:
     """`encode`, for a view whose attention is `ATTENTION`."""
-    given = {"input_ids": tokens.ids, "position_ids": tokens.positions, "token_type_ids": tokens.types}
-    padded = row_padding(view, in_int8)
-    inputs = {name: padded(part)[None] for name, part in given.items() if part is not None}
-    sentences = _Sentences(tokens)
-    states = view(**inputs, use_cache=False, tabs_sentences=sentences)[0].squeeze(0)
+    sentences = _Sentences(tokens.packing)
+    flags = {"use_cache": False, "output_hidden_states": wanted.hidden_states, "return_dict": True}
+    output = own_forward(view, **tokens.as_one_row(view), **flags, tabs_sentences=sentences)
     if not sentences.were_kept_apart:
-        raise NotPackable("it does not use transformers' attention interface")
-    return states[: len(tokens.ids)] if wanted is None else states.index_select(0, wanted)
+        raise CannotSpeedUp("it does not use transformers' attention interface")
+    return wanted.picked([part.squeeze(0) for part in listed_states(output)], len(tokens.positions))
 
 
 def _attend(
@@ -55,7 +52,7 @@ def _attend(
 ) -> tuple[Tensor, None]:
     """From `[1, heads, rows, width]` to `[1, rows, heads, width]`. Keys and values may have fewer heads."""
     if attention_mask is not None or any(others.get(name) is not None for name in _UNSUPPORTED):
-        raise NotPackable("its attention has a bias, a cap or a mask of its own")
+        raise CannotSpeedUp("its attention has a bias, a cap or a mask of its own")
     _, heads, rows, width = queries.shape
     if scaling is not None and abs(scaling * width**0.5 - 1) > 1e-9:
         queries = queries * (scaling * width**0.5)
@@ -64,8 +61,7 @@ def _attend(
     # Under autocast, rotary embeddings leave queries and keys in fp32.
     qkv = torch.cat([part.to(values.dtype).transpose(1, 2) for part in (queries, keys, values)], dim=2)
     is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    tokens = tabs_sentences.tokens
-    attended = tokens.attention(module, qkv.view(rows, -1), tokens.packing, heads, dropout, is_causal, sliding_window)
+    attended = attention(qkv.view(rows, -1), tabs_sentences.packing, heads, dropout, is_causal, sliding_window)
     tabs_sentences.were_kept_apart = True
     return attended.view(1, rows, heads, width), None
 

@@ -11,11 +11,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabs.models.packed import bert, one_row
-from tabs.models.packed.tokens import Tokens
-from tabs.models.packed.views import view_of
+from tabs.encoder import fused, one_row
+from tabs.encoder.linear import Products
+from tabs.encoder.tokens import Tokens, Wanted
+from tabs.encoder.views import view_of
 
-_PASSES: dict[str, Callable[..., Tensor]] = {"fused": bert.encode, "packed": one_row.encode_view}
+_PASSES: dict[str, Callable[..., list[Tensor]]] = {"fused": fused.encode, "packed": one_row.encode_view}
 _MOST_GRAPHS = 256  # torch's limit of 8 is too few for texts of any length
 
 
@@ -29,10 +30,12 @@ def encode(path: str, encoder: Any, tokens: Tokens, wanted: Tensor) -> Tensor:
     fixed = tokens.in_fixed_shape()
     _ = fixed.packing.grid  # made here, so that the graph has it as an input
     with torch.compiler.config.patch(recompile_limit=_MOST_GRAPHS):  # type: ignore[attr-defined]
-        return _compiled(path, tokens.ids.is_cuda)(view, fixed).index_select(0, wanted)
+        return _compiled(path, tokens.device.type == "cuda")(view, fixed, Products(), Wanted())[0].index_select(
+            0, wanted
+        )
 
 
 @cache
-def _compiled(path: str, with_cuda_graphs: bool) -> Callable[..., Tensor]:
+def _compiled(path: str, with_cuda_graphs: bool) -> Callable[..., list[Tensor]]:
     mode = "reduce-overhead" if with_cuda_graphs else "default"
     return torch.compile(_PASSES[path], fullgraph=True, dynamic=False, mode=mode)

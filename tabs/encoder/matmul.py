@@ -1,0 +1,89 @@
+"""Matrix products: on a CPU by the library that is quickest for them and in few shapes, on a GPU with few casts."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from tabs_kernels.tensors import PLAIN_TYPES
+
+# torch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it on all.
+_ONEDNN_IS_QUICKER = (
+    torch.backends.mkldnn.is_available()
+    and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    and "Intel" not in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
+)
+_FEWEST_ROWS, _SIGNIFICANT_BITS = 32, 4
+
+
+class Weights(NamedTuple):
+    weight: Tensor  # [outputs, inputs]
+    bias: Tensor | None
+
+
+def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`functional.linear`, for use where no gradient is recorded."""
+    if suits_onednn(values, weight):
+        return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
+    return nn.functional.linear(values, weight, bias)
+
+
+def suits_onednn(values: Tensor, weight: Tensor) -> bool:
+    in_fp32 = values.is_cpu and values.dtype == weight.dtype == torch.float32
+    return _ONEDNN_IS_QUICKER and in_fp32 and len(values) > 0 and not torch.compiler.is_compiling()
+
+
+def spare_rows(rows: int, like: Tensor) -> int:
+    """How many to add to products in the precision of `like`, so that they have one of a few dozen shapes.
+
+    oneDNN compiles and keeps a kernel for each shape that it meets. With a new shape in every step, that takes more
+    time than a small model's products, and gigabytes. MKL and GPUs take any shape.
+    """
+    if not like.is_cpu or torch.compiler.is_compiling():
+        return 0
+    if like.element_size() >= 4 and not _ONEDNN_IS_QUICKER and not torch.is_autocast_enabled("cpu"):
+        return 0
+    return -rows % max(_FEWEST_ROWS, 2 ** (rows.bit_length() - _SIGNIFICANT_BITS))
+
+
+def with_spare_rows(values: Tensor, count: int) -> Tensor:
+    """With zeros added along the first dimension."""
+    return nn.functional.pad(values, (0, 0) * (values.dim() - 1) + (0, count)) if count else values
+
+
+def autocast_type(device: torch.device) -> torch.dtype | None:
+    is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    return torch.get_autocast_dtype(device.type) if is_on else None
+
+
+def joined_weights(groups: Sequence[Sequence[Any]], device: torch.device) -> list[Weights | None]:
+    """For each group of layers, the weights that give their outputs side by side, or None if they are not plain.
+
+    One wide product is quicker than several. Under a GPU's autocast, one cast serves the parameters of all groups.
+    """
+    are_plain = [all(type(layer) is nn.Linear and type(layer.weight) in PLAIN_TYPES for layer in g) for g in groups]
+    dtype = None if device.type == "cpu" or torch.compiler.is_compiling() else autocast_type(device)
+    if dtype is not None and all(are_plain):
+        parts = [[getattr(layer, name) for layer in group] for group in groups for name in ("weight", "bias")]
+        if all(_learns_in_fp32(each) for part in parts for each in part):
+            return _cast_together(parts, dtype)
+    return [_joined(group) if is_plain else None for group, is_plain in zip(groups, are_plain, strict=True)]
+
+
+def _joined(layers: Sequence[Any]) -> Weights:
+    if len(layers) == 1:
+        return Weights(layers[0].weight, layers[0].bias)
+    weight = torch.cat([layer.weight for layer in layers])
+    return Weights(weight, None if layers[0].bias is None else torch.cat([layer.bias for layer in layers]))
+
+
+def _learns_in_fp32(parameter: Any) -> bool:
+    return type(parameter) is nn.Parameter and parameter.requires_grad and parameter.dtype == torch.float32
+
+
+def _cast_together(parts: list[list[Any]], dtype: torch.dtype) -> list[Weights | None]:
+    """`parts` has each group's weights and then its biases."""
+    flat = torch.cat([each.flatten() for part in parts for each in part]).to(dtype)
+    cast = flat.split([sum(each.numel() for each in part) for part in parts])
+    return [Weights(weight.view(len(bias), -1), bias) for weight, bias in zip(cast[::2], cast[1::2], strict=True)]

@@ -1,0 +1,40 @@
+"""The padded path: the encoder's own forward pass on its own batch, with our linear layers in it."""
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from tabs.encoder import sampling
+from tabs.encoder.linear import Products, RealRows
+from tabs.encoder.tokens import CannotSpeedUp
+from tabs.encoder.views import own_forward, view_of
+from tabs_kernels.tensors import sent_to
+
+
+class ChangesItself(CannotSpeedUp):
+    def __init__(self) -> None:
+        super().__init__("it changes its own layers in this call; later calls can be sped up")
+
+
+def run(encoder: Any, arguments: dict[str, Any], products: Products | None) -> Any:
+    """Without `products`, with its own linear layers."""
+    view = view_of(encoder, products=products)
+    output = own_forward(view, **arguments)
+    # BigBird changes its kind of attention for good at the first short batch, which a view would forget.
+    if any(isinstance(value, str) and vars(view)[name] != value for name, value in vars(encoder).items()):
+        raise ChangesItself
+    return output
+
+
+def real_rows(config: Any, real: NDArray[np.bool_], device: torch.device) -> RealRows | None:
+    """None where the linear layers cannot skip the padding, or would not gain by it.
+
+    They know the batch by its shape. So that must differ from its transpose, which some families use, and from a
+    table of positions, which has a batch size of 1.
+    """
+    is_worth_it = not real.all() and (device.type == "cpu" or sampling.pays(config, real.size, device))
+    if not is_worth_it or len(real) in (1, real.shape[1]):
+        return None
+    return RealRows(real.shape, sent_to(torch.from_numpy(np.flatnonzero(real)), device))

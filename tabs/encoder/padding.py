@@ -1,0 +1,64 @@
+"""Finds out whether a script reads the encoder's output at the padding, from the gradient that comes back."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from tabs_kernels.tensors import sent_to
+
+UNKNOWN, UNREAD, READ = "unknown", "unread", "read"
+_log = logging.getLogger("tabs")
+
+
+class PaddingWatch:
+    """Padding is unread once a gradient that is not zero has missed it, and read for good once one has reached it."""
+
+    def __init__(self) -> None:
+        self.verdict = UNKNOWN
+        self._waiting: list[tuple[Tensor, bool]] = []  # on a GPU, until the next call has to wait for it anyway
+
+    def watch(self, output: Any, real: NDArray[np.bool_], was_skipped: bool) -> None:
+        """`output` is the encoder's, for a batch whose real tokens are marked in `real`."""
+        if self.verdict == READ or real.all():
+            return
+        for part in {id(part): part for part in _tensors(output) if part.requires_grad}.values():
+            is_states = part.dim() == 3 and part.shape[:2] == real.shape
+            is_attention = part.dim() == 4 and (part.shape[0], part.shape[2]) == real.shape
+            if is_states or is_attention:
+                part.register_hook(partial(self._note, sent_to(torch.from_numpy(real), part.device), was_skipped))
+
+    def settle(self) -> None:
+        """Reads what the gradients have shown so far."""
+        waiting, self._waiting = self._waiting, []
+        for largest, was_skipped in waiting:
+            at_tokens, at_padding = largest.tolist()
+            if self.verdict == READ or not np.isfinite(at_tokens + at_padding):  # an overflow reaches every place
+                continue
+            if at_padding and was_skipped:
+                _log.warning(
+                    "speed_up had skipped the padding, but the loss has begun to read it. One step had wrong values "
+                    "there; from now on the padding is computed. Mask it in the loss to have it skipped."
+                )
+            self.verdict = READ if at_padding else UNREAD if at_tokens else self.verdict
+
+    def _note(self, real: Tensor, was_skipped: bool, gradient: Tensor | None) -> None:
+        if gradient is None:
+            return
+        largest = gradient.detach().abs().amax(dim=2 if gradient.dim() == 3 else (1, 3))  # [batch, length]
+        self._waiting.append((torch.stack([largest.where(real, 0).max(), largest.where(~real, 0).max()]), was_skipped))
+        if gradient.is_cpu:
+            self.settle()
+
+
+def _tensors(output: Any) -> Iterator[Tensor]:
+    if isinstance(output, Tensor):
+        yield output
+    elif isinstance(output, Mapping | tuple | list):
+        for part in output.values() if isinstance(output, Mapping) else output:
+            yield from _tensors(part)

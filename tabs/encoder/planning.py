@@ -1,0 +1,81 @@
+"""Decides what one call can save, and says why it cannot save more."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from tabs.encoder import padded, sampling
+from tabs.encoder.call import Call
+from tabs.encoder.padding import READ, UNREAD
+from tabs.encoder.trial import Verdict
+
+
+class Situation(NamedTuple):
+    padding: str  # a `PaddingWatch`'s verdict
+    is_under_head: bool  # whether one of transformers' token classifiers makes the call
+    learns: bool  # whether the encoder or its input wants a gradient
+    may_sample: bool
+
+
+class Plan(NamedTuple):
+    verdict: Verdict
+    path: str
+    skips_padding: bool
+    samples: bool
+    not_saved: list[str]
+    in_int8: bool = False
+
+
+def plan_for(encoder: Any, call: Call, verdict: Verdict, situation: Situation) -> Plan:
+    """In training mode it does not depend on whether gradients are on: a reentrant checkpoint first runs without."""
+    is_training = encoder.training and situation.learns
+    why_padding = None if call.real.all() else _why_padding_is_computed(call, verdict, situation, is_training)
+    obstacle = _why_not_packed(call, verdict, situation)
+    not_saved = [f"The padding is computed, since {why_padding}."] if why_padding else []
+
+    pays = sampling.pays(encoder.config, call.real.size if why_padding else int(call.real.sum()), call.device)
+    samples = is_training and situation.may_sample and pays
+    if is_training and situation.may_sample and not pays:
+        not_saved.append(
+            "The backward pass is exact, since a draw costs more than it spares with so small a model or batch on this "
+            "device; a larger batch would help."
+        )
+
+    if why_padding:
+        is_fused = is_training and verdict.fuses_padding and not obstacle
+        return Plan(verdict, "fused" if is_fused else "padded" if samples else "plain", False, samples, not_saved)
+    if not obstacle and verdict.packed_path:
+        return Plan(verdict, verdict.packed_path, True, samples, not_saved)
+    skips = padded.real_rows(encoder.config, call.real, call.device) is not None
+    if not call.real.all():
+        saved = "Only the linear layers skip the padding" if skips else "The padding is computed"
+        not_saved.append(f"{saved}, since {obstacle}; batches of like length would help.")
+    return Plan(verdict, "padded" if skips or samples else "plain", skips, samples, not_saved)
+
+
+def _why_padding_is_computed(call: Call, verdict: Verdict, situation: Situation, is_training: bool) -> str | None:
+    if not verdict.skips_inside:
+        return "this encoder's output changes when the padding is taken away; batches of like length would help"
+    if situation.padding == READ:
+        return "the loss depends on the encoder's output there; mask the padding in the loss, an LSTM or a convolution"
+    if call.has_labelled_padding:
+        return "it has labels; pad them with -100"
+    if situation.padding != UNREAD and (is_training or (situation.learns and torch.is_grad_enabled())):
+        return "no gradient has shown yet that nothing reads it; the first backward pass will"
+    asks_for_more = call.wants_hidden_states or call.arguments.get("output_attentions")
+    if not is_training and (asks_for_more or not situation.is_under_head):
+        return (
+            "in evaluation or with a frozen encoder no gradient shows who reads it; "
+            "only the logits of transformers' own token classifiers are known not to"
+        )
+    return None
+
+
+def _why_not_packed(call: Call, verdict: Verdict, situation: Situation) -> str | None:
+    if call.obstacle:
+        return call.obstacle
+    if not verdict.packed_path:
+        return "this encoder cannot be packed"
+    if verdict.keeps_cache and not situation.is_under_head and call.arguments.get("use_cache") is not False:
+        return "the call returns a cache, which use_cache=False would spare"
+    return None

@@ -1,0 +1,176 @@
+"""Finds the quickest path that gives the encoder's own result, by trying each on a few sentences."""
+
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+from transformers.modeling_outputs import BaseModelOutput
+
+from tabs.encoder import fused, groups, one_row, padded
+from tabs.encoder.call import Call, Packed, pack, read_call
+from tabs.encoder.inspection import Survey
+from tabs.encoder.linear import Products, RealRows
+from tabs.encoder.tokens import CannotSpeedUp, Tokens, Wanted, listed_states
+from tabs.encoder.views import view_of
+
+PACKED_PATHS: dict[str, Callable[..., list[Tensor]]] = {
+    "fused": fused.encode,
+    "packed": one_row.encode,
+    "grouped": groups.encode,
+}
+_TOLERANCE = 1e-4  # of the difference's norm over the result's
+_TOLERANCE_IF_QUANTIZED = 3e-2  # such layers cannot be made to work in fp32
+_REBUILT = {"last_hidden_state", "pooler_output", "hidden_states"}  # of an encoder's outputs
+_CACHES = {"cache", "past_key_values"}
+
+
+class Verdict(NamedTuple):
+    """What gave the encoder's own result."""
+
+    packed_path: str | None = None  # the quickest of `PACKED_PATHS`
+    skips_inside: bool = False  # whether the padded path's linear layers may skip the padding
+    fuses_padding: bool = False  # whether the fused path can compute the padding too
+    output_type: Any = BaseModelOutput
+    fields: frozenset[str] = frozenset()  # of the output, that are not None
+
+    @property
+    def keeps_cache(self) -> bool:
+        return bool(self.fields & _CACHES)
+
+    def output(self, encoder: Any, states: list[Tensor]) -> Any:
+        """As the encoder's own, from a path's states once they are padded again."""
+        parts: dict[str, Any] = {"last_hidden_state": states[0]}
+        if "pooler_output" in self.fields:
+            is_alberts = isinstance(encoder.pooler, nn.Linear) or hasattr(encoder, "pooler_activation")
+            pooled = encoder.pooler(states[0][:, 0] if is_alberts else states[0])
+            parts["pooler_output"] = encoder.pooler_activation(pooled) if is_alberts else pooled
+        return self.output_type(**parts, **({"hidden_states": tuple(states[1:])} if states[1:] else {}))
+
+
+class Sample(NamedTuple):
+    """What a trial needs to know of a batch."""
+
+    tokens: Tokens
+    length: int  # to which it is padded
+    is_left_padded: bool = False
+    wants_hidden_states: bool = False
+
+
+class Trials:
+    """Remembers its verdicts. It tries again when the model or the kind of call changes, or the lengths have doubled.
+
+    A sharded encoder's layers wait for all processes. Their trials therefore depend on nothing that their batches
+    can differ in: they are made at the same call, run every path, and are not repeated for longer text.
+    """
+
+    def __init__(self) -> None:
+        self._made: dict[Any, tuple[int, int, Verdict]] = {}
+
+    def verdict(self, encoder: Any, found: Survey, sample: Sample) -> Verdict:
+        names = ["fused"] * (found.may_be_fused and fused.fits(encoder)) + ["packed"]
+        # Each group is a pass of its own, which DDP cannot follow through checkpoints, nor other processes wait for.
+        names += ["grouped"] * (not found.is_sharded and not found.is_checkpointed)
+        if sample.tokens.device.type == "meta":  # it has no values to compare
+            return Verdict(names[0])
+        sample = sample._replace(is_left_padded=sample.is_left_padded or found.is_sharded)
+        key = found, tuple(names), frozenset(sample.tokens.inputs), sample.is_left_padded, sample.wants_hidden_states
+        longest, length, verdict = self._made.get(key, (0, 0, None))
+        has_doubled = sample.tokens.packing.longest >= 2 * longest or sample.length >= 2 * length
+        if verdict is None or (has_doubled and not found.is_sharded):
+            verdict = _tried(encoder, names, sample, tries_all=found.is_sharded)
+            self._made[key] = max(longest, sample.tokens.packing.longest), max(length, sample.length), verdict
+        return verdict
+
+
+def _tried(model: Any, names: list[str], sample: Sample, tries_all: bool) -> Verdict:
+    has_flash = "flash" in (getattr(model.config, "_attn_implementation", None) or "")  # which refuses fp32
+    encoder = view_of(model, evaluating=True, in_fp32=True, attention="eager" if has_flash else None)
+    is_quantized = getattr(model.config, "quantization_config", None) is not None
+    tolerance = _TOLERANCE_IF_QUANTIZED if is_quantized else _TOLERANCE
+    with torch.no_grad(), _at_full_precision(sample.tokens.device):
+        call = read_call(encoder, (), _trial_arguments(sample, getattr(model.config, "pad_token_id", None) or 0))
+        try:
+            own = padded.run(encoder, call.arguments, None)
+            verdict = Verdict(output_type=type(own), fields=frozenset(own))
+        except (CannotSpeedUp, torch.OutOfMemoryError):
+            raise
+        except IndexError as error:  # the batch is at fault, and the model's own call will say so
+            raise CannotSpeedUp(f"a trial call raised IndexError: {error}") from error
+        except Exception:  # it needs arguments that a trial leaves out
+            return Verdict()
+
+        real = torch.from_numpy(call.real).to(call.device)
+        agrees = partial(_agrees, own, tolerance)
+        skipping = Products(real=RealRows(call.real.shape, real.flatten().nonzero().squeeze(1)))
+        verdict = verdict._replace(skips_inside=agrees(real, partial(padded.run, encoder, call.arguments, skipping)))
+        if not verdict.fields <= _REBUILT | _CACHES:
+            return verdict
+        for name in names if verdict.skips_inside or tries_all else []:
+            if agrees(real, partial(_packed_output, encoder, verdict, name, call, pack(encoder, call))):
+                whole = partial(_packed_output, encoder, verdict, name, call, pack(encoder, call, with_padding=True))
+                return verdict._replace(packed_path=name, fuses_padding=name == "fused" and agrees(real | True, whole))
+    return verdict
+
+
+def _packed_output(encoder: Any, verdict: Verdict, name: str, call: Call, batch: Packed) -> Any:
+    encode = (
+        partial(groups.encode, pass_cost=0) if name == "grouped" else PACKED_PATHS[name]
+    )  # so that no row is padded
+    states = encode(encoder, batch.tokens, Products(), Wanted(call.wants_hidden_states))
+    return verdict.output(encoder, [batch.padded(part) for part in states])
+
+
+def _agrees(own: Any, tolerance: float, compared: Tensor, run: Callable[[], Any]) -> bool:
+    """At the places marked in `compared`, and in the pooler's output for the first row."""
+
+    def parts(output: Any) -> list[Tensor]:
+        states = [part[:, : compared.shape[1]][compared] for part in listed_states(output)]
+        return states + ([output.pooler_output[0]] if "pooler_output" in output else [])
+
+    try:
+        pairs = zip(parts(run()), parts(own), strict=True)
+        return all(
+            ours.shape == theirs.shape and (ours - theirs).norm() <= tolerance * theirs.norm() for ours, theirs in pairs
+        )
+    except torch.OutOfMemoryError:
+        raise
+    except Exception:  # this family does not take such a call
+        return False
+
+
+def _trial_arguments(sample: Sample, padding: int) -> dict[str, Any]:
+    """At the batch's length: its longest sentence, the second half, and perhaps the first padded on the left."""
+    packing, device = sample.tokens.packing, sample.tokens.device
+    start, longest = int(packing.offsets[packing.lengths.argmax()]), packing.longest
+    columns = torch.arange(sample.length, device=device)
+    shifts = [0, longest // 2, (longest + 1) // 2 - sample.length][: 3 if sample.is_left_padded else 2]
+    places = torch.stack([columns + shift for shift in shifts])
+    real, rows = (places >= 0) & (places < longest), start + places.clamp(0, longest - 1)
+    inputs = {name: part[rows] for name, part in sample.tokens.inputs.items()}
+    inputs = {
+        name: part.float() if part.element_size() < 4 and part.is_floating_point() else part
+        for name, part in inputs.items()
+    }
+    if "input_ids" in inputs:
+        inputs["input_ids"] = inputs["input_ids"].where(real, padding)
+    flags = {"output_hidden_states": sample.wants_hidden_states, "output_attentions": False, "return_dict": True}
+    return inputs | flags | {"attention_mask": real.long()}
+
+
+@contextmanager
+def _at_full_precision(device: torch.device) -> Iterator[None]:
+    """Under TF32 or autocast, rounding would hide a small difference, such as one sentence leaking into the next."""
+    products: Any = torch.backends.cuda.matmul if device.type == "cuda" else torch.backends.mkldnn.matmul  # type: ignore[attr-defined]
+    before = products.fp32_precision
+    is_reduced = before in ("tf32", "bf16")
+    if is_reduced:
+        products.fp32_precision = "ieee"
+    try:
+        with torch.autocast(device.type, enabled=False), torch.random.fork_rng(devices=[]):
+            yield
+    finally:
+        if is_reduced:
+            products.fp32_precision = before

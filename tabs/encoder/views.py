@@ -1,0 +1,99 @@
+"""Views of a model: copies of its modules that share its parameters, so that a call can differ and the model not.
+
+Changing the model for the length of a call would not do: gradient checkpointing runs its layers again later.
+"""
+
+import copy
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import torch
+from torch import nn
+from transformers.pytorch_utils import Conv1D
+
+from tabs.encoder.dropout import QuickDropout
+from tabs.encoder.embedding import QuickEmbedding
+from tabs.encoder.linear import Products, QuickConv1D, QuickLinear
+from tabs_kernels.tensors import PLAIN_TYPES
+
+_QUICK_LAYERS: Mapping[type, type] = {
+    nn.Linear: QuickLinear,
+    Conv1D: QuickConv1D,
+    nn.Dropout: QuickDropout,
+    nn.Embedding: QuickEmbedding,
+}
+
+
+def view_of(
+    module: nn.Module,
+    *,
+    products: Products | None = None,
+    attention: str | None = None,
+    evaluating: bool = False,
+    in_fp32: bool = False,
+) -> Any:
+    """`products` puts in our layers, and `attention` names a function in transformers' AttentionInterface."""
+    configs: dict[int, Any] = {}
+
+    def copied(source: Any) -> Any:
+        if not isinstance(source, nn.Module):
+            return source
+        kind = type(source)
+        view = shallow_copy(source, kind if products is None else _QUICK_LAYERS.get(kind, kind))
+        state = vars(view)
+        state["_modules"] = {name: copied(child) for name, child in source._modules.items()}
+        state["training"] = source.training and not evaluating
+        if type(view) is not kind:
+            state["products"] = products
+        if in_fp32:
+            state["_parameters"], state["_buffers"] = _InFp32(source._parameters), dict(_InFp32(source._buffers))
+        if attention and (config := state.get("config")) is not None:
+            if id(config) not in configs:
+                configs[id(config)] = copy.copy(config)
+                # Its setter would reach the nested configs, which the copy shares with the model.
+                vars(configs[id(config)])["_attn_implementation_internal"] = attention
+            state["config"] = configs[id(config)]
+        return view
+
+    return copied(module)
+
+
+def quick_view(module: nn.Module, products: Products, device: torch.device) -> Any:
+    """With our layers, where they do something."""
+    is_idle = device.type != "cpu" and products.is_exact and products.real is None
+    return module if is_idle or torch.compiler.is_compiling() else view_of(module, products=products)
+
+
+def own_forward(encoder: nn.Module, *args: Any, **kwargs: Any) -> Any:
+    """The class's `forward`, without the hooks on `encoder` itself or what `speed_up` has bound to it."""
+    return type(encoder).forward(encoder, *args, **kwargs)
+
+
+def shallow_copy(module: nn.Module, kind: type) -> Any:
+    view: Any = object.__new__(kind)
+    # Some rotary embeddings replace a buffer and note that in an attribute; the two must stay together.
+    vars(view).update(vars(module), _modules=dict(module._modules), _buffers=dict(module._buffers))
+    # Likewise, transformers adds the hooks that collect hidden states, and notes that it has.
+    vars(view)["_forward_hooks"] = module._forward_hooks.copy()
+    return view
+
+
+class _InFp32(Mapping[str, Any]):
+    """Widens each tensor as it is read, so that a large model is never in memory twice."""
+
+    def __init__(self, tensors: Mapping[str, Any]) -> None:
+        self._tensors = tensors
+
+    def __getitem__(self, name: str) -> Any:
+        value = self._tensors[name]
+        is_narrow = type(value) in PLAIN_TYPES and value.dtype in (torch.float16, torch.bfloat16)
+        return value.float() if is_narrow else value
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._tensors
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._tensors)
+
+    def __len__(self) -> int:
+        return len(self._tensors)
