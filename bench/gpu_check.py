@@ -56,7 +56,7 @@ def tests(report: Report, rehearse: bool) -> list[str]:
         for name in RACES[: 1 if rehearse else None]
     ]
     if not rehearse:  # on a CPU, `make test` runs them
-        files = [f"tests/integrations/test_{name}.py" for name in ("speed_up", "in_batch")]
+        files = [f"tests/encoder/test_{name}.py" for name in ("paths", "sampling", "padding")]
         steps.append(Step("speed_up beside the plain model", [*PYTEST, "--noconftest", *files], 140))
     with ThreadPoolExecutor(len(steps)) as pool:
         return list(pool.map(report.run, [replace(step, variables={"OMP_NUM_THREADS": "1"}) for step in steps]))

@@ -6,7 +6,6 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from tabs_kernels.derivatives import first_order_only
 from tabs_kernels.tensors import PLAIN_TYPES
 
 
@@ -36,7 +35,6 @@ class _Lookup(torch.autograd.Function):
         return torch.embedding(table, ids)
 
     @staticmethod
-    @first_order_only
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         of_table = torch.from_numpy(np.empty(context.shape, np.float32)).zero_()
         of_table.index_add_(0, context.saved_tensors[0].flatten(), gradient.reshape(-1, context.shape[1]))

@@ -32,7 +32,9 @@ def survey(encoder: nn.Module) -> Survey:
         state, name = vars(module), type(module).__name__
         classes.add(type(module))
         modules += [child for child in state["_modules"].values() if child is not None]
-        is_checkpointed |= bool(state.get("gradient_checkpointing"))
+        is_checkpointed |= (
+            bool(state.get("gradient_checkpointing")) or "_checkpoint_wrapped_module" in state["_modules"]
+        )
         if module is encoder:  # its own hooks and wrappers are outside the call
             continue
         if "forward" in state or state.get("_compiled_call_impl") or "_fsdp_wrapped_module" in state["_modules"]:

@@ -14,7 +14,7 @@ from tabs_kernels import encoder as kernels
 from tabs_kernels.derivatives import first_order_only
 from tabs_kernels.tensors import PLAIN_TYPES
 
-_NARROWEST_TO_SAMPLE = 65  # an adapter's products cost less than a draw
+_NARROWEST_TO_SAMPLE = 64  # an adapter's products cost less than a draw
 
 
 class RealRows(NamedTuple):

@@ -54,6 +54,8 @@ def plan_for(encoder: Any, call: Call, verdict: Verdict, situation: Situation) -
 
 
 def _why_padding_is_computed(call: Call, verdict: Verdict, situation: Situation, is_training: bool) -> str | None:
+    if not verdict.fields:
+        return "this encoder does not run on ids and a mask alone, so no trial shows what skipping it would change"
     if not verdict.skips_inside:
         return "this encoder's output changes when the padding is taken away; batches of like length would help"
     if situation.padding == READ:

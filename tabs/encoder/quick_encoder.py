@@ -1,6 +1,7 @@
 """Takes a call down through an encoder, once: plans it, runs it on one path, and watches the gradient that returns."""
 
 import logging
+from collections import OrderedDict
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict, replace
 from functools import partial
@@ -39,7 +40,7 @@ class QuickEncoder:
     def __init__(self, samples: bool) -> None:
         self.samples, self._savings = samples, Savings()
         self._trials, self._padding, self._rounding = Trials(), PaddingWatch(), RoundingCheck()
-        self._plans: dict[int, Plan] = {}  # by the call's fingerprint
+        self._plans = OrderedDict[int, Plan]()  # by the call's fingerprint
         self._not_saved: dict[bool, tuple[str, ...]] = {}  # by the last call in training, and in evaluation
         self._logged = set[str]()
 
@@ -130,13 +131,13 @@ class QuickEncoder:
         for reason in reasons:
             if reason not in self._logged:
                 self._logged.add(reason)
-                _log.log(level, "speed_up, in %s: %s", type(encoder).__name__, reason)
+                _log.log(level, "speeding up %s: %s", type(encoder).__name__, reason)
 
     def _remember(self, fingerprint: int, plan: Plan) -> None:
         self._plans.pop(fingerprint, None)
         self._plans[fingerprint] = plan
         if len(self._plans) > _REMEMBERED_PLANS:
-            del self._plans[next(iter(self._plans))]
+            self._plans.popitem(last=False)
 
     def _count(self, is_training: bool, path: str, padded_tokens: int, trained_tokens: int) -> None:
         self._savings.path = path

@@ -1,6 +1,5 @@
 """`tabs.speed_up`: finds the transformers encoders in a model, and binds a quicker `forward` to each."""
 
-import inspect
 import logging
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -124,7 +123,7 @@ def _reads_text(module: nn.Module) -> bool:
     kind = type(module)
     if not hasattr(kind, "base_model_prefix") or not kind.forward.__module__.startswith("transformers"):
         return False
-    return {"input_ids", "attention_mask"} <= inspect.signature(kind.forward).parameters.keys()
+    return "input_ids" in parameter_names(kind.forward)
 
 
 def _is_token_classifier(module: nn.Module) -> bool:

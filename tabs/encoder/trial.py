@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from transformers.modeling_outputs import BaseModelOutput
 
 from tabs.encoder import fused, groups, one_row, padded
@@ -23,6 +23,7 @@ PACKED_PATHS: dict[str, Callable[..., list[Tensor]]] = {
 }
 _TOLERANCE = 1e-4  # of the difference's norm over the result's
 _TOLERANCE_IF_QUANTIZED = 3e-2  # such layers cannot be made to work in fp32
+_COST_OF_ONE_GROUP = 2**31  # a pass so costly that all sentences share one
 _REBUILT = {"last_hidden_state", "pooler_output", "hidden_states"}  # of an encoder's outputs
 _CACHES = {"cache", "past_key_values"}
 
@@ -44,9 +45,10 @@ class Verdict(NamedTuple):
         """As the encoder's own, from a path's states once they are padded again."""
         parts: dict[str, Any] = {"last_hidden_state": states[0]}
         if "pooler_output" in self.fields:
-            is_alberts = isinstance(encoder.pooler, nn.Linear) or hasattr(encoder, "pooler_activation")
-            pooled = encoder.pooler(states[0][:, 0] if is_alberts else states[0])
-            parts["pooler_output"] = encoder.pooler_activation(pooled) if is_alberts else pooled
+            is_bare = hasattr(
+                encoder.pooler, "in_features"
+            )  # as in ALBERT and BigBird, which apply the tanh themselves
+            parts["pooler_output"] = encoder.pooler(states[0][:, 0]).tanh() if is_bare else encoder.pooler(states[0])
         return self.output_type(**parts, **({"hidden_states": tuple(states[1:])} if states[1:] else {}))
 
 
@@ -108,17 +110,25 @@ def _tried(model: Any, names: list[str], sample: Sample, tries_all: bool) -> Ver
         verdict = verdict._replace(skips_inside=agrees(real, partial(padded.run, encoder, call.arguments, skipping)))
         if not verdict.fields <= _REBUILT | _CACHES:
             return verdict
+        batch = pack(encoder, call)
         for name in names if verdict.skips_inside or tries_all else []:
-            if agrees(real, partial(_packed_output, encoder, verdict, name, call, pack(encoder, call))):
-                whole = partial(_packed_output, encoder, verdict, name, call, pack(encoder, call, with_padding=True))
+            output_of = partial(_packed_output, encoder, verdict, call)
+            if all(agrees(real, partial(output_of, batch, encode)) for encode in _variants(name)):
+                whole = partial(output_of, pack(encoder, call, with_padding=True), fused.encode)
                 return verdict._replace(packed_path=name, fuses_padding=name == "fused" and agrees(real | True, whole))
     return verdict
 
 
-def _packed_output(encoder: Any, verdict: Verdict, name: str, call: Call, batch: Packed) -> Any:
-    encode = (
-        partial(groups.encode, pass_cost=0) if name == "grouped" else PACKED_PATHS[name]
-    )  # so that no row is padded
+def _variants(name: str) -> list[Callable[..., list[Tensor]]]:
+    """Groups must give the same result without any padding, and with padding that holds other tokens."""
+    if name == "grouped":
+        return [partial(groups.encode, pass_cost=cost) for cost in (0, _COST_OF_ONE_GROUP)]
+    return [PACKED_PATHS[name]]
+
+
+def _packed_output(
+    encoder: Any, verdict: Verdict, call: Call, batch: Packed, encode: Callable[..., list[Tensor]]
+) -> Any:
     states = encode(encoder, batch.tokens, Products(), Wanted(call.wants_hidden_states))
     return verdict.output(encoder, [batch.padded(part) for part in states])
 

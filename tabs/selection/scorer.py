@@ -78,11 +78,11 @@ class Scorer:
         weight, bias = self._classifier.weight, self._classifier.bias
         return nn.functional.linear(features.to(weight.dtype), weight, bias)
 
-    def centred_vote(self, outputs: ModelOutputs, noise: float, seed: int) -> Votes:
+    def centred_vote(self, outputs: ModelOutputs, seed: int) -> Votes:
         """The teacher is the student's own classifier plus noise, and its tags are compared with the gold labels."""
         squared_norms = torch.linalg.vector_norm(outputs.features, dim=-1, dtype=torch.float32).square()
         mean = squared_norms.where(outputs.mask, 0).sum() / outputs.mask.sum().clamp(min=1)
-        return self._vote(outputs, *centred_on(self._classifier, mean, noise), outputs.labels, seed)
+        return self._vote(outputs, *centred_on(self._classifier, mean), outputs.labels, seed)
 
     @property
     def _classifier(self) -> nn.Linear:

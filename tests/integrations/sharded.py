@@ -12,8 +12,9 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import tabs
+from tabs.encoder import groups, quick_encoder, sampling
 from tabs_kernels.tensors import plain
-from tests.integrations import twins
+from tests.encoder import twins
 from tests.selection import toy
 
 
@@ -67,13 +68,42 @@ def sped_up(wrapper, select):
     }
 
 
+def sampled(wrapper, family, use_reentrant):
+    """The processes' batches differ in their lengths and in their kind, from the first on."""
+    rank, found = torch.distributed.get_rank(), {}
+    given = twins.batch(rank, lengths=[(9, 3, 11, 7, 5, 20), (4, 40, 38, 6, 5, 9)][rank], side=["right", "left"][rank])
+    with_holes = given | {"attention_mask": given["attention_mask"] * (torch.arange(given["labels"].shape[1]) != 2)}
+    for select in (None, "auto"):
+        model = twins.plain_model(family, hidden_size=64, intermediate_size=128, initializer_range=0.05)
+        if use_reentrant is not None:
+            model.gradient_checkpointing_enable({"use_reentrant": use_reentrant})
+        if select:
+            tabs.speed_up(model)
+        if wrapper == "FSDP2":
+            for part in (*model.base_model.encoder.layer, model):
+                fully_shard(part)
+        wrapped = model if wrapper == "FSDP2" else DistributedDataParallel(model, static_graph=wrapper == "static")
+        found[select] = []
+        for step in range(32 if select else 3):
+            model.zero_grad()
+            twins.uneven_loss(wrapped, with_holes if step == 0 and rank else given).backward()
+            found[select].append(
+                torch.cat([plain(name, part.grad).flatten() for name, part in model.named_parameters()])
+            )
+    errors = twins.standard_errors_off(torch.stack(found["auto"][2:]), found[None][-1])
+    return {"errors": errors, "selecting_calls": tabs.savings(model).selecting_calls}
+
+
 torch.distributed.init_process_group("cpu:gloo")
 results = {
     f"{kind.__name__} {select}": [trained(kind(), select, sharded) for sharded in (False, True)]
     for kind, select in [*itertools.product((toy.Model, WithCRF), ("auto", "paper")), (LikeTransformers, "auto")]
 }
 beside_plain = {wrapper: [sped_up(wrapper, select) for select in (None, "none")] for wrapper in ("DDP", "FSDP2")}
-results = {"selector": results, "speed_up": beside_plain}
+sampling._LEAST_WORK_ON_CPU, groups._PASS_ON_CPU, quick_encoder.int8_is_quicker = 0, 4, lambda *_: False
+cases = [("DDP", "bert", None), ("FSDP2", "bert", None), ("FSDP2", "layoutlm", None), ("FSDP2", "deberta-v2", False)]
+cases += [("DDP", "deberta-v2", True), ("static", "deberta-v2", True), ("static", "deberta-v2", None)]
+results = {"selector": results, "speed_up": beside_plain, "sampled": {str(case): sampled(*case) for case in cases}}
 Path(sys.argv[1], f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
 torch.distributed.barrier()
 os._exit(0)  # DTensor's caches keep the group, so gloo's threads would run into Python's exit

@@ -83,6 +83,12 @@ def test_a_sped_up_model_learns_as_the_plain_one(sharded_runs, wrapper, path):
     assert quick["values"] == pytest.approx(plain["values"], abs=1e-5)
 
 
+def test_the_mean_gradient_is_the_exact_one_across_processes(sharded_runs):
+    assert len(sharded_runs["sampled"]) == 7
+    for case, found in sharded_runs["sampled"].items():
+        assert found["errors"] < 2 and found["selecting_calls"] == 32, case
+
+
 def test_a_sharded_model_selects_and_learns_as_a_replicated_one(sharded_runs):
     results = sharded_runs["selector"]
     assert len(results) == 5

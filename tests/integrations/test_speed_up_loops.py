@@ -5,7 +5,7 @@ import torch
 import transformers
 
 import tabs
-from tests.integrations.twins import batch, plain_model, trained, twins
+from tests.encoder.twins import batch, plain_model, trained, twins
 
 pytestmark = pytest.mark.slow
 

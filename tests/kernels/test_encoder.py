@@ -144,6 +144,32 @@ def test_the_int8_layer_does_not_overflow_when_all_rounding_goes_one_way(isa, si
     assert (encoder.int8_linear(values, weight, torch.zeros(64)) == sign * 8 * 16 * 252).all()
 
 
+@each_isa
+@pytest.mark.parametrize("value", [torch.nan, torch.inf, -torch.inf])
+def test_the_int8_layer_hides_no_nan_or_inf(isa, value, monkeypatch):
+    monkeypatch.setenv("TABS_CPU_ISA", isa)
+    given = torch.randn(9, 32), torch.randn(64, 32), torch.randn(64)
+    given[0][2, 17] = given[1][40, 3] = given[2][7] = value
+    assert torch.equal(encoder.int8_linear(*given).isfinite(), torch.nn.functional.linear(*given).isfinite())
+
+
+@each_isa
+def test_attention_with_some_rows_as_keys_and_some_with_gradients(isa, monkeypatch):
+    monkeypatch.setenv("TABS_CPU_ISA", isa)
+    torch.manual_seed(0)
+    offsets, is_key = torch.tensor([0, 21, 24, 64]), torch.rand(64) < 0.5
+    is_key[offsets[:-1] + 1] = True
+    qkv, slope = torch.randn(64, 96, requires_grad=True), torch.randn(64, 32) * (torch.rand(64, 1) < 0.3)
+    slope[21:24] = 0
+    window = torch.bucketize(torch.arange(64), offsets, right=True)
+    heads = qkv.double().view(64, 3, 2, 16).permute(1, 2, 0, 3)
+    wanted = torch.nn.functional.scaled_dot_product_attention(*heads, (window[:, None] == window) & is_key)
+    results = [wanted.transpose(0, 1).flatten(1).float()]
+    results += [each.attention(qkv, Packing(offsets, offsets, is_key), 2, 0) for each in (encoder, plain_torch)]
+    found = [[result, *torch.autograd.grad(result, qkv, slope)] for result in results]
+    torch.testing.assert_close(found[1:], found[:1] * 2)
+
+
 def kept_values(rows, width, rate):
     """Under seed 1. A dropped value has no gradient."""
     values = torch.randn(rows, width, requires_grad=True)

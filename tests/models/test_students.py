@@ -7,9 +7,9 @@ import torch
 import transformers
 from hypothesis import given
 from hypothesis import strategies as st
-from tabs.models.matmul import row_padding
 
 from tabs.data.corpus import Sentence
+from tabs.encoder.matmul import spare_rows
 from tabs.errors import InputError
 from tabs.models.batch import pack
 from tabs.models.initialization import start
@@ -88,28 +88,14 @@ def test_a_packed_batch_has_the_models_own_gradients(architecture, config, with_
     torch.testing.assert_close(*gradients)
 
 
-def test_a_scans_rough_features_are_close_but_rounded_and_need_no_kernel(tmp_path, monkeypatch):
-    if not encoder.has_int8_products():
-        pytest.skip("this processor has no int8 products")
-    tagger = create("bert", tmp_path, layers=2, hidden_size=64, intermediate_size=128, initializer_range=0.1)
-    examples = tagger.examples(SENTENCES)
-    batch, exact = batch_of(tagger), tagger.scored(examples, range(6)).features
-
-    def rough():
-        return tagger(batch, lambda call: call.encode(call.encoder, call.tokens, in_int8=True))
-
-    assert 1e-3 < (rough() - exact).norm() / exact.norm() < 0.05
-    monkeypatch.setitem(encoder.api._BACKENDS._loaded, "cpu", "not built")
-    torch.testing.assert_close(rough(), exact)
-
-
 def test_the_last_layer_of_a_bert_works_on_words_alone(tmp_path, monkeypatch):
     tagger, rows = create("bert", tmp_path), []
     scores(tagger, SENTENCES)  # the first call tries the paths
     monkeypatch.setattr(encoder, "gelu", lambda values: rows.append(len(values)) or values)
     scores(tagger, SENTENCES)
     batch = batch_of(tagger)
-    assert rows == [len(row_padding(tagger, in_int8=False)(batch.first_tokens))] < [len(batch.tokens)]
+    words = len(batch.first_tokens)
+    assert rows == [words + spare_rows(words, torch.ones(1))] < [len(batch.tokens)]
 
 
 @pytest.mark.parametrize("kind", ["bilstm", "bert", "roberta"])

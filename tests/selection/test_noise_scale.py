@@ -4,16 +4,15 @@ import pytest
 import torch
 
 import tabs
-from tabs.selection import in_batch, scorer
+from tabs.selection import scorer
 from tabs.selection.distributed import World
 from tabs.selection.policies.scanless import CentredScorer
 from tabs.selection.random_streams import Streams
 from tabs.selection.stopwatch import Stopwatch
 
 
-@pytest.mark.parametrize(("policy", "wanted"), [("scanless", 1.2), ("auto", 1.0)])
 @pytest.mark.parametrize(("hidden", "scale"), [(8, 0.01), (64, 1.0), (256, 300.0)])
-def test_the_noise_has_one_size_whatever_the_features_and_padding(policy, wanted, hidden, scale, monkeypatch):
+def test_the_noise_has_one_size_whatever_the_features_and_padding(hidden, scale, monkeypatch):
     torch.manual_seed(0)
     head, calls = torch.nn.Linear(hidden, 40), []
     labels = torch.zeros(10, 20, dtype=torch.int64).masked_fill(torch.rand(10, 20) < 0.5, -100)
@@ -23,15 +22,11 @@ def test_the_noise_has_one_size_whatever_the_features_and_padding(policy, wanted
     )
     setup = scorer.ScorerSetup(head, None, tabs.TeacherSettings(), 10, Streams(0), World())
 
-    if policy == "auto":
-        labelled = in_batch.Labelled(labels, torch.arange(200).view(10, 20))
-        in_batch.doubts(scorer.Scorer(setup, Stopwatch()), features, labelled, 200, 0)
-    else:
-        CentredScorer(setup, Stopwatch())(scorer.ModelOutputs(features, head(features).detach(), labels), 0)
+    CentredScorer(setup, Stopwatch())(scorer.ModelOutputs(features, head(features).detach(), labels), 0)
 
     (((_, mu, rho, _), named),) = calls
     assert torch.equal(mu, head.weight) and torch.equal(named["bias_mu"], head.bias)
     sigma = torch.nn.functional.softplus(torch.column_stack([rho, named["bias_rho"]]))
     rows = torch.nn.functional.pad(features[labels >= 0], (0, 1), value=1)
     moved = (sigma * tabs.noise(named["seed"], 64, 40, hidden)) @ rows.T
-    assert moved.std().item() == pytest.approx(wanted, rel=0.05)
+    assert moved.std().item() == pytest.approx(1.2, rel=0.05)

@@ -67,7 +67,7 @@ def test_an_unfinished_run_keeps_its_weights_its_optimizer_its_place_and_its_his
     with mock.patch.object(snapshot, "restore", watched):
         done = tabs_command(*COMMANDS[name].split(), "--out", name, "--resume")
     assert done.status == 0
-    assert ("today's rules" in done.err) == (stored < "v4")
+    assert ("today's rules" in done.err) == (stored < "v5")
     for tensors in [found["weights"], *found["moments"].values()] if stored < "v4" else []:
         tensors |= {key: rows[found["ids"]] for key, rows in tensors.items() if rows.shape[:1] == (len(found["ids"]),)}
     torch.testing.assert_close([found["weights"], found["moments"]], [saved["weights"], saved["moments"]])

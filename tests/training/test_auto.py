@@ -7,8 +7,8 @@ import torch
 
 import tabs
 from tabs.data.splits import Splits
+from tabs.encoder import rounding, sampling
 from tabs.reports import text
-from tabs.selection import costs, in_batch
 from tabs.selection.distributed import World
 from tabs.selection.policies.auto import AutoSampler
 from tabs.selection.random_streams import Streams
@@ -22,62 +22,47 @@ from tests import samples
 BILSTM = {"model": "bilstm", "embedding_size": 16, "hidden_size": 16, "layers": 1, "lr": 0.03, "batch_size": 8}
 
 
-@pytest.fixture(autouse=True)
-def small_corpora_select(monkeypatch):
-    monkeypatch.setattr(in_batch, "_SMALLEST_CORPUS", 0)
-
-
 @pytest.fixture
-def trained_shares(monkeypatch):
-    """Lets a small encoder select, and lists the share of the tokens that each selecting step gave gradients."""
-    monkeypatch.setattr(costs, "_LEAST_WORK_ON_CPU", 0)
-    monkeypatch.setattr(costs, "_LEAST_WORK_ELSEWHERE", 0)
-    shares, states = [], in_batch.Chosen.states
-    monkeypatch.setattr(in_batch.Chosen, "states", lambda own: shares.append((own.weights > 0).mean()) or states(own))
-    return shares
+def small_encoders_pay(monkeypatch):
+    monkeypatch.setattr(sampling, "_LEAST_WORK_ON_CPU", 0)
+    monkeypatch.setattr(sampling, "_LEAST_WORK_ELSEWHERE", 0)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("head", ["softmax", "crf"])
-def test_selection_saves_work_and_costs_no_f1(small_run, encoder, trained_shares, head):
+def test_selection_saves_work_and_costs_no_f1(small_run, encoder, small_encoders_pay, head, monkeypatch):
+    def counted(gradient, draw, row_weights=sampling.row_weights):
+        weights = row_weights(gradient, draw)
+        shares.append((weights > 0).float().mean().item())
+        return weights
+
+    shares = []
+    monkeypatch.setattr(sampling, "row_weights", counted)
     keywords = {"train": samples.sentences(400), "model": encoder(), "lr": 0.005, "epochs": 6, "head": head}
     all_data = small_run(**keywords, select="none").metrics
-    assert not trained_shares
+    assert not shares
     metrics = small_run(**keywords).metrics
-    assert (metrics["steps"], metrics["selecting_steps"]) == (all_data["steps"], len(trained_shares))
-    assert sum(trained_shares) + metrics["steps"] - len(trained_shares) < metrics["steps"] / 2
+    assert all_data["steps"] == metrics["steps"] >= metrics["selecting_steps"] > metrics["steps"] / 2
+    assert sum(shares) < len(shares) * sampling.MOST_DRAWN
     assert metrics["dev"]["f1"] >= all_data["dev"]["f1"] - 0.01 > 0.95
     assert 0 < metrics["seconds"]["vote"] < metrics["seconds"]["select"] < metrics["seconds"]["total"]
 
 
 @pytest.mark.slow
-def test_only_a_scan_that_paid_drops_sentences_and_an_epoch_keeps_its_steps(small_run, encoder, monkeypatch):
+def test_only_a_large_student_drops_sentences_and_an_epoch_keeps_its_steps(small_run, encoder, monkeypatch, request):
     def epoch_sizes():
         metrics = small_run(train=samples.sentences(400), model=encoder(), lr=0.005, epochs=5).metrics
         return [epoch["sentences"] for epoch in metrics["epochs"]]
 
     monkeypatch.setattr(AutoSampler, "FEWEST_SENTENCES", 200)
     (everything,) = set(epoch_sizes())
-    monkeypatch.setattr(costs, "_LEAST_WORK_ON_CPU", 0)
-    monkeypatch.setattr(costs, "_LEAST_WORK_ELSEWHERE", 0)
+    request.getfixturevalue("small_encoders_pay")
     sizes = epoch_sizes()
     assert (sizes[0], sizes[-1], min(sizes)) == (everything, 200, 200)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("epochs", "last_scan"), [(2, 24), (4, 42)])
-def test_only_a_long_run_leaves_selection_out_of_its_last_eighth(encoder, monkeypatch, epochs, last_scan):
-    corpus = tabs.read(samples.sentences(96))
-    training = set_up(Splits(corpus, corpus), recipe_from({"model": encoder(), "batch_size": 8, "epochs": epochs}))
-    offered = []
-    monkeypatch.setattr(in_batch.InBatchSelection, "choose", lambda *_: offered.append(progress.steps))
-    progress = training.selection.progress
-    list(loop.pauses(training))
-    assert (offered, progress.steps) == (list(range(last_scan)), 12 * epochs)
-
-
-@pytest.mark.slow
-def test_a_long_run_ends_on_sentences_from_the_whole_corpus(encoder, trained_shares, monkeypatch):
+def test_a_long_run_ends_on_sentences_from_the_whole_corpus(encoder, small_encoders_pay, monkeypatch):
     monkeypatch.setattr(AutoSampler, "FEWEST_SENTENCES", 200)
     corpus = tabs.read(samples.sentences(400))
     recipe = recipe_from({"model": encoder(), "lr": 0.005, "batch_size": 8, "epochs": 5})
@@ -112,19 +97,16 @@ def test_only_a_student_that_pads_gets_batches_of_like_length(encoder, monkeypat
 
 
 @pytest.mark.slow
-def test_no_crop_trains_on_whole_sentences(small_run, encoder, trained_shares, monkeypatch):
-    lotteries, draw = [], in_batch.Lottery.draw
-    monkeypatch.setattr(in_batch.Lottery, "draw", lambda own: lotteries.append(own) or draw(own))
-    for crop in (True, False):
-        lotteries.clear()
-        small_run(model=encoder(), lr=0.01, epochs=5, crop=crop)
-        assert lotteries
-        assert all(lottery.kept.all() for lottery in lotteries) != crop
+def test_no_crop_has_an_exact_backward_pass(small_run, encoder, small_encoders_pay):
+    options = {"model": encoder(), "lr": 0.01, "epochs": 3}
+    sampled, exact = (small_run(**options, crop=crop).metrics for crop in (True, False))
+    assert exact["dev"] == small_run(**options, select="none").metrics["dev"] != sampled["dev"]
+    assert exact["selecting_steps"] is None
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("student", ["bilstm", "bert"])
-def test_where_scans_cannot_pay_the_run_is_that_on_all_data(small_run, encoder, student):
+def test_where_sampling_cannot_pay_the_run_is_that_on_all_data(small_run, encoder, student):
     model = {} if student == "bilstm" else {"model": encoder()}
     auto, all_data = (small_run(**model, select=select).metrics for select in ("auto", "none"))
     assert auto["dev"] == all_data["dev"]
@@ -132,50 +114,19 @@ def test_where_scans_cannot_pay_the_run_is_that_on_all_data(small_run, encoder, 
 
 
 @pytest.mark.slow
-def test_a_small_corpus_gets_the_run_on_all_data(encoder, trained_shares, monkeypatch):
-    corpus = tabs.read(samples.sentences(96))
-    recipe = {"model": encoder(), "lr": 0.01, "batch_size": 8, "epochs": 4}
-
-    def weights(select):
-        training = set_up(Splits(corpus, corpus), recipe_from(recipe | {"select": select}))
-        list(loop.pauses(training))
-        return [weight.tolist() for weight in training.tagger.parameters()]
-
-    monkeypatch.setattr(in_batch, "_SMALLEST_CORPUS", 97)
-    assert weights("auto") == weights("none")
-    monkeypatch.setattr(in_batch, "_SMALLEST_CORPUS", 96)
-    assert weights("auto") != weights("none")
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize(("large", "keeps_dropout"), [(97, True), (96, False)])
-def test_only_a_large_corpus_selects_without_dropout(encoder, trained_shares, monkeypatch, large, keeps_dropout):
-    monkeypatch.setattr(in_batch, "LARGE_CORPUS", large)
-    corpus, are_the_scans, states = tabs.read(samples.sentences(96)), [], in_batch.Chosen.states
-
-    def compared_states(own):
-        found = states(own)
-        are_the_scans.append(torch.allclose(found, own.scanned, atol=1e-4))
-        return found
-
-    monkeypatch.setattr(in_batch.Chosen, "states", compared_states)
-    recipe = recipe_from({"model": encoder(), "lr": 0.01, "batch_size": 8, "epochs": 4})
-    list(loop.pauses(set_up(Splits(corpus, corpus), recipe)))
-    assert set(are_the_scans) == {not keeps_dropout}
-
-
-@pytest.mark.slow
-def test_a_run_resumes_exactly_while_it_selects_and_while_it_pauses(encoder, trained_shares, monkeypatch):
+def test_a_run_resumes_exactly_while_it_samples_and_rounds(tmp_path, small_encoders_pay, monkeypatch):
     monkeypatch.setattr(AutoSampler, "FEWEST_SENTENCES", 64)
-    corpus = tabs.read(samples.sentences(96))
-    recipe = recipe_from({"model": encoder(), "lr": 0.01, "batch_size": 8, "epochs": 4})
+    monkeypatch.setattr(rounding, "_CALLS_BETWEEN_CHECKS", 7)
+    corpus, model = tabs.read(samples.sentences(96)), samples.save_transformer(tmp_path, hidden_size=64)
+    recipe = recipe_from({"model": model, "lr": 0.01, "batch_size": 8, "epochs": 4})
 
     def result(training):
         list(loop.pauses(training))
-        return [weight.tolist() for weight in training.tagger.parameters()], training.in_batch
+        state = training.tagger.student.quick_encoder.state_dict()
+        assert state["savings"]["selecting_calls"]
+        return [weight.tolist() for weight in training.tagger.parameters()], state
 
     wanted = result(set_up(Splits(corpus, corpus), recipe))
-    assert trained_shares
     for stop in (4, 13, 36):
         stopped = set_up(Splits(corpus, corpus), recipe)
         for _ in zip(range(stop), loop.pauses(stopped), strict=False):

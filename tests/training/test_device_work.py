@@ -6,14 +6,14 @@ from contextlib import nullcontext
 
 import pytest
 import torch
-from tabs.models.packed import bert
 from torch.utils import _foreach_utils
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tabs.data.corpus import ReadOptions
 from tabs.data.splits import read_splits
-from tabs.models import hardware, matmul
+from tabs.encoder import fused, matmul
+from tabs.models import hardware
 from tabs.models.batch import pack
 from tabs.training import setup, step
 from tabs.training.recipe import recipe_from
@@ -48,7 +48,7 @@ def as_on_a_gpu(monkeypatch):
 
     monkeypatch.setattr(hardware, "choose_device", lambda name: META)
     monkeypatch.setattr(step, "autocast", lambda *_: nullcontext())
-    for module in (matmul, bert):
+    for module in (matmul, fused):
         monkeypatch.setattr(module, "autocast_type", lambda device: torch.bfloat16)
     monkeypatch.setattr(torch.nn.functional, "scaled_dot_product_attention", attention)
     monkeypatch.setattr(

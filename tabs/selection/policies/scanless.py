@@ -5,7 +5,6 @@ from torch import Tensor
 
 from tabs.selection.sampler import Choice, EpochSampler
 from tabs.selection.scorer import DISAGREEING, SETTLED, UNSURE, Doubts, ModelOutputs, Scorer, verdicts_of
-from tabs.selection.teacher import LOGIT_NOISE
 from tabs_kernels.tensors import sent_to
 
 _VOTING, _REVISITING = 1, 2  # purposes of random streams
@@ -16,7 +15,7 @@ class CentredScorer(Scorer):
     reads_batches = True
 
     def __call__(self, outputs: ModelOutputs, step: int) -> Doubts:
-        votes = self.centred_vote(outputs, LOGIT_NOISE, self.setup.streams.seed_for(_VOTING, step))
+        votes = self.centred_vote(outputs, self.setup.streams.seed_for(_VOTING, step))
         return Doubts(verdicts_of(votes), words=(votes.token_frequency < 1) | votes.token_disagrees)
 
 

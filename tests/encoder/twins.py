@@ -9,6 +9,8 @@ from tests import samples
 
 _SIZES = {
     "albert": {"embedding_size": 16},
+    "mobilebert": {"embedding_size": 16, "intra_bottleneck_size": 16, "true_hidden_size": 16, "initializer_range": 0.1},
+    "t5": {"d_kv": 16, "d_ff": 32},
     "llama": {"num_key_value_heads": 1},
     "qwen3": {"num_key_value_heads": 1, "head_dim": 16},
     "mistral": {"num_key_value_heads": 2, "sliding_window": 5},
@@ -23,8 +25,8 @@ def plain_model(family="bert", **options):
         family, **{"layers": 2, "initializer_range": 0.2} | _SIZES.get(family, {}) | options
     )
     for module in model.modules():
-        for name in ("p", "attention_dropout"):
-            if isinstance(getattr(module, name, None), float):
+        for name, value in vars(module).items():
+            if isinstance(value, float) and (name == "p" or "dropout" in name):
                 setattr(module, name, 0.0)
     return model.train()
 
@@ -32,6 +34,17 @@ def plain_model(family="bert", **options):
 def twins(family="bert", select="none", **options):
     model = plain_model(family, **options)
     return model, tabs.speed_up(copy.deepcopy(model), select=select)
+
+
+def settled_twins(family="bert", select="none", device="cpu", **options):
+    """After a first step, whose gradient has shown that the padding is not read."""
+    plain, quick = (model.to(device) for model in twins(family, select, **options))
+    outcome(quick, batch(device=device))
+    return plain, quick
+
+
+def assert_alike(plain, quick, given):
+    torch.testing.assert_close(outcome(quick, given), outcome(plain, given), rtol=1e-4, atol=2e-5)
 
 
 def batch(seed=0, lengths=(20, 3, 11, 7, 1, 12), side="right", types=False, device="cpu"):
@@ -56,6 +69,20 @@ def outcome(model, given):
 
 def flat(gradients):
     return torch.cat([part.flatten().float() for part in gradients.values() if part is not None])
+
+
+def uneven_loss(model, given, reads_padding=False):
+    """Outside the model. A few tokens carry most of it, as in a model that has learnt its task."""
+    ids, mask = given["input_ids"], given["attention_mask"]
+    places = torch.arange(ids.numel(), device=ids.device).view_as(ids)
+    weights = torch.where(places % 7 == 0, 1.0, 0.03) * (1 if reads_padding else mask)
+    logits = model(input_ids=ids, attention_mask=mask).logits
+    return (torch.nn.functional.cross_entropy(logits.mT, ids % 5, reduction="none") * weights).sum()
+
+
+def standard_errors_off(gradients, wanted):
+    """About 1 if the mean of these, `[count, weights]`, is `wanted`."""
+    return ((gradients.mean(dim=0) - wanted).norm() / (gradients.var(dim=0).sum() / len(gradients)).sqrt()).item()
 
 
 def trained(model, steps=6, step=None):

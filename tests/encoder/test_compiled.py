@@ -1,16 +1,16 @@
 import numpy as np
 import pytest
 import torch
-from tabs.models.packed import compiled
 from torch._dynamo.testing import CompileCounterWithBackend
 
 from tabs.data.corpus import Sentence
+from tabs.encoder import compiled
 from tabs.models.batch import pack
 from tabs.models.tagger import Tagger
 from tabs.models.transformer import TransformerStudent
 from tabs_kernels.encoder import Packing
 from tests import samples
-from tests.integrations.twins import plain_model
+from tests.encoder.twins import plain_model
 
 
 @pytest.fixture

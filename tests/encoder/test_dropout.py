@@ -1,7 +1,8 @@
 import pytest
 import torch
-from tabs.models.dropout import QuickDropout, use_quick_dropout
 from torch import nn
+
+from tabs.encoder.dropout import QuickDropout, use_quick_dropout
 
 
 @pytest.mark.parametrize("p", [0.001, 0.1, 0.5, 0.9])

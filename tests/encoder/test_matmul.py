@@ -1,11 +1,12 @@
 import pytest
 import torch
 
-from tabs.models import matmul
+from tabs.encoder import matmul
+from tabs.encoder.linear import Products, linear
 
 
 def test_batches_of_any_size_fall_into_few_shapes_with_few_spare_rows():
-    rows = {count: len(matmul.in_common_shape(torch.ones(count, dtype=torch.int64))) for count in range(1, 4097)}
+    rows = {count: count + matmul.spare_rows(count, torch.ones(1).bfloat16()) for count in range(1, 4097)}
     assert len(set(rows.values())) <= 40
     assert all(0 <= padded - count < max(32, count / 8) for count, padded in rows.items())
 
@@ -16,7 +17,7 @@ def test_onednns_linear_layer_has_torchs_values_and_gradients(bias, monkeypatch)
     monkeypatch.setattr(matmul, "_ONEDNN_IS_QUICKER", True)
     torch.manual_seed(0)
     layer, values = torch.nn.Linear(24, 40, bias), torch.randn(24, 33).T.requires_grad_()
-    ours, wanted = matmul.linears([[layer]], values.device)[0](values), layer(values)
+    ours, wanted = linear(values, matmul.Weights(layer.weight, layer.bias), Products()), layer(values)
     assert type(ours.grad_fn) is not type(wanted.grad_fn)
     torch.testing.assert_close(ours, wanted)
     for loss in (torch.sum, torch.linalg.norm):
@@ -32,7 +33,7 @@ def test_one_cast_for_many_layers_gives_the_results_and_gradients_of_autocast():
     values, parameters = torch.randn(5, 8).bfloat16(), [p for g in groups for layer in g for p in layer.parameters()]
     parts = [[getattr(layer, name) for layer in group] for group in groups for name in ("weight", "bias")]
     widen, narrow = matmul._cast_together(parts, torch.bfloat16)
-    ours = narrow(widen(values))
+    ours = linear(linear(values, widen, Products()), narrow, Products())
     with torch.autocast("cpu", torch.bfloat16):
         wanted = groups[1][0](torch.cat([layer(values) for layer in groups[0]], dim=1))
     torch.testing.assert_close(*([y, *torch.autograd.grad(y.sum(), parameters)] for y in (ours, wanted)))
