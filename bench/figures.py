@@ -13,13 +13,14 @@ import sys
 from importlib import metadata
 from pathlib import Path
 
-from bench import heads_table, machine, one_line_tables, selection, timings_tables
+from bench import heads_table, machine, one_line_tables, own_models, selection, timings_tables
 
 ROOT = Path(__file__).parents[1]
 RESULTS = ROOT / "bench/results/training"
 PAGES = [ROOT / "docs" / name for name in ("benchmarks.md", "timings.md", "structured.md")]
 TABLES = {
     **one_line_tables.TABLES,
+    **own_models.TABLES,
     **timings_tables.TABLES,
     "selection": selection.table,
     "stock": selection.stock_table,

@@ -14,7 +14,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 import transformers
-from torch import nn
 
 from bench import corpora, machine
 from bench.markdown import markdown_table
@@ -42,7 +41,6 @@ class Row(NamedTuple):
     epochs: tuple[float, ...]
     seeds: int = 3
     sentences: int | None = None
-    has_dropout: bool = True  # in the encoder
 
     @property
     def runs(self) -> list[tuple[float, str]]:
@@ -56,7 +54,6 @@ class Row(NamedTuple):
 
 ROWS = {
     "conll": Row("MiniLM, CoNLL-2003", MINI, "conll", (1, 3)),
-    "no-dropout": Row("the same, both without dropout", MINI, "conll", (1, 3), seeds=2, has_dropout=False),
     "misc": Row("MiniLM, MISC only", MINI, "misc", (1, 3)),
     "spanish": Row("MiniLM, Spanish", MINI, "spanish", (1, 3), seeds=2),
     "wnut": Row("MiniLM, WNUT-17", MINI, "wnut", (2, 6), seeds=10),
@@ -99,18 +96,10 @@ def _trained(data: list[Any], row: Row, flags: dict[str, Any], with_test: bool) 
     splits = read_splits(*data, ReadOptions(), flags["seed"])
     sizes = _SMALL_BILSTM if row.model == "bilstm" else {}
     training = set_up(splits, recipe_from({"model": row.model, **flags, **sizes}))
-    if not row.has_dropout:
-        _switch_off_dropout(training.tagger)
     few = ToScore(training.tagger, replace(splits.dev, sentences=splits.dev.sentences[:8]), splits.has_entities, True)
     for _ in loop.pauses(replace(training, dev=few)):
         pass
     return conclude(training if with_test else replace(training, splits=replace(splits, test=None)), None)[0]
-
-
-def _switch_off_dropout(tagger: Any) -> None:
-    for module in tagger.student.model.base_model.modules():
-        if isinstance(module, nn.Dropout):
-            module.p = 0.0
 
 
 def time_stock_recipe(path: Path, folder: Path, processor: str) -> None:

@@ -118,7 +118,7 @@ def earlier_taggings(tags: Sequence[str]) -> Iterator[list[str]]:
 
 def pickled_modules() -> dict[str, ModuleType]:
     """`torch.save(model)` once named parts of `speed_up`. With these in `sys.modules`, it opens as a plain model."""
-    contents = {
+    contents: dict[str, dict[str, Any]] = {
         "tabs.integrations.speed_up": {"_QuickForward": _OwnForward, "_plain_replica": _plain_replica},
         "tabs.integrations.quick_encoder": {"QuickEncoder": _Forgotten, "__getattr__": _savings},
         "tabs.selection.in_batch": {"InBatchSelection": _Forgotten},

@@ -73,7 +73,9 @@ def add_data_and_model(parser: argparse.ArgumentParser) -> None:
         "--freeze", type=int, metavar="N", help="leave the embeddings and the lowest N layers as they are"
     )
     group.add_argument("--lora", type=int, metavar="RANK", help="train low-rank adapters, and merge them at the end")
-    group.add_argument("--no-crop", dest="crop", action="store_false", help="train on whole doubted sentences")
+    group.add_argument(
+        "--no-crop", dest="crop", action="store_false", help="give every token of a sentence its exact gradient"
+    )
     add_cutting(group)
     group.add_argument("--device", help=DEVICE_HELP)
     group.add_argument(

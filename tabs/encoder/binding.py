@@ -15,16 +15,16 @@ _BOUND = (STATE, "forward", "__getstate__", "__deepcopy__", "_replicate_for_data
 
 def bind(module: nn.Module, quick: Callable[..., Any], state: Any = None) -> None:
     """`quick` is called with the function that it replaces, the module, and the call's args and kwargs."""
-    own = module.forward
+    own: Any = module.forward
+    replaced = own.__func__
 
     def forward(module: nn.Module, /, *args: Any, **kwargs: Any) -> Any:
         if _is_traced():
-            return function(module, *args, **kwargs)
-        return quick(function, module, args, kwargs)
+            return replaced(module, *args, **kwargs)
+        return quick(replaced, module, args, kwargs)
 
-    function = own.__func__  # type: ignore[attr-defined]
     # Trainer reads the signature. With `functools.wraps`, Accelerate would take this wrapper off along with its own.
-    vars(forward)["__signature__"] = inspect.signature(function)
+    vars(forward)["__signature__"] = inspect.signature(replaced)
     if is_wrapped(module):  # by Accelerate, which finds the class's forward again by this name
         vars(forward)["__wrapped__"] = own
     methods = forward, _plain_state, _deep_copy, _plain_replica

@@ -78,7 +78,7 @@ def read_call(encoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any], label
     is_clear = mask is not None and mask.any() and np.isin(mask, (0, 1)).all()
     # Another sequence of the batch's shape could not be told from the batch inside a linear layer.
     has_twin = any(_starts_with(part, shape) for name, part in given.items() if name not in (*inputs, "attention_mask"))
-    real = mask == 1 if is_clear and not has_twin else np.ones(shape, bool)
+    real = host["mask"].astype(bool) if is_clear and not has_twin else np.ones(shape, bool)
 
     wanted = arguments.get("output_hidden_states")
     wants_hidden_states = bool(getattr(encoder.config, "output_hidden_states", False) if wanted is None else wanted)

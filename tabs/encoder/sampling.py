@@ -29,8 +29,8 @@ class Drawn(NamedTuple):
 
     gradient: Tensor  # [drawn and spare, width], each row weighted by one over its chance
     rows: Tensor | None = None  # [drawn and spare]; None stands for all
-    count: int = 0  # without the spare ones
-    total: int = 0
+    drawn: int = 0  # how many, without the spare ones
+    total: int = 0  # of the block
 
     def taken_from(self, values: Tensor) -> Tensor:
         return values if self.rows is None else values.index_select(0, self.rows)
@@ -39,7 +39,7 @@ class Drawn(NamedTuple):
         """With zeros for the rows that were not drawn."""
         if part is None or self.rows is None:
             return part
-        return part.new_zeros(self.total, part.shape[1]).index_copy_(0, self.rows[: self.count], part[: self.count])
+        return part.new_zeros(self.total, part.shape[1]).index_copy_(0, self.rows[: self.drawn], part[: self.drawn])
 
 
 def draw(gradient: Tensor, tally: Tally | None) -> Drawn:

@@ -1,4 +1,4 @@
-"""sped-up-v4.pt is `torch.save(tabs.speed_up(plain_model(layers=1)))` after one step, under the release of version 4."""
+"""sped-up-v4.pt is `torch.save(tabs.speed_up(plain_model(layers=1)))` after one step, as version 4 wrote it."""
 
 import inspect
 import subprocess
