@@ -36,10 +36,16 @@ class Call(NamedTuple):
     def is_left_padded(self) -> bool:
         return not self.real[:, 0].all()
 
+    @property
+    def is_repeatable(self) -> bool:
+        """Not with a cache, or any other object that a pass may write to."""
+        return all(isinstance(value, Tensor | int | float | str | None) for value in self.arguments.values())
+
     def fingerprint(self) -> int:
         """The same when gradient checkpointing makes the call again, since that restores the random stream too."""
         parts = self.real, self.real if self.ids is None else self.ids, torch.get_rng_state().numpy()
-        return zlib.crc32(b"".join(part.tobytes() for part in parts))
+        asked = [(name, value is None, value is True) for name, value in self.arguments.items()]
+        return zlib.crc32(b"".join([repr(asked).encode(), *(part.tobytes() for part in parts)]))
 
 
 class Packed(NamedTuple):
@@ -63,7 +69,9 @@ def read_call(encoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any], label
     if len(arguments) < len(args) or arguments.keys() & kwargs.keys():
         raise CannotSpeedUp("its arguments do not fit its signature; pass them by name")
     arguments |= kwargs
-    given = {name: value for name, value in arguments.items() if value is not None and value is not False}
+    given = {
+        name: value for name, value in arguments.items() if value is not None and not (name in _FLAGS and not value)
+    }
     shape, device = _shape_and_device(given)
     inputs = {
         name: part.expand(*shape, *part.shape[2:]) for name, part in given.items() if _is_per_token(name, part, shape)

@@ -37,6 +37,7 @@ def fits(encoder: Any) -> bool:
         and not getattr(config, "is_decoder", False)
         and getattr(config, "is_causal", False) is not True
         and getattr(config, "position_embedding_type", "absolute") == "absolute"
+        and all(isinstance(getattr(part, "dropout", None), nn.Dropout) for part in _with_dropout(encoder))
     )
 
 
@@ -63,6 +64,12 @@ def encode(encoder: Any, tokens: Tokens, products: Products, wanted: Wanted) -> 
         hidden_states += [states] * wanted.hidden_states
     count = len(tokens.positions if wanted.rows is None else wanted.rows)
     return [part.to(embedded.dtype) for part in Wanted().picked([states, *hidden_states], count)]
+
+
+def _with_dropout(encoder: Any) -> list[nn.Module]:
+    """A trial runs without dropout, so it would not notice another kind."""
+    blocks = ((layer.attention.self, layer.attention.output, layer.output) for layer in encoder.encoder.layer)
+    return [part for block in blocks for part in block]
 
 
 def _maps(layers: Any, device: torch.device) -> Iterator[list[_Map]]:

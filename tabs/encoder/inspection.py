@@ -7,15 +7,25 @@ from torch import nn
 from tabs.encoder.tokens import CannotSpeedUp
 
 _STOCK = ("transformers.", "torch.nn.", "peft.", "tabs.")
+_LIBRARIES = ("transformers", "torch.", "peft.", "tabs.", "bitsandbytes.")
 _SHARDING = "torch.distributed.fsdp"
 # These hooks do not mind the shape of what passes, or do nothing unless hidden states are asked for.
 _HARMLESS = (_SHARDING, "transformers.utils.output_capturing", "transformers.modeling_utils")
+
+
+def is_users_own(kind: type) -> bool:
+    """Such a layer may do anything, in training alone too."""
+    return not kind.__module__.startswith(_LIBRARIES)
 
 
 class Survey(NamedTuple):
     classes: frozenset[type]
     is_sharded: bool  # every process must then run each layer equally often
     is_checkpointed: bool
+
+    @property
+    def has_users_layers(self) -> bool:
+        return any(map(is_users_own, self.classes))
 
     @property
     def may_be_fused(self) -> bool:
@@ -30,13 +40,13 @@ def survey(encoder: nn.Module) -> Survey:
     modules: list[Any] = [encoder]
     for module in modules:  # a third of the time that `encoder.modules()` takes
         state, name = vars(module), type(module).__name__
-        classes.add(type(module))
         modules += [child for child in state["_modules"].values() if child is not None]
         is_checkpointed |= (
             bool(state.get("gradient_checkpointing")) or "_checkpoint_wrapped_module" in state["_modules"]
         )
         if module is encoder:  # its own hooks and wrappers are outside the call
             continue
+        classes.add(type(module))
         if "forward" in state or state.get("_compiled_call_impl") or "_fsdp_wrapped_module" in state["_modules"]:
             raise CannotSpeedUp(f"its {name} is compiled, wrapped or has a forward of its own; leave that out")
         for kind in ("_forward_pre_hooks", "_forward_hooks", "_backward_pre_hooks", "_backward_hooks"):

@@ -13,18 +13,15 @@ from tabs.encoder.views import own_forward, view_of
 from tabs_kernels.tensors import sent_to
 
 
-class ChangesItself(CannotSpeedUp):
-    def __init__(self) -> None:
-        super().__init__("it changes its own layers in this call; later calls can be sped up")
+def run(encoder: Any, arguments: dict[str, Any], products: Products) -> Any:
+    return run_view(view_of(encoder, products=products), encoder, arguments)
 
 
-def run(encoder: Any, arguments: dict[str, Any], products: Products | None) -> Any:
-    """Without `products`, with its own linear layers."""
-    view = view_of(encoder, products=products)
+def run_view(view: Any, encoder: Any, arguments: dict[str, Any]) -> Any:
     output = own_forward(view, **arguments)
     # BigBird changes its kind of attention for good at the first short batch, which a view would forget.
     if any(isinstance(value, str) and vars(view)[name] != value for name, value in vars(encoder).items()):
-        raise ChangesItself
+        raise CannotSpeedUp("it changes its own layers in this call; later calls can be sped up")
     return output
 
 

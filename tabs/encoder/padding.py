@@ -21,12 +21,21 @@ class PaddingWatch:
 
     def __init__(self) -> None:
         self.verdict = UNKNOWN
+        self.others: list[PaddingWatch] = []  # of the same model's other encoders
+        self._has_skipped = False
         self._waiting: list[tuple[Tensor, bool]] = []  # on a GPU, until the next call has to wait for it anyway
+
+    def verdict_for(self, has_gradient: bool) -> str:
+        """A teacher gets no gradient. But a loss that reads its student's padding may well read the teacher's too."""
+        for watch in (self, *self.others):
+            watch.settle()
+        return READ if not has_gradient and any(other.verdict == READ for other in self.others) else self.verdict
 
     def watch(self, output: Any, real: NDArray[np.bool_], was_skipped: bool) -> None:
         """`output` is the encoder's, for a batch whose real tokens are marked in `real`."""
         if self.verdict == READ or real.all():
             return
+        self._has_skipped |= was_skipped
         for part in {id(part): part for part in _tensors(output) if part.requires_grad}.values():
             is_states = part.dim() == 3 and part.shape[:2] == real.shape
             is_attention = part.dim() == 4 and (part.shape[0], part.shape[2]) == real.shape
@@ -40,7 +49,7 @@ class PaddingWatch:
             at_tokens, at_padding = largest.tolist()
             if self.verdict == READ or not np.isfinite(at_tokens + at_padding):  # an overflow reaches every place
                 continue
-            if at_padding and was_skipped:
+            if at_padding and (was_skipped or any(other._has_skipped for other in self.others)):
                 _log.warning(
                     "speed_up had skipped the padding, but the loss has begun to read it. One step had wrong values "
                     "there; from now on the padding is computed. Mask it in the loss to have it skipped."

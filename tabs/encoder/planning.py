@@ -30,7 +30,7 @@ def plan_for(encoder: Any, call: Call, verdict: Verdict, situation: Situation) -
     """In training mode it does not depend on whether gradients are on: a reentrant checkpoint first runs without."""
     is_training = encoder.training and situation.learns
     why_padding = None if call.real.all() else _why_padding_is_computed(call, verdict, situation, is_training)
-    obstacle = _why_not_packed(call, verdict, situation)
+    obstacle = _why_not_packed(encoder, call, verdict, situation)
     not_saved = [f"The padding is computed, since {why_padding}."] if why_padding else []
 
     pays = sampling.pays(encoder.config, call.real.size if why_padding else int(call.real.sum()), call.device)
@@ -50,6 +50,8 @@ def plan_for(encoder: Any, call: Call, verdict: Verdict, situation: Situation) -
     if not call.real.all():
         saved = "Only the linear layers skip the padding" if skips else "The padding is computed"
         not_saved.append(f"{saved}, since {obstacle}; batches of like length would help.")
+    else:
+        not_saved.append(f"The batch is not packed, since {obstacle}.")
     return Plan(verdict, "padded" if skips or samples else "plain", skips, samples, not_saved)
 
 
@@ -73,11 +75,16 @@ def _why_padding_is_computed(call: Call, verdict: Verdict, situation: Situation,
     return None
 
 
-def _why_not_packed(call: Call, verdict: Verdict, situation: Situation) -> str | None:
+def _why_not_packed(encoder: Any, call: Call, verdict: Verdict, situation: Situation) -> str | None:
     if call.obstacle:
         return call.obstacle
     if not verdict.packed_path:
         return "this encoder cannot be packed"
+    if call.wants_hidden_states and not encoder.training and torch.is_grad_enabled():
+        return "evaluation may want gradients with respect to the hidden states"
+    has_pad_ids = call.ids is not None and (call.ids == getattr(encoder.config, "pad_token_id", None)).any()
+    if has_pad_ids and call.arguments.get("attention_mask") is None and verdict.packed_path != "fused":
+        return "the call has padding and no attention_mask"  # XLM then makes a mask from the ids
     if verdict.keeps_cache and not situation.is_under_head and call.arguments.get("use_cache") is not False:
         return "the call returns a cache, which use_cache=False would spare"
     return None

@@ -25,6 +25,7 @@ from tabs.encoder.trial import PACKED_PATHS, Sample, Trials, Verdict
 from tabs.encoder.views import own_forward
 
 _REMEMBERED_PLANS = 1024  # more than the calls that can wait for one backward pass
+_NEVER_CALLED = "No call has reached the encoder's forward yet. A compiled model, or a call of its layers, never does."
 _log = logging.getLogger("tabs")
 
 
@@ -32,6 +33,7 @@ class HeadCall(NamedTuple):
     """Of one of transformers' token classifiers, which is calling the encoder."""
 
     labels: Any
+    learns: bool = False  # whether the head's own layers do
 
 
 class QuickEncoder:
@@ -39,15 +41,15 @@ class QuickEncoder:
 
     def __init__(self, samples: bool) -> None:
         self.samples, self._savings = samples, Savings()
-        self._trials, self._padding, self._rounding = Trials(), PaddingWatch(), RoundingCheck()
-        self._plans = OrderedDict[int, Plan]()  # by the call's fingerprint
+        self._trials, self.padding, self._rounding = Trials(), PaddingWatch(), RoundingCheck()
+        self._plans = OrderedDict[int, tuple[Plan, bool]]()  # by fingerprint, with whether gradients were on
         self._not_saved: dict[bool, tuple[str, ...]] = {}  # by the last call in training, and in evaluation
         self._logged = set[str]()
 
     @property
     def savings(self) -> Savings:
         reasons = (reason for is_training in (True, False) for reason in self._not_saved.get(is_training, ()))
-        return replace(self._savings, not_saved=tuple(dict.fromkeys(reasons)))
+        return replace(self._savings, not_saved=tuple(dict.fromkeys(reasons if self._not_saved else [_NEVER_CALLED])))
 
     def __call__(self, encoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any], head: HeadCall | None) -> Any:
         """As the encoder's own `forward`."""
@@ -55,10 +57,9 @@ class QuickEncoder:
         try:
             found, call = survey(encoder), read_call(encoder, args, kwargs, head and head.labels)
             batch, fingerprint = pack(encoder, call), call.fingerprint()
-            plan = self._plans.get(fingerprint) if is_recomputation else None
-            if plan is None:
-                plan = self._plan(encoder, found, call, batch, head is not None)
-                self._remember(fingerprint, plan)
+            plan = self._earlier_plan(fingerprint, is_recomputation, encoder.training)
+            plan = plan or self._plan(encoder, found, call, batch, head is not None)
+            self._remember(fingerprint, plan, has_gradient=torch.is_grad_enabled() or not encoder.training)
             tokens = len(batch.cells) if plan.skips_padding else call.real.size
             products = Products(plan.in_int8, Tally(self._savings, tokens) if plan.samples else None)
             with _precision(products):
@@ -69,7 +70,9 @@ class QuickEncoder:
             self._count(encoder.training and not is_recomputation, "plain", size, size)
             self.stand_aside(encoder, str(reason))
             return output
-        self._padding.watch(output, call.real, plan.skips_padding)
+        if head and head.learns and torch.is_grad_enabled() and plan.skips_padding and not output[0].requires_grad:
+            output[0].requires_grad_()  # so that the head's gradient shows whether it reads a frozen encoder's padding
+        self.padding.watch(output, call.real, plan.skips_padding)
         if not is_recomputation:
             self._count(encoder.training, plan.path, call.real.size, tokens)
             self._report(encoder, plan.not_saved, logging.INFO if plan.verdict.skips_inside else logging.WARNING)
@@ -102,23 +105,25 @@ class QuickEncoder:
 
     def state_dict(self) -> dict[str, Any]:
         """What a resumed run needs to make the choices of an unbroken one."""
-        self._padding.settle()
+        self.padding.settle()
         counts = {"calls": self._savings.calls, "selecting_calls": self._savings.selecting_calls}
         counts |= {"padded_tokens": self._savings.padded_tokens, "trained_tokens": self._savings.trained_tokens}
-        return {"padding": self._padding.verdict, "rounding": asdict(self._rounding), "savings": counts}
+        return {"padding": self.padding.verdict, "rounding": asdict(self._rounding), "savings": counts}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self._padding.verdict, self._rounding = state["padding"], RoundingCheck(**state["rounding"])
+        self.padding.verdict, self._rounding = state["padding"], RoundingCheck(**state["rounding"])
         self._savings = Savings(**state["savings"])
 
     def _plan(self, encoder: Any, found: Survey, call: Call, batch: Packed, is_under_head: bool) -> Plan:
         sample = Sample(batch.tokens, call.real.shape[1], call.is_left_padded, call.wants_hidden_states)
         verdict = self._trials.verdict(encoder, found, sample)
-        self._padding.settle()
+        if verdict.obstacle:
+            raise CannotSpeedUp(verdict.obstacle)
         learns = any(part.requires_grad for part in chain(call.inputs.values(), encoder.parameters()))
-        plan = plan_for(encoder, call, verdict, Situation(self._padding.verdict, is_under_head, learns, self.samples))
-        if not plan.samples or found.is_sharded or not int8_is_quicker(encoder, call.device):
-            return plan  # a sharded encoder's processes could not agree on when to check
+        padding = self.padding.verdict_for(has_gradient=learns and encoder.training)
+        plan = plan_for(encoder, call, verdict, Situation(padding, is_under_head, learns, self.samples))
+        if not plan.samples or found.is_sharded or not call.is_repeatable or not int8_is_quicker(encoder, call.device):
+            return plan  # the check repeats the call, which a sharded encoder's other processes would have to join
         states_of = partial(_real_states, call, batch, plan)
         if self._rounding.allows_int8(encoder, states_of):
             return plan._replace(in_int8=True)
@@ -133,9 +138,14 @@ class QuickEncoder:
                 self._logged.add(reason)
                 _log.log(level, "speeding up %s: %s", type(encoder).__name__, reason)
 
-    def _remember(self, fingerprint: int, plan: Plan) -> None:
+    def _earlier_plan(self, fingerprint: int, is_recomputation: bool, is_training: bool) -> Plan | None:
+        """For a call that repeats one: under a checkpoint, or with the gradients that a training call went without."""
+        plan, had_gradient = self._plans.get(fingerprint, (None, True))
+        return plan if is_recomputation or (is_training and torch.is_grad_enabled() and not had_gradient) else None
+
+    def _remember(self, fingerprint: int, plan: Plan, has_gradient: bool) -> None:
         self._plans.pop(fingerprint, None)
-        self._plans[fingerprint] = plan
+        self._plans[fingerprint] = plan, has_gradient
         if len(self._plans) > _REMEMBERED_PLANS:
             self._plans.popitem(last=False)
 

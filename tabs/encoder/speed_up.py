@@ -64,6 +64,9 @@ def speed_up(model: Model, select: str = "auto") -> Model:
             vars(encoder)[binding.STATE].samples = select == "auto"
         elif not binding.is_wrapped(encoder):
             binding.bind(encoder, _encoder_forward, QuickEncoder(samples=select == "auto"))
+    watches = [each.padding for each in quick_encoders(model)]
+    for watch in watches:
+        watch.others = [other for other in watches if other is not watch]
     for head in filter(_is_token_classifier, model.modules()):
         if binding.can_bind(head) and not binding.is_bound(head):
             binding.bind(head, _head_forward)
@@ -145,15 +148,16 @@ def _encoder_forward(own: Callable[..., Any], encoder: nn.Module, args: tuple[An
 
 def _head_forward(own: Callable[..., Any], head: nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Changes nothing, but tells the encoder who calls it. A script may also call it directly, and read its padding."""
-    layers = (
+    layers = [
         layer for child in head.children() if not hasattr(child, "base_model_prefix") for layer in child.modules()
-    )
+    ]
     is_token_wise = all(
         type(layer).__module__.startswith(_TOKEN_WISE) and not isinstance(layer, nn.MultiheadAttention)
         for layer in layers
     )
     labels = (dict(zip(parameter_names(type(head).forward), args, strict=False)) | kwargs).get("labels")
-    before = _head_call.set(HeadCall(labels) if is_token_wise else None)
+    learns = any(each.requires_grad for layer in layers for each in layer.parameters(recurse=False))
+    before = _head_call.set(HeadCall(labels, learns) if is_token_wise else None)
     try:
         return own(head, *args, **kwargs)
     finally:

@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from transformers.modeling_outputs import BaseModelOutput
 
 from tabs.encoder import fused, groups, one_row, padded
@@ -14,7 +14,8 @@ from tabs.encoder.call import Call, Packed, pack, read_call
 from tabs.encoder.inspection import Survey
 from tabs.encoder.linear import Products, RealRows
 from tabs.encoder.tokens import CannotSpeedUp, Tokens, Wanted, listed_states
-from tabs.encoder.views import view_of
+from tabs.encoder.views import has_set_attributes, view_of
+from tabs_kernels.tensors import PLAIN_TYPES
 
 PACKED_PATHS: dict[str, Callable[..., list[Tensor]]] = {
     "fused": fused.encode,
@@ -24,6 +25,7 @@ PACKED_PATHS: dict[str, Callable[..., list[Tensor]]] = {
 _TOLERANCE = 1e-4  # of the difference's norm over the result's
 _TOLERANCE_IF_QUANTIZED = 3e-2  # such layers cannot be made to work in fp32
 _COST_OF_ONE_GROUP = 2**31  # a pass so costly that all sentences share one
+_STAND_IN_SCALE = 0.02  # of weights, as transformers starts them
 _REBUILT = {"last_hidden_state", "pooler_output", "hidden_states"}  # of an encoder's outputs
 _CACHES = {"cache", "past_key_values"}
 
@@ -36,6 +38,7 @@ class Verdict(NamedTuple):
     fuses_padding: bool = False  # whether the fused path can compute the padding too
     output_type: Any = BaseModelOutput
     fields: frozenset[str] = frozenset()  # of the output, that are not None
+    obstacle: str | None = None  # why it cannot run on a view at all
 
     @property
     def keeps_cache(self) -> bool:
@@ -72,30 +75,33 @@ class Trials:
         self._made: dict[Any, tuple[int, int, Verdict]] = {}
 
     def verdict(self, encoder: Any, found: Survey, sample: Sample) -> Verdict:
-        names = ["fused"] * (found.may_be_fused and fused.fits(encoder)) + ["packed"]
+        takes_any_length = not getattr(encoder.config, "chunk_size_feed_forward", 0)
+        names = ["fused"] * (found.may_be_fused and fused.fits(encoder)) + ["packed"] * takes_any_length
         # Each group is a pass of its own, which DDP cannot follow through checkpoints, nor other processes wait for.
-        names += ["grouped"] * (not found.is_sharded and not found.is_checkpointed)
+        names += ["grouped"] * (takes_any_length and not found.is_sharded and not found.is_checkpointed)
         if sample.tokens.device.type == "meta":  # it has no values to compare
             return Verdict(names[0])
         sample = sample._replace(is_left_padded=sample.is_left_padded or found.is_sharded)
-        key = found, tuple(names), frozenset(sample.tokens.inputs), sample.is_left_padded, sample.wants_hidden_states
+        kind_of_call = frozenset(sample.tokens.inputs), sample.is_left_padded, sample.wants_hidden_states
+        key = found, tuple(names), kind_of_call, found.has_users_layers and encoder.training
         longest, length, verdict = self._made.get(key, (0, 0, None))
         has_doubled = sample.tokens.packing.longest >= 2 * longest or sample.length >= 2 * length
         if verdict is None or (has_doubled and not found.is_sharded):
-            verdict = _tried(encoder, names, sample, tries_all=found.is_sharded)
+            verdict = _tried(encoder, found, names, sample)
             self._made[key] = max(longest, sample.tokens.packing.longest), max(length, sample.length), verdict
         return verdict
 
 
-def _tried(model: Any, names: list[str], sample: Sample, tries_all: bool) -> Verdict:
+def _tried(model: Any, found: Survey, names: list[str], sample: Sample) -> Verdict:
     has_flash = "flash" in (getattr(model.config, "_attn_implementation", None) or "")  # which refuses fp32
-    encoder = view_of(model, evaluating=True, in_fp32=True, attention="eager" if has_flash else None)
+    converted = _without_zeros if found.has_users_layers else _in_fp32
+    encoder = view_of(model, evaluating=True, converted=converted, attention="eager" if has_flash else None)
     is_quantized = getattr(model.config, "quantization_config", None) is not None
     tolerance = _TOLERANCE_IF_QUANTIZED if is_quantized else _TOLERANCE
     with torch.no_grad(), _at_full_precision(sample.tokens.device):
-        call = read_call(encoder, (), _trial_arguments(sample, getattr(model.config, "pad_token_id", None) or 0))
+        call = read_call(encoder, (), _trial_arguments(sample, model.config))
         try:
-            own = padded.run(encoder, call.arguments, None)
+            own = padded.run_view(view := view_of(encoder), encoder, call.arguments)
             verdict = Verdict(output_type=type(own), fields=frozenset(own))
         except (CannotSpeedUp, torch.OutOfMemoryError):
             raise
@@ -103,6 +109,10 @@ def _tried(model: Any, names: list[str], sample: Sample, tries_all: bool) -> Ver
             raise CannotSpeedUp(f"a trial call raised IndexError: {error}") from error
         except Exception:  # it needs arguments that a trial leaves out
             return Verdict()
+        if has_set_attributes(view, encoder):
+            return Verdict(obstacle="a layer of the script's own stores results on itself; return them instead")
+        if not found.is_sharded and not own[0].isfinite().all():
+            raise CannotSpeedUp("its output is not finite, so no trial can compare the paths; mend its weights")
 
         real = torch.from_numpy(call.real).to(call.device)
         agrees = partial(_agrees, own, tolerance)
@@ -111,7 +121,7 @@ def _tried(model: Any, names: list[str], sample: Sample, tries_all: bool) -> Ver
         if not verdict.fields <= _REBUILT | _CACHES:
             return verdict
         batch = pack(encoder, call)
-        for name in names if verdict.skips_inside or tries_all else []:
+        for name in names if verdict.skips_inside or found.is_sharded else []:
             output_of = partial(_packed_output, encoder, verdict, call)
             if all(agrees(real, partial(output_of, batch, encode)) for encode in _variants(name)):
                 whole = partial(output_of, pack(encoder, call, with_padding=True), fused.encode)
@@ -151,7 +161,7 @@ def _agrees(own: Any, tolerance: float, compared: Tensor, run: Callable[[], Any]
         return False
 
 
-def _trial_arguments(sample: Sample, padding: int) -> dict[str, Any]:
+def _trial_arguments(sample: Sample, config: Any) -> dict[str, Any]:
     """At the batch's length: its longest sentence, the second half, and perhaps the first padded on the left."""
     packing, device = sample.tokens.packing, sample.tokens.device
     start, longest = int(packing.offsets[packing.lengths.argmax()]), packing.longest
@@ -159,15 +169,24 @@ def _trial_arguments(sample: Sample, padding: int) -> dict[str, Any]:
     shifts = [0, longest // 2, (longest + 1) // 2 - sample.length][: 3 if sample.is_left_padded else 2]
     places = torch.stack([columns + shift for shift in shifts])
     real, rows = (places >= 0) & (places < longest), start + places.clamp(0, longest - 1)
-    inputs = {name: part[rows] for name, part in sample.tokens.inputs.items()}
-    inputs = {
-        name: part.float() if part.element_size() < 4 and part.is_floating_point() else part
-        for name, part in inputs.items()
-    }
+    inputs = {name: _in_fp32(part[rows]) for name, part in sample.tokens.inputs.items()}
     if "input_ids" in inputs:
-        inputs["input_ids"] = inputs["input_ids"].where(real, padding)
+        inputs["input_ids"] = inputs["input_ids"].where(real, getattr(config, "pad_token_id", None) or 0)
+        if isinstance(masked := getattr(config, "mask_token_id", None), int):
+            inputs["input_ids"][0, 0] = masked  # ESM scales a sentence by its share of these
     flags = {"output_hidden_states": sample.wants_hidden_states, "output_attentions": False, "return_dict": True}
     return inputs | flags | {"attention_mask": real.long()}
+
+
+def _in_fp32(value: Any) -> Any:
+    return value.float() if type(value) in PLAIN_TYPES and value.dtype in (torch.float16, torch.bfloat16) else value
+
+
+def _without_zeros(value: Any) -> Any:
+    """An adapter often starts at zero, which would hide what it will do once it has learnt."""
+    if type(value) is not nn.Parameter or not value.requires_grad or value.any():
+        return _in_fp32(value)
+    return _STAND_IN_SCALE * torch.arange(value.numel(), device=value.device).sin().view_as(value).to(_in_fp32(value))
 
 
 @contextmanager

@@ -4,7 +4,7 @@ Changing the model for the length of a call would not do: gradient checkpointing
 """
 
 import copy
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -13,8 +13,8 @@ from transformers.pytorch_utils import Conv1D
 
 from tabs.encoder.dropout import QuickDropout
 from tabs.encoder.embedding import QuickEmbedding
+from tabs.encoder.inspection import is_users_own
 from tabs.encoder.linear import Products, QuickConv1D, QuickLinear
-from tabs_kernels.tensors import PLAIN_TYPES
 
 _QUICK_LAYERS: Mapping[type, type] = {
     nn.Linear: QuickLinear,
@@ -22,6 +22,7 @@ _QUICK_LAYERS: Mapping[type, type] = {
     nn.Dropout: QuickDropout,
     nn.Embedding: QuickEmbedding,
 }
+_OF_A_VIEW = ("_modules", "_buffers", "_forward_hooks", "_output_capturing_hooks_installed")
 
 
 def view_of(
@@ -30,9 +31,12 @@ def view_of(
     products: Products | None = None,
     attention: str | None = None,
     evaluating: bool = False,
-    in_fp32: bool = False,
+    converted: Callable[[Any], Any] | None = None,
 ) -> Any:
-    """`products` puts in our layers, and `attention` names a function in transformers' AttentionInterface."""
+    """`products` puts in our layers, and `attention` names a function in transformers' AttentionInterface.
+
+    `evaluating` leaves the user's own layers in their mode. `converted` is applied to each parameter and buffer.
+    """
     configs: dict[int, Any] = {}
 
     def copied(source: Any) -> Any:
@@ -42,11 +46,12 @@ def view_of(
         view = shallow_copy(source, kind if products is None else _QUICK_LAYERS.get(kind, kind))
         state = vars(view)
         state["_modules"] = {name: copied(child) for name, child in source._modules.items()}
-        state["training"] = source.training and not evaluating
+        state["training"] = source.training and (not evaluating or (source is not module and is_users_own(kind)))
         if type(view) is not kind:
             state["products"] = products
-        if in_fp32:
-            state["_parameters"], state["_buffers"] = _InFp32(source._parameters), dict(_InFp32(source._buffers))
+        if converted:
+            state["_parameters"] = _Converted(source._parameters, converted)
+            state["_buffers"] = dict(_Converted(source._buffers, converted))
         if attention and (config := state.get("config")) is not None:
             if id(config) not in configs:
                 configs[id(config)] = copy.copy(config)
@@ -78,16 +83,21 @@ def shallow_copy(module: nn.Module, kind: type) -> Any:
     return view
 
 
-class _InFp32(Mapping[str, Any]):
-    """Widens each tensor as it is read, so that a large model is never in memory twice."""
+def has_set_attributes(view: Any, source: nn.Module) -> bool:
+    """Whether a layer of the user's own has stored something in its view, where the script would not find it."""
+    pairs = ((view._modules[name], child) for name, child in source._modules.items() if child is not None)
+    own = (name for name, value in vars(view).items() if name not in _OF_A_VIEW and value is not vars(source).get(name))
+    return (is_users_own(type(source)) and any(own)) or any(has_set_attributes(*pair) for pair in pairs)
 
-    def __init__(self, tensors: Mapping[str, Any]) -> None:
-        self._tensors = tensors
+
+class _Converted(Mapping[str, Any]):
+    """Converts each tensor as it is read, so that a large model is never in memory twice."""
+
+    def __init__(self, tensors: Mapping[str, Any], convert: Callable[[Any], Any]) -> None:
+        self._tensors, self._convert = tensors, convert
 
     def __getitem__(self, name: str) -> Any:
-        value = self._tensors[name]
-        is_narrow = type(value) in PLAIN_TYPES and value.dtype in (torch.float16, torch.bfloat16)
-        return value.float() if is_narrow else value
+        return self._convert(self._tensors[name])
 
     def __contains__(self, name: object) -> bool:
         return name in self._tensors

@@ -95,6 +95,7 @@ def test_every_encoder_is_found_and_the_users_forward_is_never_called():
             raise AssertionError
 
     model, given = tabs.speed_up(Towers()), batch()
+    assert "No call has reached" in str(tabs.savings(model))
     for tower in [*model.deep["down"]] * 2:
         states = tower(given["input_ids"], attention_mask=given["attention_mask"])[0]
         states[given["attention_mask"] > 0][:, 0].sum().backward()

@@ -133,3 +133,17 @@ def test_a_gradient_in_evaluation_is_exact_under_a_loss_that_reads_the_padding()
         found = [torch.autograd.grad(m(**batch()).logits.square().sum(), list(m.parameters())) for m in (quick, plain)]
         torch.testing.assert_close(*found)
     assert outcome(quick, batch())[1] == outcome(plain, batch())[1]
+
+
+@pytest.mark.parametrize("frozen", ["teacher", "encoder"])
+def test_a_frozen_encoders_padding_is_computed_once_another_gradient_has_read_it(frozen, caplog):
+    def loss(models):
+        logits = [model(**batch(device=DEVICE)).logits for model in models]
+        return (logits[0] - logits[-1] * (frozen == "teacher")).square().mean()
+
+    plain = nn.ModuleList([plain_model(), plain_model("roberta")][: 2 if frozen == "teacher" else 1])
+    (plain[1] if frozen == "teacher" else plain[0].bert).requires_grad_(False)
+    plain, quick = with_twin(plain)
+    loss(quick).backward()
+    torch.testing.assert_close(loss(quick), loss(plain))
+    assert caplog.text.count("has begun to read it") == 1

@@ -11,7 +11,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import tabs
 from tabs.encoder import groups, one_row, sampling, trial
 from tabs_kernels import encoder as kernels
-from tests.encoder.twins import assert_alike, batch, flat, outcome, plain_model, settled_twins, twins
+from tests.encoder.twins import assert_alike, batch, flat, outcome, plain_model, settled_twins, trained, twins
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PATHS = dict.fromkeys(["bert", "roberta", "electra"], "fused")
@@ -130,6 +130,7 @@ WITH_HOLES = batch()["attention_mask"] * (torch.arange(20) != 4)
         ("layoutlm", {"bbox": BOXES}, "fused", None),
         ("lilt", {"bbox": BOXES}, "grouped", None),
         ("llama", {"use_cache": False}, "packed", None),
+        ("llama", {"use_cache": False, "is_causal": False}, "padded", "passes is_causal"),
         ("llama", {}, "padded", "returns a cache"),
         ("bert", {"attention_mask": WITH_HOLES}, "padded", "has holes"),
         ("bert", {"output_attentions": True}, "padded", "asks for output_attentions"),
@@ -265,3 +266,57 @@ def test_groups_of_like_length_cost_the_least():
     lengths = np.array([3, 50, 4, 48, 20, 5])
     found = {cost: [sorted(lengths[group]) for group in groups.by_length(lengths, cost)] for cost in (10, 50, 500)}
     assert found == {10: [[48, 50], [20], [3, 4, 5]], 50: [[20, 48, 50], [3, 4, 5]], 500: [[3, 4, 5, 20, 48, 50]]}
+
+
+class Adapter(torch.nn.Module):
+    """It starts at zero, as adapters do."""
+
+    def __init__(self, dense, width, keeps_its_output=False):
+        super().__init__()
+        self.dense, self.keeps_its_output = dense, keeps_its_output
+        self.conv = torch.nn.Conv1d(32, 32, width, padding="same", bias=False)
+        torch.nn.init.zeros_(self.conv.weight)
+
+    def forward(self, values):
+        added = self.conv((values := self.dense(values)).mT).mT
+        if self.keeps_its_output and self.training:
+            self.output = added
+        return values + added
+
+
+@pytest.mark.parametrize(
+    ("width", "keeps_its_output", "path"), [(1, False, "packed"), (3, False, "plain"), (1, True, "plain")]
+)
+def test_a_layer_of_ones_own_is_packed_only_if_it_will_not_notice(width, keeps_its_output, path):
+    plain = plain_model()
+    block = plain.bert.encoder.layer[0].output
+    block.dense = Adapter(block.dense, width, keeps_its_output)
+    quick = tabs.speed_up(copy.deepcopy(plain), select="none").eval()
+    quick(**batch())
+    torch.testing.assert_close(trained(quick.train()), trained(plain), rtol=1e-4, atol=1e-5)
+    assert tabs.savings(quick).path == path
+    assert hasattr(quick.bert.encoder.layer[0].output.dense, "output") == keeps_its_output
+
+
+def test_what_the_first_batch_does_not_show_is_right_in_a_later_one():
+    esm = settled_twins("esm", token_dropout=True, mask_token_id=99)
+    masked = batch(lengths=(20, 3, 7))
+    masked["input_ids"][1:, 0] = 99
+    assert_alike(*esm, masked)
+    assert_alike(*settled_twins("distilbert", chunk_size_feed_forward=2), batch(lengths=(20, 3)))
+    xlm = settled_twins("xlm", pad_index=1)
+    assert_alike(*xlm, {name: part for name, part in batch().items() if name != "attention_mask"})
+    plain, quick = twins()
+    for model in (plain, quick):
+        model.bert.encoder.layer[0].output.dropout = torch.nn.Identity()
+    for seed in range(2):
+        assert_alike(plain, quick, batch(seed))
+
+
+@pytest.mark.parametrize("lengths", [(7,), (7, 3)])
+def test_evaluation_has_gradients_with_respect_to_the_hidden_states(lengths):
+    found = []
+    for model in settled_twins():
+        output = model.eval()(**batch(lengths=lengths), output_hidden_states=True)
+        found.append(torch.autograd.grad(output.loss, output.hidden_states))
+    torch.testing.assert_close(*found)

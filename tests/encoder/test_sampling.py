@@ -5,6 +5,7 @@ from functools import partial
 
 import pytest
 import torch
+import transformers
 from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
@@ -245,3 +246,29 @@ def test_the_check_of_int8_is_repeated():
         model.load_state_dict(model_of(initializer_range=0.35).state_dict())
     moved = [moved_by_rounding(quick, exact) for _ in range(100)]
     assert moved[0] > 0.02 and moved[-1] < 1e-5
+
+
+def test_the_check_of_int8_leaves_a_cache_and_weights_of_mixed_types_alone():
+    plain = transformers.AutoModelForCausalLM.from_config(model_of("llama").config).train()
+    options = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True, "do_sample": False}
+    found = [
+        each.generate(batch()["input_ids"][:1], **options).logits
+        for each in (tabs.speed_up(copy.deepcopy(plain)), plain)
+    ]
+    torch.testing.assert_close(*found)
+
+    mixed = model_of()
+    for layer in mixed.bert.encoder.layer:
+        layer.intermediate.bfloat16()
+    with torch.autocast("cpu"):
+        assert gradient(tabs.speed_up(mixed), device="cpu").isfinite().all()
+
+
+def test_a_pass_with_gradients_repeats_the_one_without_from_the_same_random_state():
+    quick, given = tabs.speed_up(model_of(dropout=0.1)), batch(0, LENGTHS)
+    torch.manual_seed(0)
+    with torch.no_grad():
+        first = quick(**given).loss
+    gradient(quick, device="cpu")
+    torch.manual_seed(0)
+    assert quick(**given).loss == first
