@@ -36,9 +36,10 @@ def races() -> dict[str, tuple[list[Script], dict[str, Any]]]:
         small = [Script(way, TINY, seed=seed, sentences=1500) for way in ("stock", "selective", "tabs.train")]
         listed[f"small-{seed}"] = small, {"steps_a_turn": 10}
         listed[f"score-none-{seed}"] = [Script("none", seed=seed)], {}
-        if seed:
+        listed[f"score-misc-none-{seed}"] = [Script("none", task="misc", seed=seed)], {}
+        if seed:  # the first is scored where it is timed
             listed[f"score-auto-{seed}"] = [Script("auto", seed=seed)], {}
-    listed["score-misc"] = [Script("none", task="misc")], {}
+            listed[f"score-misc-auto-{seed}"] = [Script("auto", task="misc", seed=seed)], {}
     for task, epochs in SHORTER_EPOCHS.items():
         listed[f"score-shorter-{task}"] = [Script("none", task=task, epochs=epochs)], {}
     return listed

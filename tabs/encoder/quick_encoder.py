@@ -56,7 +56,7 @@ class QuickEncoder:
         is_recomputation = ModuleTracker().is_bw
         try:
             found, call = survey(encoder), read_call(encoder, args, kwargs, head and head.labels)
-            batch, fingerprint = pack(encoder, call), call.fingerprint()
+            batch, fingerprint = pack(encoder, call), hash((call.fingerprint(), self.samples, encoder.training))
             plan = self._earlier_plan(fingerprint, is_recomputation, encoder.training)
             plan = plan or self._plan(encoder, found, call, batch, head is not None)
             self._remember(fingerprint, plan, has_gradient=torch.is_grad_enabled() or not encoder.training)

@@ -117,3 +117,12 @@ def test_many_tags(backend, options):
         assert "at most 64 tags" in api.BACKENDS.load(backend).obstacle(case.build()[0])
     else:
         assert faults(backend, options, case) == []
+
+
+@pytest.mark.parametrize("reduction", ["sum", "none"])
+def test_a_second_derivative_raises(reduction):
+    scores, crf = torch.randn(2, 5, 3, requires_grad=True), tabs.CRF(3)
+    loss = crf.loss(scores.tanh(), torch.zeros(2, 5).long(), reduction=reduction).sum()
+    (slope,) = torch.autograd.grad(loss, scores, create_graph=True)
+    with pytest.raises(RuntimeError, match="no second derivative"):
+        torch.autograd.grad(slope.square().sum(), scores)
