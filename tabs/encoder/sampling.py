@@ -9,10 +9,9 @@ from tabs.encoder.matmul import spare_rows, with_spare_rows
 from tabs.encoder.savings import Tally
 from tabs_kernels.encoder import RowDraw, row_weights
 
-# What one block's draw may add to the variance, as a share of its gradient's squared norm. It sets how many are drawn.
-ADDED_VARIANCE = 0.02
-# A draw that would keep more of the rows adds noise and spares little. Rows that were just drawn are such a case.
-MOST_DRAWN = 0.75
+# What a block's draw may add to the variance, as a share of its gradient's squared norm, times the share of the rows
+# that it spares. So a gradient that is spread evenly, where a draw would gain little, also gets little noise.
+ADDED_VARIANCE = 0.025
 # A layer's multiply-adds, below which its time goes into starting kernels, and a draw only adds to that.
 _LEAST_WORK_ON_CPU, _LEAST_WORK_ELSEWHERE = 2e8, 2e11
 _WEIGHTS_PER_SQUARED_WIDTH = 12  # in a layer: 4 in the attention, and 8 in the feed-forward pair
@@ -47,7 +46,7 @@ def draw(gradient: Tensor, tally: Tally | None) -> Drawn:
     if tally is None:
         return Drawn(gradient)
     offset = torch.rand((), dtype=torch.float64, device="cpu").item()
-    weights = row_weights(gradient, RowDraw(ADDED_VARIANCE, MOST_DRAWN, offset))
+    weights = row_weights(gradient, RowDraw(ADDED_VARIANCE, offset))
     rows = weights.nonzero().squeeze(1)
     tally.add(count := len(rows), len(gradient))
     if count == len(gradient):

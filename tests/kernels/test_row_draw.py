@@ -31,7 +31,7 @@ def uneven_rows(rows, width=32, spread=2.0, seed=0):
     st.builds(uneven_rows, st.integers(1, 90), st.sampled_from([16, 48]), st.floats(0, 4), st.integers(0, 999)),
     st.sampled_from([torch.float32, torch.bfloat16]),
     st.sampled_from([1e-30, 1.0, 1e25]),
-    st.builds(RowDraw, st.floats(0.001, 0.5), st.sampled_from([0.751, 1.0]), st.floats(0.01, 0.99)),
+    st.builds(RowDraw, st.floats(0.001, 0.5), st.floats(0.01, 0.99)),
 )
 def test_it_draws_the_references_rows(row_weights, rows, dtype, scale, draw):
     gradient = (rows * scale).to(dtype)
@@ -40,16 +40,17 @@ def test_it_draws_the_references_rows(row_weights, rows, dtype, scale, draw):
 
 def test_the_mean_weight_is_one_and_the_added_variance_is_at_its_bound(row_weights):
     gradient = uneven_rows(60, spread=1.0)
-    weights = torch.stack([row_weights(gradient, RowDraw(0.05, 1, (at + 0.5) / 2000)) for at in range(2000)]).double()
+    weights = torch.stack([row_weights(gradient, RowDraw(0.05, (at + 0.5) / 2000)) for at in range(2000)]).double()
     squares = gradient.double().square().sum(dim=1)
     torch.testing.assert_close(weights.mean(dim=0), (squares > 0).double(), rtol=0.02, atol=0)
-    assert weights.var(dim=0) @ squares / squares.sum() == pytest.approx(0.05, rel=0.02)
+    spared = 1 - (weights[:, squares > 0] > 0).double().mean()
+    assert 0.85 < weights.var(dim=0) @ squares / (0.05 * spared * squares.sum()) <= 1  # the levels are 4% apart
     counts = (weights > 0).sum(dim=1)
     assert counts.max() - counts.min() <= 1
 
 
 def test_rows_that_were_just_drawn_are_not_drawn_again(row_weights):
-    draw, gradient = RowDraw(0.02, 0.75, 0.5), uneven_rows(400, spread=1.5)
+    draw, gradient = RowDraw(0.02, 0.5), uneven_rows(400, spread=1.5)
     weights = row_weights(gradient, draw)
     assert torch.equal(row_weights(gradient * weights[:, None], draw), (weights > 0).float())
 
@@ -58,11 +59,11 @@ def test_rows_that_were_just_drawn_are_not_drawn_again(row_weights):
 def test_a_gradient_that_is_zero_or_not_finite_keeps_every_nonzero_row(row_weights, value):
     gradient = uneven_rows(40) * (value != 0)
     gradient[3, 1] = value
-    assert torch.equal(row_weights(gradient, RowDraw(0.05, 0.75, 0.5)), (gradient != 0).any(dim=1).float())
+    assert torch.equal(row_weights(gradient, RowDraw(0.05, 0.5)), (gradient != 0).any(dim=1).float())
 
 
 def test_bad_arguments_are_named():
     with pytest.raises(ValueError, match=r"gradient of shape \[16\]"):
-        encoder.row_weights(torch.ones(16), RowDraw(0.05, 0.75, 0.5))
+        encoder.row_weights(torch.ones(16), RowDraw(0.05, 0.5))
     with pytest.raises(ValueError, match="offset=1"):
-        encoder.row_weights(torch.ones(2, 16), RowDraw(0.05, 0.75, 1))
+        encoder.row_weights(torch.ones(2, 16), RowDraw(0.05, 1))

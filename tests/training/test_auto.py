@@ -43,7 +43,7 @@ def test_selection_saves_work_and_costs_no_f1(small_run, encoder, small_encoders
     assert not shares
     metrics = small_run(**keywords).metrics
     assert all_data["steps"] == metrics["steps"] >= metrics["selecting_steps"] > metrics["steps"] / 2
-    assert sum(shares) < len(shares) * sampling.MOST_DRAWN
+    assert sum(shares) < 0.75 * len(shares)
     assert metrics["dev"]["f1"] >= all_data["dev"]["f1"] - 0.01 > 0.95
     assert 0 < metrics["seconds"]["vote"] < metrics["seconds"]["select"] < metrics["seconds"]["total"]
 

@@ -236,8 +236,8 @@ static PyObject *row_weights(PyObject *module, PyObject *arguments) {
     struct row_draw d;
     const char *name;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "si(LLp)(ddd)(O&O&O&)", &name, &threads,
-                          &d.rows, &d.width, &d.in_bf16, &d.variance, &d.most_drawn, &d.offset,
+    if (!PyArg_ParseTuple(arguments, "si(LLp)(dd)(O&O&O&)", &name, &threads,
+                          &d.rows, &d.width, &d.in_bf16, &d.variance, &d.offset,
                           address, &d.gradient, address, &d.norms, address, &d.weights))
         return NULL;
     const struct kernel *kernel = kernel_named(name);

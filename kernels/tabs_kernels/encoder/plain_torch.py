@@ -9,7 +9,7 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tabs_kernels.derivatives import first_order_only
-from tabs_kernels.encoder.problem import Packing, RowDraw
+from tabs_kernels.encoder.problem import LEVELS, LEVELS_TO_A_HALVING, Packing, RowDraw
 
 _LONGEST_FOR_PLAIN_ATTENTION = 128  # it keeps length × length weights
 _MASK_ALIGNMENT = 16
@@ -93,12 +93,12 @@ def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
 
 def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:
     norms = torch.linalg.vector_norm(gradient, dim=1, dtype=torch.float64)
-    rising = norms.sort().values
-    sums, squares = rising.cumsum(0), rising.square().cumsum(0)
-    # Each candidate supposes that so many rows lie below the level. A wrong count gives too high a level.
-    level = ((draw.variance * squares[-1] + squares) / sums).where(sums > 0, torch.inf).min()
-    chances, is_nonzero = (norms / level).clamp(max=1), norms != 0
-    takes_all = ~squares[-1].isfinite() | (chances.sum() > draw.most_drawn * is_nonzero.sum().double())
-    chances = torch.where(takes_all, is_nonzero, chances)
+    rising, is_nonzero = norms.sort().values, norms != 0
+    levels = rising[-1] * (torch.arange(LEVELS, dtype=norms.dtype, device=norms.device) / -LEVELS_TO_A_HALVING).exp2()
+    moments = functional.pad(torch.stack([rising.sign(), rising, rising.square()]).cumsum(1), (1, 0))
+    counts, sums, squares = moments[:, torch.searchsorted(rising, levels)]  # of the nonzero rows below each level
+    allowed = draw.variance * moments[2, -1] * (counts - sums / levels) / moments[0, -1]
+    level = levels.where((levels * sums - squares <= allowed) & moments[2, -1].isfinite(), 0).max()
+    chances = torch.where(level > 0, (norms / level).clamp(max=1), is_nonzero)
     reached = (functional.pad(chances.where(chances < 1, 0).cumsum(0), (1, 0)) + draw.offset).floor()
     return (1 / chances).where((chances == 1) | (reached.diff() > 0) & is_nonzero, 0).float()

@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 _FEWEST_ROWS, _SHORTEST_GRID = 256, 64  # of a fixed shape
+LEVELS, LEVELS_TO_A_HALVING = 256, 16  # that a draw tries, from the largest row's norm down
 
 
 class RowDraw(NamedTuple):
-    variance: float  # what the draw may add, as a share of the gradient's squared norm
-    most_drawn: float  # the share of the nonzero rows above which all of them are taken
+    variance: float  # what the draw may add, as a share of the gradient's squared norm, times the share of rows spared
     offset: float  # uniform in [0, 1): it places all draws
 
 

@@ -5,9 +5,7 @@ import math
 import torch
 from torch import Tensor
 
-from tabs_kernels.encoder.problem import RowDraw
-
-_BISECTIONS = 200
+from tabs_kernels.encoder.problem import LEVELS, LEVELS_TO_A_HALVING, RowDraw
 
 
 def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:
@@ -22,16 +20,12 @@ def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:
 def row_chances(gradient: Tensor, draw: RowDraw) -> list[float]:
     """`min(1, norm / level)`, at the highest level that keeps the added variance within its bound."""
     norms = gradient.double().norm(dim=1).tolist()
-    squares, every_row = sum(norm**2 for norm in norms), [float(norm != 0) for norm in norms]
-    if not 0 < squares < math.inf:
-        return every_row
-
-    def added_variance(level: float) -> float:
-        return sum((1 / min(1, norm / level) - 1) * norm**2 for norm in norms if norm)
-
-    low, high = 0.0, (1 + draw.variance) * max(norms)
-    for _ in range(_BISECTIONS):
-        level = (low + high) / 2
-        low, high = (level, high) if added_variance(level) <= draw.variance * squares else (low, level)
-    chances = [min(1.0, norm / low) for norm in norms]
-    return every_row if sum(chances) > draw.most_drawn * sum(every_row) else chances
+    nonzero, squares = [norm for norm in norms if norm], sum(norm**2 for norm in norms)
+    for step in range(LEVELS if 0 < squares < math.inf else 0):
+        level = max(norms) / 2 ** (step / LEVELS_TO_A_HALVING)
+        chances = [min(1.0, norm / level) for norm in nonzero]
+        added_variance = sum((1 / chance - 1) * norm**2 for chance, norm in zip(chances, nonzero, strict=True))
+        spared_share = 1 - sum(chances) / len(chances)
+        if added_variance <= draw.variance * spared_share * squares:
+            return [min(1.0, norm / level) for norm in norms]
+    return [float(norm != 0) for norm in norms]

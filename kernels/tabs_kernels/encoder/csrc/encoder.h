@@ -44,9 +44,8 @@ struct gelu {
 struct row_draw {
     int64_t rows, width; /* a multiple of 16 */
     int in_bf16;
-    double variance;   /* what the draw may add, as a share of the gradient's squared norm */
-    double most_drawn; /* the share of the nonzero rows above which all of them are taken */
-    double offset;     /* uniform in [0, 1): it places all draws */
+    double variance; /* what the draw may add, as a share of the gradient's squared norm, times the share of rows spared */
+    double offset;   /* uniform in [0, 1): it places all draws */
     const void *gradient;
     double *norms;  /* [rows]: written first and then read */
     float *weights; /* [rows]: one over the chance, or 0 for a row that is not drawn */
