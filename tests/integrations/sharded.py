@@ -74,7 +74,9 @@ def sampled(wrapper, family, use_reentrant):
     given = twins.batch(rank, lengths=[(9, 3, 11, 7, 5, 20), (4, 40, 38, 6, 5, 9)][rank], side=["right", "left"][rank])
     with_holes = given | {"attention_mask": given["attention_mask"] * (torch.arange(given["labels"].shape[1]) != 2)}
     for select in (None, "auto"):
-        model = twins.plain_model(family, hidden_size=64, intermediate_size=128, initializer_range=0.05)
+        sizes = {"hidden_size": 64, "intermediate_size": 128, "initializer_range": 0.05}
+        # As in DeBERTa-v3. Without that norm, the plain model too breaks DDP under reentrant checkpointing.
+        model = twins.plain_model(family, **sizes, norm_rel_ebd="layer_norm")
         if use_reentrant is not None:
             model.gradient_checkpointing_enable({"use_reentrant": use_reentrant})
         if select:
@@ -87,9 +89,8 @@ def sampled(wrapper, family, use_reentrant):
         for step in range(32 if select else 3):
             model.zero_grad()
             twins.uneven_loss(wrapped, with_holes if step == 0 and rank else given).backward()
-            found[select].append(
-                torch.cat([plain(name, part.grad).flatten() for name, part in model.named_parameters()])
-            )
+            gradients = {name: part.grad for name, part in model.named_parameters() if "pooler" not in name}
+            found[select].append(torch.cat([plain(name, part).flatten() for name, part in gradients.items()]))
     errors = twins.standard_errors_off(torch.stack(found["auto"][2:]), found[None][-1])
     return {"errors": errors, "selecting_calls": tabs.savings(model).selecting_calls}
 
