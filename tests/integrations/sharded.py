@@ -74,9 +74,7 @@ def sampled(wrapper, family, use_reentrant):
     given = twins.batch(rank, lengths=[(9, 3, 11, 7, 5, 20), (4, 40, 38, 6, 5, 9)][rank], side=["right", "left"][rank])
     with_holes = given | {"attention_mask": given["attention_mask"] * (torch.arange(given["labels"].shape[1]) != 2)}
     for select in (None, "auto"):
-        sizes = {"hidden_size": 64, "intermediate_size": 128, "initializer_range": 0.05}
-        # As in DeBERTa-v3. Without that norm, the plain model too breaks DDP under reentrant checkpointing.
-        model = twins.plain_model(family, **sizes, norm_rel_ebd="layer_norm")
+        model = twins.plain_model(family, hidden_size=64, intermediate_size=128, initializer_range=0.05)
         if use_reentrant is not None:
             model.gradient_checkpointing_enable({"use_reentrant": use_reentrant})
         if select:
@@ -103,7 +101,7 @@ results = {
 beside_plain = {wrapper: [sped_up(wrapper, select) for select in (None, "none")] for wrapper in ("DDP", "FSDP2")}
 sampling._LEAST_WORK_ON_CPU, groups._PASS_ON_CPU, quick_encoder.int8_is_quicker = 0, 4, lambda *_: False
 cases = [("DDP", "bert", None), ("FSDP2", "bert", None), ("FSDP2", "layoutlm", None), ("FSDP2", "deberta-v2", False)]
-cases += [("DDP", "deberta-v2", True), ("static", "deberta-v2", True), ("static", "deberta-v2", None)]
+cases += [("DDP", "megatron-bert", True), ("static", "deberta-v2", True), ("static", "deberta-v2", None)]
 results = {"selector": results, "speed_up": beside_plain, "sampled": {str(case): sampled(*case) for case in cases}}
 Path(sys.argv[1], f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
 torch.distributed.barrier()
