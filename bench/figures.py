@@ -23,7 +23,6 @@ TABLES = {
     **own_models.TABLES,
     **timings_tables.TABLES,
     "selection": selection.table,
-    "stock": selection.stock_table,
     "heads": lambda: heads_table.table(json.loads((RESULTS.parent / "heads.json").read_text(encoding="utf-8"))),
 }
 COMMANDS = {

@@ -17,7 +17,7 @@ from bench.shapes import SHAPES
 
 RESULTS = Path(__file__).parent / "results" / "one_line"
 SEEDS = range(3)
-SHORTER_EPOCHS = {"conll": 1.56, "misc": 1.4}  # give select="none" at least the default's time
+SHORTER_EPOCHS = {"conll": 1.56}  # give select="none" at least the default's time
 _RIVALS = {"stock": 22, "grouped": 44, "none": 22}
 
 

@@ -51,9 +51,8 @@ def families() -> str:
         if runs := saved(f"family-{family}"):
             stock, ours = runs
             steps = [f"{run['seconds'] / run['planned_steps']:.2f}" for run in runs]
-            memory = [f"{run['peak_mib']:,.0f}" for run in runs]
-            rows.append([family, ours["savings"]["path"], *steps, f"{stock['seconds'] / ours['seconds']:.2f}", *memory])
-    header = ["Shape", "Path", "Stock, seconds a step", "Sped up", "Times as fast", "Stock, peak MiB", "Sped up"]
+            rows.append([family, ours["savings"]["path"], *steps, f"{stock['seconds'] / ours['seconds']:.2f}"])
+    header = ["Shape", "Path", "Stock, seconds a step", "Sped up", "Times as fast"]
     return markdown_table(header, rows)
 
 

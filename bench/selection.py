@@ -13,12 +13,10 @@ from statistics import mean
 from typing import Any, NamedTuple
 
 import numpy as np
-import transformers
 
 from bench import corpora, machine
 from bench.markdown import markdown_table
 from bench.race import MINI, TINY
-from tabs.benchmarks import trainer_script
 from tabs.data.corpus import ReadOptions
 from tabs.data.splits import read_splits
 from tabs.reports import time_to_score
@@ -102,29 +100,6 @@ def _trained(data: list[Any], row: Row, flags: dict[str, Any], with_test: bool) 
     return conclude(training if with_test else replace(training, splits=replace(splits, test=None)), None)[0]
 
 
-def time_stock_recipe(path: Path, folder: Path, processor: str) -> None:
-    """BERT-base in a stock Trainer, for three epochs in batches of 8. Some steps are timed, and scaled up."""
-    (train,) = corpora.splits("conll", folder, parts=1)
-    labels = sorted({tag for sentence in train for tag in sentence.tags})
-    model = transformers.AutoModelForTokenClassification.from_pretrained(BERT, num_labels=len(labels))
-    tokenizer = transformers.AutoTokenizer.from_pretrained(BERT)
-    rows, recipe = trainer_script.encoded(tokenizer, train, labels), {"per_device_train_batch_size": 8}
-    timed = trainer_script.run("stock", model, tokenizer, rows, timed_steps=range(5, 205), **recipe)
-    seconds = timed["seconds"] / timed["steps"] * 3 * math.ceil(len(train) / 8)
-    found = [{"seconds": seconds, "timed_steps": timed["steps"], "processor": processor}]
-    path.write_text(json.dumps(found) + "\n", encoding="utf-8")
-
-
-def stock_table() -> str:
-    rows = [["the stock recipe", "3", f"{run['seconds']:,.0f}", "1", "–", "–"] for run in saved(RESULTS / "stock.json")]
-    for stock, run in product(saved(RESULTS / "stock.json"), saved(RESULTS / "bert.json")):
-        seconds = run["seconds"]["total"]
-        scores = (f"{100 * run[split]['f1']:.2f}" if split in run else "–" for split in ("dev", "test"))
-        ratio = f"{stock['seconds'] / seconds:.1f}" if stock["processor"] == run["processor"] else "–"
-        rows.append([f"`--select {run['select']}`", f"{run['epochs']:g}", f"{seconds:,.0f}", ratio, *scores])
-    return markdown_table(["BERT-base", "Epochs", "Seconds", "Times as fast", "Dev F1", "Test F1"], rows)
-
-
 def table() -> str:
     header = ["Student, corpus", "Seeds", "Times sooner", "Least lead in the same time", "Epochs"]
     header += ["Seconds", "Dev F1", "Test F1"]
@@ -195,8 +170,6 @@ def main() -> None:
     processor = machine.processor()
     for name in given.rows:
         measure(ROWS[name], given.out / f"{name}.json", given.corpora, given.seeds, processor)
-        if name == "bert" and not saved(given.out / "stock.json"):
-            time_stock_recipe(given.out / "stock.json", given.corpora, processor)
 
 
 if __name__ == "__main__":
