@@ -35,6 +35,11 @@ def is_bound(module: nn.Module) -> bool:
     return STATE in vars(module)
 
 
+def states_in(model: nn.Module) -> list[Any]:
+    """Those that `bind` was given for the modules of `model`."""
+    return [state for module in model.modules() if (state := vars(module).get(STATE)) is not None]
+
+
 def can_bind(module: nn.Module) -> bool:
     return hasattr(module.forward, "__func__") and getattr(module.forward, "__self__", None) is module
 

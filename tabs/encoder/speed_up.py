@@ -64,7 +64,7 @@ def speed_up(model: Model, select: str = "auto") -> Model:
             vars(encoder)[binding.STATE].samples = select == "auto"
         elif not binding.is_wrapped(encoder):
             binding.bind(encoder, _encoder_forward, QuickEncoder(samples=select == "auto"))
-    watches = [each.padding for each in quick_encoders(model)]
+    watches = [each.padding for each in binding.states_in(model)]
     for watch in watches:
         watch.others = [other for other in watches if other is not watch]
     for head in filter(_is_token_classifier, model.modules()):
@@ -95,8 +95,8 @@ def savings(model: nn.Module) -> Savings:
         >>> tabs.savings(model).padded_tokens, tabs.savings(model).trained_tokens
         (12, 10)
     """
-    found = [each.savings for each in quick_encoders(model)]
     reason = _why_left_alone(encoders_in(model))
+    found = [each.savings for each in binding.states_in(model)]
     if not found and not reason:
         raise InputError(f"this {type(model).__name__} has not been sped up: call tabs.speed_up(model) first")
     found += [Savings(not_saved=(f"Nothing is saved, since {reason}.",))] if reason else []
@@ -115,11 +115,6 @@ def encoders_in(model: nn.Module) -> list[nn.Module]:
         for module in model.modules()
         if _reads_text(module) and not any(map(_reads_text, list(module.modules())[1:]))
     ]
-
-
-def quick_encoders(model: nn.Module) -> list[QuickEncoder]:
-    """Those that `speed_up` has put into `model`."""
-    return [vars(encoder)[binding.STATE] for encoder in encoders_in(model) if binding.is_bound(encoder)]
 
 
 def _reads_text(module: nn.Module) -> bool:

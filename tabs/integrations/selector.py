@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, IterableDataset, Sampler
 
 from tabs import migrations
-from tabs.encoder.speed_up import quick_encoders
+from tabs.encoder.binding import states_in
 from tabs.errors import InputError
 from tabs.integrations import scan
 from tabs.integrations.batch_reader import Reader
@@ -217,14 +217,14 @@ class Selector:
     def state_dict(self) -> dict[str, Any]:
         """Tensors and plain values only. With several processes, call it in all of them."""
         self._tracker.check()
-        encoders = [each.state_dict() for each in quick_encoders(self._model)]
+        encoders = [each.state_dict() for each in states_in(self._model)]
         return selection_state.capture(self._selection) | {"encoders": encoders}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continues where the state was saved, in the middle of an epoch too. Load the model's weights first."""
         state = migrations.selector(state)
         selection_state.restore(self._selection, state)
-        for encoder, saved in zip(quick_encoders(self._model), state["encoders"], strict=False):
+        for encoder, saved in zip(states_in(self._model), state["encoders"], strict=False):
             encoder.load_state_dict(saved)
         self._tracker.begin_anew()
         self._epochs.resume()

@@ -18,7 +18,8 @@ from transformers.trainer_pt_utils import LengthGroupedSampler, get_length_group
 from transformers.trainer_utils import PREFIX_CHECKPOINT_DIR, get_last_checkpoint
 
 from tabs import state_file
-from tabs.encoder.speed_up import encoders_in, quick_encoders, speed_up
+from tabs.encoder.binding import states_in
+from tabs.encoder.speed_up import encoders_in, speed_up
 from tabs.errors import InputError
 from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
 from tabs.integrations.fit_head import can_fit_head, fit_head
@@ -167,7 +168,7 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
             self._save_selector(Path(output_dir))
 
     def _speed_up_model(self, dataset: Any, collate: Any) -> None:
-        if encoders_in(self.model) and not quick_encoders(self.model):
+        if encoders_in(self.model) and not states_in(self.model):
             speed_up(self.model, select="auto" if self._select == "auto" else "none")
         if self._resuming_from is None and can_fit_head(self.model):
             shuffling = torch.Generator().manual_seed(self.args.seed)

@@ -3,11 +3,14 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from torch import Tensor, nn
 
-from tabs.encoder.quick_encoder import QuickEncoder
 from tabs.models.batch import Batch, Windows
+
+if TYPE_CHECKING:  # it loads transformers
+    from tabs.encoder.quick_encoder import QuickEncoder
 
 CLASSIFIER_NAMES = ("classifier", "score")  # of a transformers model's last layer
 
@@ -19,7 +22,7 @@ class Student(nn.Module, ABC):
     learning_rate: float  # a good default
     saved_with: str | None = None  # the kind of head, where its own files say
     splitting: str | None = None  # of words into parts, likewise
-    quick_encoder: QuickEncoder | None = None  # of a transformers model
+    quick_encoder: "QuickEncoder | None" = None  # of a transformers model
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
