@@ -51,6 +51,18 @@ def tabbed(columns, header):
     return header + conll(columns).replace(" ", "\t")
 
 
+def ragged(columns, before):
+    """Each word has its own number of features, which follow so many columns of tags."""
+    return "".join(
+        "".join(
+            "\t".join([*row[: 1 + before], *["sg"] * (1 + at), *row[1 + before :]]) + "\n"
+            for at, row in enumerate(rows)
+        )
+        + "\n"
+        for rows in by_word({name: own for name, own in columns.items() if own is not POS})
+    )
+
+
 def webanno(columns):
     """A layer for each column. Its name for parts of speech is POS."""
     columns = {"POS" if own is POS else name: own for name, own in columns.items() if own is not CHUNKS}
@@ -100,6 +112,8 @@ def ontonotes(*added):
 LAYOUTS = {
     "webanno": webanno,
     "conll": conll,
+    "ragged before the tags": lambda columns: ragged(columns, 0),
+    "ragged between the tags": lambda columns: ragged(columns, 1),
     "conll with a header": lambda columns: conll(columns, " ".join(["word", *columns]) + "\n"),
     "a word a row": lambda columns: table(
         ["sentence_id", "word", *columns], *([at, *row] for at, rows in enumerate(by_word(columns)) for row in rows)
@@ -156,7 +170,7 @@ def test_the_predictions_score_or_a_refusal_whatever_the_names_and_order(saved, 
     both = saved("both", LAYOUTS[layout](dict(layers[at] for at in order if at < count)))
     # Alone, a file is taken at its word: its names, or else conlleval's order.
     misleads = names[0] in PREDICTED_NAMES or names[1] in GOLD_NAMES
-    misleads = order.index(1) < order.index(0) if layout == "conll" else misleads
+    misleads = order.index(1) < order.index(0) if layout.split()[0] == "ragged" or layout == "conll" else misleads
     for files in [(saved("gold", conll({"tags": GOLD})), both), *[(both, None), (both, both)] * (not misleads)]:
         try:
             scores = tabs.evaluate(*files)

@@ -53,11 +53,14 @@ class _Reader:
             10 * widths[self.width] < 8 * len(rows)
             and self.delimiter == "\t"
             and all(len(row) > 2 and is_span_tag(row[-1]) and not row[0].isdecimal() for row in rows)
-            and not (source.options.tag_column or source.options.word_column)
+            and not source.options.word_column
+            and source.options.tag_column in (None, *map(str, range(min(widths))))
         )
         if has_ragged_features:
-            source.findings.chose("its lines differ in their number of columns; using the first and the last")
-            self.split, self.width = self._first_and_last, 2
+            self.width, self.from_the_end = min(widths), _closing_tags(rows, min(widths))
+            kept = f"the first {self.width - self.from_the_end} and the last {self.from_the_end}"
+            source.findings.chose(f"its lines differ in their number of columns; using {kept}")
+            self.split = self._both_ends
         elif 4 * (outside := Counter(len(row) for row in rows if row[-1] == "O")).total() > len(rows):
             self.width = outside.most_common(1)[0][0]  # an entity's line may have more
 
@@ -77,9 +80,10 @@ class _Reader:
             table.add(fields if len(fields) == width else self._mended(line, fields, number), number)
         return table
 
-    def _first_and_last(self, line: str) -> list[str]:
+    def _both_ends(self, line: str) -> list[str]:
         fields = split_cells(line, 0)
-        return fields[:1] + fields[1:][-1:]
+        first, last = fields[: -self.from_the_end], fields[-self.from_the_end :]
+        return (first + ["_"] * self.width)[: self.width - len(last)] + last if first else fields
 
     def _mended(self, line: str, fields: list[str], number: int) -> list[str]:
         if len(fields) == self.width:
@@ -158,6 +162,16 @@ class _Reader:
     def _last_fields(self) -> Counter[str]:
         """Of the lines that are surely no comments."""
         return Counter(self.split(line)[-1] for line in self.source.lines if line.strip() and line[0] != "#")
+
+
+def _closing_tags(rows: list[list[str]], shortest: int) -> int:
+    """How many columns of tags end the lines. Those that follow the word in every line count from the start."""
+    count = 1
+    while count < shortest - 1 and 2 * sum(is_span_tag(row[-count - 1]) for row in rows) > len(rows):
+        if all(is_span_tag(row[shortest - count - 1]) for row in rows):
+            break
+        count += 1
+    return count
 
 
 def _split_at_spaces(line: str) -> list[str]:
