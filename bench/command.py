@@ -5,7 +5,7 @@ from collections.abc import Callable
 
 from bench.markdown import markdown_table
 from tabs.data.corpus import ReadOptions
-from tabs.data.splits import Splits, read_splits
+from tabs.data.splits.division import Splits, read_splits
 
 
 def print_comparison(description: str, comparisons: dict[str, Callable[[Splits], list[list[str]]]]) -> None:

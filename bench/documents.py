@@ -18,7 +18,7 @@ from bench.race import MINI
 from bench.workloads import TINY_BERT, TRAINED_MODEL
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
-from tabs.data.words import located
+from tabs.data.text.words import located
 from tabs.reports.comparison import Spread
 
 Text = tuple[str, list[tuple[str, int, int]]]  # with its entities, in characters

@@ -12,7 +12,7 @@ from bench.gpu_training import made_up_corpus, save_random_bert, training
 from bench.markdown import markdown_table
 from bench.workloads import DEVICE, ON_GPU, REHEARSAL
 from tabs.benchmarks.timing import wait_for
-from tabs.data.splits import Splits
+from tabs.data.splits.division import Splits
 from tabs.models.batch import pack
 from tabs.models.hardware import autocast, without_cudnn_attention
 from tabs.training.state import Training

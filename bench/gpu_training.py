@@ -14,7 +14,7 @@ from tabs.data.batching import shuffled_by_length
 from tabs.data.corpus import Corpus, ReadOptions, Sentence
 from tabs.data.reading import read_corpus
 from tabs.data.schemes import PLAIN
-from tabs.data.splits import Splits, read_splits
+from tabs.data.splits.division import Splits, read_splits
 from tabs.models.batch import token_counts
 from tabs.models.settings import ModelSettings
 from tabs.selection.scorer import ModelOutputs

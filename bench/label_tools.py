@@ -17,7 +17,7 @@ from bench.race import MINI
 from bench.workloads import TINY_BERT, TRAINED_MODEL
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
-from tabs.data.splits import Splits
+from tabs.data.splits.division import Splits
 from tabs.inference.audit import audit
 from tabs.inference.rank import rank
 from tabs.models.settings import ModelSettings

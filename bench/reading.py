@@ -22,8 +22,8 @@ import tabs
 from bench.command import print_comparison
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
-from tabs.data.splits import Splits
-from tabs.data.words import located
+from tabs.data.splits.division import Splits
+from tabs.data.text.words import located
 from tabs.data.writers import WRITERS
 from tabs.data.writers.item import Item, Output
 

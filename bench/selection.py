@@ -18,7 +18,7 @@ from bench import corpora
 from bench.markdown import markdown_table
 from bench.race import MINI, TINY
 from tabs.data.corpus import ReadOptions
-from tabs.data.splits import read_splits
+from tabs.data.splits.division import read_splits
 from tabs.reports.comparison import ALL_DATA
 from tabs.reports.time_to_score import crossing
 from tabs.training import loop

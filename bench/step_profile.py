@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 import tabs
 from bench.markdown import markdown_table
 from bench.race import MINI
-from tabs.data.splits import Splits
+from tabs.data.splits.division import Splits
 from tabs.models.batch import Batch, pack
 from tabs.training.recipe import recipe_from
 from tabs.training.setup import set_up

@@ -70,7 +70,7 @@ def real_features(model: str) -> Sample:
 
 def _trained_on(corpus, model: str):
     """Three epochs: the features of a scan early in a run."""
-    from tabs.data.splits import Splits
+    from tabs.data.splits.division import Splits
     from tabs.models.settings import ModelSettings
     from tabs.selection.settings import SelectionSettings
     from tabs.training import loop

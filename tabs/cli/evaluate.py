@@ -7,7 +7,7 @@ from tabs.cli import flags
 from tabs.data import schemes
 from tabs.data.api import announce
 from tabs.data.corpus import Corpus
-from tabs.data.splits import count_unseen_tags
+from tabs.data.splits.division import count_unseen_tags
 from tabs.data.writers.item import as_json
 from tabs.errors import InputError
 from tabs.reports import evaluation, text

@@ -6,7 +6,7 @@ from typing import Any
 
 from tabs.cli.flags import DEVICE_HELP, add_cutting, add_reading, given, reading
 from tabs.data.api import announce
-from tabs.data.splits import Splits, read_splits
+from tabs.data.splits.division import Splits, read_splits
 from tabs.models.settings import BILSTM, BiLSTMSettings, ModelSettings
 from tabs.selection.settings import TeacherSettings
 from tabs.training.settings import CLOCKS, PRECISIONS, SCHEDULES, LossSettings, Recipe, TrainingSettings
@@ -133,7 +133,7 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
 
 def splits(arguments: argparse.Namespace, recipe: Recipe | None = None) -> Splits:
     """For a study, whose runs all hold out the same sentences."""
-    from tabs.data.resumed_splits import dividing_for
+    from tabs.data.splits.resumed import dividing_for
     from tabs.models.history import load_history
     from tabs.training.study import settings_of
 

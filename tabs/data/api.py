@@ -8,13 +8,14 @@ from dataclasses import replace
 from typing import Any
 
 from tabs import keywords
-from tabs.data import cells, schemes
+from tabs.data import schemes
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
+from tabs.data.files.source import Source
 from tabs.data.formats import FORMATS, arrow
-from tabs.data.offsets import COUNTINGS
 from tabs.data.reading import Held, checked, read_corpus
-from tabs.data.records import from_records
-from tabs.data.source import Source
+from tabs.data.records.sentences import from_records
+from tabs.data.tables import cells
+from tabs.data.text.offsets import COUNTINGS
 from tabs.errors import InputError
 from tabs.storage import user_path
 

@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from tabs.data import raw_bytes, sanity_checks, schemes
+from tabs.data import schemes
 from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions, Sentence, too_many_words
-from tabs.data.documents import number_documents
+from tabs.data.files import raw_bytes
+from tabs.data.files.source import Source
 from tabs.data.formats import FORMATS, arrow, detect, is_companion
-from tabs.data.source import Source
+from tabs.data.tables import sanity_checks
+from tabs.data.text.documents import number_documents
 from tabs.errors import InputError
 
 Held = dict[str, tuple[str, bytes]]  # the names and bytes of files that will be read again, as a pipe cannot be

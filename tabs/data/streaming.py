@@ -6,10 +6,10 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tabs.data.corpus import MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence
+from tabs.data.files.raw_bytes import Intake, opened
+from tabs.data.files.source import Source
 from tabs.data.formats import arrow, detect
-from tabs.data.raw_bytes import Intake, opened
 from tabs.data.reading import check_lengths, files_in, read_source
-from tabs.data.source import Source
 from tabs.errors import InputError
 
 _PIECE_BYTES = 2**18

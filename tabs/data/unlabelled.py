@@ -6,7 +6,7 @@ from typing import Any
 
 from tabs.data.api import Data, announce, as_corpus, is_table, plain_list
 from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.words import from_text
+from tabs.data.text.words import from_text
 from tabs.errors import InputError
 
 _NAME = "inputs"

@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
-from tabs.data.alignment import covering, retagged
 from tabs.data.corpus import Sentence
+from tabs.data.text.alignment import covering, retagged
 from tabs.inference.predictor import predictions
 from tabs.models.tagger import Tagger
 

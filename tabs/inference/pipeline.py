@@ -5,7 +5,7 @@ from typing import Any
 
 from transformers import TokenClassificationPipeline
 
-from tabs.data.words import from_text
+from tabs.data.text.words import from_text
 from tabs.errors import InputError
 from tabs.inference.predictor import predictions
 from tabs.models.tagger import Tagger

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from tabs.data import schemes
 from tabs.data.api import Data
 from tabs.data.corpus import Sentence
+from tabs.data.text.word_parts import ToTag
+from tabs.data.text.words import located
 from tabs.data.unlabelled import as_sentences
-from tabs.data.word_parts import ToTag
-from tabs.data.words import located
 from tabs.data.writers.item import with_input
 from tabs.models import hardware
 from tabs.models.tagger import Tagger

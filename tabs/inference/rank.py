@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 
 from tabs.data.corpus import Sentence
-from tabs.data.word_parts import ToTag
+from tabs.data.text.word_parts import ToTag
 from tabs.inference.predictor import Prediction
 from tabs.models.batch import Example
 from tabs.models.tagger import Tagger

@@ -2,7 +2,7 @@
 
 import torch
 
-from tabs.data.overlap import History
+from tabs.data.splits.overlap import History
 from tabs.models.records import HISTORY_FILE, MARGINS_FILE, RECORD_FILES, Record, load_record
 from tabs.models.settings import BILSTM
 from tabs.models.tagger import model_folder

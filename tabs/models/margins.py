@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tabs.data.corpus import Sentence
-from tabs.data.overlap import tagged_key
+from tabs.data.splits.overlap import tagged_key
 from tabs.models.batch import Batch
 from tabs.models.records import Record
 

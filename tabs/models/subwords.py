@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from tabs.data.words import Attached
+from tabs.data.text.words import Attached
 from tabs.models.batch import Windows
 
 _LARGEST_CACHE = 500_000

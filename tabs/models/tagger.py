@@ -12,7 +12,7 @@ from tabs import state_file, storage
 from tabs.data.batching import for_inference
 from tabs.data.corpus import Sentence
 from tabs.data.schemes import mark_spans, model_tags
-from tabs.data.word_parts import SPLITTINGS, WORDS
+from tabs.data.text.word_parts import SPLITTINGS, WORDS
 from tabs.errors import InputError
 from tabs.migrations import CUT_ADDRESSES
 from tabs.models import bilstm, integrity

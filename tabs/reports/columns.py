@@ -5,11 +5,13 @@ from collections import Counter
 from dataclasses import replace
 from enum import IntEnum
 
-from tabs.data import alignment, schemes, tag_layers
+from tabs.data import schemes
 from tabs.data.api import Data, as_corpus
 from tabs.data.corpus import Corpus, Findings, ReadOptions
-from tabs.data.names import names_gold, names_predictions, names_tags, plain_name
 from tabs.data.reading import Held
+from tabs.data.tables import tag_layers
+from tabs.data.tables.names import names_gold, names_predictions, names_tags, plain_name
+from tabs.data.text import alignment
 from tabs.errors import InputError
 from tabs.reports.pairing import aligned, have_words
 

@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from tabs.data import alignment, schemes
+from tabs.data import schemes
 from tabs.data.corpus import Corpus, Findings, Sentence
+from tabs.data.text import alignment
 from tabs.errors import InputError
 
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from tabs.data import alignment, schemes
+from tabs.data import schemes
 from tabs.data.corpus import Sentence
+from tabs.data.text import alignment
 
 Tags = Sequence[Sequence[str]]
 Item = tuple[str, int, int]  # what is counted: an entity or a plain tag, with its first and last word

@@ -9,8 +9,8 @@ from typing import Any
 
 from tabs import keywords, storage
 from tabs.data.api import READING_KEYWORDS, Data, announce, read_options, warn_if_already_read
-from tabs.data.resumed_splits import dividing_for
-from tabs.data.splits import Splits, read_splits
+from tabs.data.splits.division import Splits, read_splits
+from tabs.data.splits.resumed import dividing_for
 from tabs.errors import InputError
 from tabs.inference.errors import worst_errors
 from tabs.models import hardware

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, is_dataclass
 from typing import Any, NamedTuple
 
 from tabs import migrations
-from tabs.data.splits import Splits
+from tabs.data.splits.division import Splits
 from tabs.errors import InputError
 from tabs.keywords import check_choice, check_range
 from tabs.models.settings import ModelSettings

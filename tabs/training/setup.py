@@ -7,10 +7,10 @@ import torch
 from torch.nn.parallel import DistributedDataParallel
 
 from tabs.data.corpus import Sentence
-from tabs.data.cutting import LONGEST_TO_LEARN, Cut
 from tabs.data.schemes import continued
-from tabs.data.splits import Splits
-from tabs.data.word_parts import LETTERS, PARTS, WORDS, in_parts, splitting_for
+from tabs.data.splits.division import Splits
+from tabs.data.text.cutting import LONGEST_TO_LEARN, Cut
+from tabs.data.text.word_parts import LETTERS, PARTS, WORDS, in_parts, splitting_for
 from tabs.encoder.dropout import use_quick_dropout
 from tabs.errors import InputError
 from tabs.models import freeze_and_lora, hardware

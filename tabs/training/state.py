@@ -6,7 +6,7 @@ from typing import Any
 from torch import nn
 
 from tabs.data.corpus import Sentence
-from tabs.data.splits import Splits
+from tabs.data.splits.division import Splits
 from tabs.models.batch import Example
 from tabs.models.margins import Margins
 from tabs.models.tagger import Tagger

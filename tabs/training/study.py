@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from tabs import migrations, storage
-from tabs.data.splits import Splits
+from tabs.data.splits.division import Splits
 from tabs.models.settings import ModelSettings
 from tabs.reports.comparison import ALL_DATA, FULL, Run
 from tabs.reports.text import split_name

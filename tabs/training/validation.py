@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from tabs.data.corpus import Corpus, Sentence
-from tabs.data.word_parts import ToTag
+from tabs.data.text.word_parts import ToTag
 from tabs.models.tagger import Tagger
 from tabs.reports import scores
 

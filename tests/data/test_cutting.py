@@ -10,9 +10,9 @@ from hypothesis import strategies as st
 import tabs
 from tabs.data import schemes
 from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.cutting import LONGEST_TO_LEARN, LONGEST_WHOLE, Cut
-from tabs.data.splits import read_splits
-from tabs.data.words import from_text
+from tabs.data.splits.division import read_splits
+from tabs.data.text.cutting import LONGEST_TO_LEARN, LONGEST_WHOLE, Cut
+from tabs.data.text.words import from_text
 from tabs.training.recipe import recipe_from
 from tabs.training.setup import set_up
 from tests import samples

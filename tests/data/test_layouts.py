@@ -11,7 +11,7 @@ import pytest
 
 import tabs
 from tabs.data import schemes
-from tabs.data.words import from_text
+from tabs.data.text.words import from_text
 from tabs.errors import InputError
 
 INPUTS = Path(__file__).with_name("inputs")

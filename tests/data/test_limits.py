@@ -11,8 +11,8 @@ import openpyxl
 import pytest
 
 import tabs
-from tabs.data import raw_bytes
 from tabs.data.corpus import Findings, ReadOptions
+from tabs.data.files import raw_bytes
 from tabs.data.formats import arrow
 from tabs.data.streaming import stream_sentences
 from tabs.errors import InputError

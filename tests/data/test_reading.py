@@ -5,7 +5,7 @@ import pytest
 
 from tabs.data.corpus import ReadOptions
 from tabs.data.reading import read_corpus
-from tabs.data.splits import read_splits
+from tabs.data.splits.division import read_splits
 from tabs.errors import InputError
 
 CLEAN = "Zoë NNP B-PER\nLund NNP I-PER\nleft VBD O\n\nTo TO O\nMálaga NNP B-LOC\n"

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tabs.data.corpus import ReadOptions
-from tabs.data.cutting import Cut
-from tabs.data.overlap import History
-from tabs.data.splits import read_splits
+from tabs.data.splits.division import read_splits
+from tabs.data.splits.overlap import History
+from tabs.data.text.cutting import Cut
 from tests import samples
 
 

@@ -9,7 +9,7 @@ from torch.utils.data import DataLoader
 
 import tabs
 from tabs.benchmarks.trainer_script import encoded
-from tabs.data.splits import Splits
+from tabs.data.splits.division import Splits
 from tabs.selection.policies.auto import RestingSampler
 from tabs.training import loop
 from tabs.training.recipe import recipe_from

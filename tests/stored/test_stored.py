@@ -13,7 +13,7 @@ import tabs
 from tabs import migrations, state_file
 from tabs.cli import main
 from tabs.data.corpus import ReadOptions
-from tabs.data.splits import read_splits
+from tabs.data.splits.division import read_splits
 from tabs.models.bilstm import word_counts
 from tabs.models.history import load_history
 from tabs.models.records import RECORD_FILES

@@ -3,7 +3,7 @@
 import pytest
 
 import tabs
-from tabs.data.splits import Splits
+from tabs.data.splits.division import Splits
 from tabs.encoder import rounding, sampling
 from tabs.reports import text
 from tabs.training import loop, snapshot

@@ -11,7 +11,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
 from tabs.data.corpus import ReadOptions
-from tabs.data.splits import read_splits
+from tabs.data.splits.division import read_splits
 from tabs.encoder import fused, matmul
 from tabs.models import hardware
 from tabs.models.batch import pack

@@ -8,8 +8,8 @@ import pytest
 
 from tabs import migrations
 from tabs.data.corpus import ReadOptions
-from tabs.data.resumed_splits import dividing_for
-from tabs.data.splits import read_splits
+from tabs.data.splits.division import read_splits
+from tabs.data.splits.resumed import dividing_for
 from tabs.models.history import load_history
 from tabs.models.records import HISTORY_FILE
 from tests import samples

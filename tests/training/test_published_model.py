@@ -10,7 +10,7 @@ import torch
 from safetensors.torch import load_file
 
 import tabs
-from tabs.data.overlap import tagged_key, text_key
+from tabs.data.splits.overlap import tagged_key, text_key
 from tabs.models.initialization import start
 from tabs.models.settings import BiLSTMSettings, ModelSettings
 from tabs.models.tagger import Tagger

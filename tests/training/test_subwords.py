@@ -9,7 +9,7 @@ import transformers
 
 import tabs
 from tabs.data.corpus import Sentence
-from tabs.data.word_parts import PARTS, in_parts
+from tabs.data.text.word_parts import PARTS, in_parts
 from tabs.models.batch import pack
 from tabs.models.subwords import WordSplitter
 from tabs.models.tagger import Tagger

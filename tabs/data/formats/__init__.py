@@ -6,7 +6,7 @@ One whose files come in groups also has `is_companion(path)`, for those that are
 from importlib import import_module
 from pathlib import Path
 
-from tabs.data.source import Source
+from tabs.data.files.source import Source
 
 # Tried in this order: binary formats first, and the least particular last.
 _MARKED = ("arrow", "xlsx", "docbin", "brat", "parallel", "json", "webanno", "pubtator", "hipe", "conllu", "brackets")

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from tabs.data.corpus import MAX_FILE_BYTES, MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence, too_many_words
-from tabs.data.names import names_words
-from tabs.data.raw_bytes import too_large
-from tabs.data.records import from_records
-from tabs.data.source import Source
+from tabs.data.files.raw_bytes import too_large
+from tabs.data.files.source import Source
+from tabs.data.records.sentences import from_records
+from tabs.data.tables.names import names_words
 from tabs.errors import InputError
 
 HUB_PREFIX = "hf:"

@@ -7,11 +7,11 @@ from itertools import accumulate, pairwise
 from pathlib import Path
 from typing import Any
 
-from tabs.data import hints
-from tabs.data.char_spans import GAP, Mark, Marked, to_sentences
 from tabs.data.corpus import Sentence
-from tabs.data.offsets import Ruler, countings_that_differ
-from tabs.data.source import Source
+from tabs.data.files.source import Source
+from tabs.data.records import hints
+from tabs.data.records.char_spans import GAP, Mark, Marked, to_sentences
+from tabs.data.text.offsets import Ruler, countings_that_differ
 
 _SUFFIXES = (".ann", ".a1")  # the second is BioNLP's
 _SPAN = re.compile(r"T\S*\s+(\S+)\s(\d{1,18}\s\d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\s(.*))?")

@@ -2,11 +2,11 @@
 
 import re
 
-from tabs.data.column_choice import Table, split_cells
 from tabs.data.corpus import Sentence
-from tabs.data.names import names_predictions
+from tabs.data.files.source import Source
 from tabs.data.schemes import is_entity_tag, usual_spelling
-from tabs.data.source import Source
+from tabs.data.tables.column_choice import Table, split_cells
+from tabs.data.tables.names import names_predictions
 
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _DECLARATION = re.compile(r"\s*#\s*global\.columns\s*=(.*)")

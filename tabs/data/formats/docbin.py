@@ -5,8 +5,8 @@ from itertools import accumulate
 
 from tabs.data import schemes
 from tabs.data.corpus import MAX_FILE_BYTES, Sentence
-from tabs.data.raw_bytes import too_large
-from tabs.data.source import Source
+from tabs.data.files.raw_bytes import too_large
+from tabs.data.files.source import Source
 from tabs.errors import InputError
 
 _ATTRIBUTES = {"pos": "pos_", "upos": "pos_", "tag": "tag_", "xpos": "tag_"}

@@ -2,9 +2,9 @@
 
 import re
 
-from tabs.data.char_spans import Mark, Marked, to_sentences
 from tabs.data.corpus import Sentence
-from tabs.data.source import Source
+from tabs.data.files.source import Source
+from tabs.data.records.char_spans import Mark, Marked, to_sentences
 
 _PASSAGE = re.compile(r"([^|\s]+)\|([ta])\|(.*)")
 _MENTION = re.compile(r"([^\t]+)\t(\d{1,18})\t(\d{1,18})\t([^\t]*)\t([^\t]+)(\t.*)?")

@@ -5,9 +5,9 @@ import io
 import re
 from itertools import islice
 
-from tabs.data import cells, sheet
 from tabs.data.corpus import MAX_LINE_CHARACTERS, Sentence
-from tabs.data.source import Source
+from tabs.data.files.source import Source
+from tabs.data.tables import cells, sheet
 
 _OPENING = 2**18  # characters
 _EXCEL_HINT = re.compile(r"sep=.\r?\n")

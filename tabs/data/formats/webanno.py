@@ -4,12 +4,12 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
-from tabs.data.char_spans import Mark, Marked, to_sentences
-from tabs.data.column_choice import split_cells
 from tabs.data.corpus import Sentence
-from tabs.data.names import names_predictions, only_predictions
-from tabs.data.source import Source
-from tabs.data.words import located
+from tabs.data.files.source import Source
+from tabs.data.records.char_spans import Mark, Marked, to_sentences
+from tabs.data.tables.column_choice import split_cells
+from tabs.data.tables.names import names_predictions, only_predictions
+from tabs.data.text.words import located
 
 Row = tuple[int, list[str]]
 

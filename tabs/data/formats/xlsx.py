@@ -5,10 +5,10 @@ import warnings
 import zipfile
 from collections.abc import Iterator, Sequence
 
-from tabs.data import cells, sheet
 from tabs.data.corpus import MAX_FILE_BYTES, Sentence
-from tabs.data.raw_bytes import too_large
-from tabs.data.source import Source
+from tabs.data.files.raw_bytes import too_large
+from tabs.data.files.source import Source
+from tabs.data.tables import cells, sheet
 from tabs.errors import InputError
 
 _MOST_CELLS, _MOST_ROWS = 50_000_000, 2**21

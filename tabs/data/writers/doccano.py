@@ -3,9 +3,9 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tabs.data.char_spans import cuts_a_word, stops_a_letter_short
-from tabs.data.offsets import Ruler, countings_that_differ
-from tabs.data.span_layouts import span_fields
+from tabs.data.records.char_spans import cuts_a_word, stops_a_letter_short
+from tabs.data.records.span_layouts import span_fields
+from tabs.data.text.offsets import Ruler, countings_that_differ
 from tabs.data.writers.item import Item, Output, as_json, with_input
 from tabs.data.writers.spanned import spanned
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from tabs.data import hints, schemes
-from tabs.data.char_spans import split_at_edges
+from tabs.data import schemes
+from tabs.data.records import hints
+from tabs.data.records.char_spans import split_at_edges
 from tabs.data.schemes import Span
-from tabs.data.words import located, word_offsets
+from tabs.data.text.words import located, word_offsets
 from tabs.data.writers.item import Item, Output
 
 _UNTYPED = "ENTITY"

@@ -6,16 +6,17 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
-from tabs.data import annotation_tools, hints, record_fields, sheet, span_layouts, word_spans
-from tabs.data.char_spans import Marked, to_sentences
 from tabs.data.corpus import EXAMPLE, Findings, Sentence
-from tabs.data.names import names_tags, names_words, plain_name
-from tabs.data.nested_records import records_in
-from tabs.data.record import Record, fields_of, is_list_of
-from tabs.data.record_fields import TagNames, as_list, cell, is_column
-from tabs.data.sanity_checks import holds_tags, holds_words
-from tabs.data.source import Source
-from tabs.data.words import aligned
+from tabs.data.files.source import Source
+from tabs.data.records import annotation_tools, hints, record_fields, span_layouts, word_spans
+from tabs.data.records.char_spans import Marked, to_sentences
+from tabs.data.records.nested_records import records_in
+from tabs.data.records.record import Record, fields_of, is_list_of
+from tabs.data.records.record_fields import TagNames, as_list, cell, is_column
+from tabs.data.tables import sheet
+from tabs.data.tables.names import names_tags, names_words, plain_name
+from tabs.data.tables.sanity_checks import holds_tags, holds_words
+from tabs.data.text.words import aligned
 from tabs.errors import InputError
 
 _ADDRESS = re.compile(r"/data/.+|\w+://\S+|[^\s/]*+/\S+\.\w{1,5}")

@@ -5,14 +5,15 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
-from tabs.data import hints, names, span_layouts, tag_layers
 from tabs.data.corpus import EXAMPLE
-from tabs.data.record import Record, fields_of, is_list_of
-from tabs.data.sanity_checks import holds_words
+from tabs.data.files.source import Source
+from tabs.data.records import hints, span_layouts
+from tabs.data.records.record import Record, fields_of, is_list_of
+from tabs.data.records.span_layouts import listed
 from tabs.data.schemes import is_entity_tag
-from tabs.data.source import Source
-from tabs.data.span_layouts import listed
-from tabs.data.tag_layers import Kind
+from tabs.data.tables import names, tag_layers
+from tabs.data.tables.sanity_checks import holds_words
+from tabs.data.tables.tag_layers import Kind
 
 TagNames = Mapping[str, Sequence[str]]  # the names behind a field's numbered tags
 DERIVED = ("entities", "confidences", "suggested")  # what tabs itself writes beside tags

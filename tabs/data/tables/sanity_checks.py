@@ -7,9 +7,9 @@ from itertools import islice
 
 from tabs.data import schemes
 from tabs.data.corpus import EXAMPLE, Sentence
-from tabs.data.source import Source
-from tabs.data.tag_layers import looks_like_tag
-from tabs.data.words import word_offsets
+from tabs.data.files.source import Source
+from tabs.data.tables.tag_layers import looks_like_tag
+from tabs.data.text.words import word_offsets
 from tabs.errors import InputError
 
 _GUESSED = ("conll", "csv", "xlsx", "slashed", "parallel")  # the formats that no mark of their own gives away

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from tabs import migrations
 from tabs.data.corpus import Sentence
-from tabs.data.cutting import Cut
+from tabs.data.text.cutting import Cut
 
 _LONGEST_UNMARKED = 32  # words; a longer item may be several sentences, even without a mark between them
 _SENTENCE_ENDS = frozenset(".!?…。।؟\uff01\uff1f")

@@ -7,14 +7,14 @@ from typing import Any
 
 from tabs import migrations
 from tabs.data import schemes
-from tabs.data.char_spans import Mark, Marked, split_at_edges, to_sentences
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
-from tabs.data.cutting import Cut
-from tabs.data.overlap import History, Text
+from tabs.data.files.source import Source
+from tabs.data.records.char_spans import Mark, Marked, split_at_edges, to_sentences
 from tabs.data.schemes import Span
-from tabs.data.source import Source
-from tabs.data.splits import Divide, Splits, divide, with_overlap
-from tabs.data.words import Offsets, word_offsets
+from tabs.data.splits.division import Divide, Splits, divide, with_overlap
+from tabs.data.splits.overlap import History, Text
+from tabs.data.text.cutting import Cut
+from tabs.data.text.words import Offsets, word_offsets
 
 
 def dividing_for(begun_with: Mapping[str, Any] | None) -> Divide:

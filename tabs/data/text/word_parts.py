@@ -7,10 +7,10 @@ from itertools import accumulate, pairwise
 from typing import Any, TypeVar
 
 from tabs.data import schemes
-from tabs.data.alignment import retagged
 from tabs.data.corpus import Sentence
-from tabs.data.cutting import Cut
-from tabs.data.words import Attached, is_address, word_offsets
+from tabs.data.text.alignment import retagged
+from tabs.data.text.cutting import Cut
+from tabs.data.text.words import Attached, is_address, word_offsets
 from tabs.migrations import CUT_ADDRESSES
 
 Value = TypeVar("Value")

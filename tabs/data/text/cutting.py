@@ -6,8 +6,8 @@ from itertools import pairwise
 from typing import TypeVar
 
 from tabs.data.corpus import Sentence
-from tabs.data.sentence_starts import row_starts, sentence_starts
-from tabs.data.words import Offsets
+from tabs.data.text.sentence_starts import row_starts, sentence_starts
+from tabs.data.text.words import Offsets
 
 Value = TypeVar("Value")
 

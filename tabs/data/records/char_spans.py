@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 from tabs.data import schemes
 from tabs.data.corpus import Findings, Sentence, Task
-from tabs.data.offsets import Ruler, countings_that_differ
+from tabs.data.files.source import Source
 from tabs.data.schemes import Span
-from tabs.data.source import Source
-from tabs.data.words import Offsets, word_offsets
+from tabs.data.text.offsets import Ruler, countings_that_differ
+from tabs.data.text.words import Offsets, word_offsets
 
 UNLABELLED = "record that is rejected, unlabelled or empty, skipped"
 GAP = "span with a gap, whose parts became entities of their own"

@@ -3,11 +3,11 @@
 from itertools import pairwise
 from typing import Any
 
-from tabs.data.char_spans import Marked
-from tabs.data.offsets import COUNTINGS
-from tabs.data.record import is_list_of
-from tabs.data.source import Source
-from tabs.data.words import Offsets
+from tabs.data.files.source import Source
+from tabs.data.records.char_spans import Marked
+from tabs.data.records.record import is_list_of
+from tabs.data.text.offsets import COUNTINGS
+from tabs.data.text.words import Offsets
 
 FIELD = "tabs_hints"
 SPAN_FIELD = f"{FIELD}.spans"  # names our spans, where the metadata has some too

@@ -9,8 +9,8 @@ from contextlib import suppress
 from itertools import filterfalse
 from typing import Any
 
-from tabs.data.char_spans import Mark
 from tabs.data.corpus import Task
+from tabs.data.records.char_spans import Mark
 
 DEEPEST = 4  # objects in objects
 STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""

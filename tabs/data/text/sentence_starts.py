@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from itertools import pairwise
 
 from tabs.data.corpus import Sentence
-from tabs.data.words import located
+from tabs.data.text.words import located
 
 _SHORTEST_ROW = 3  # words
 _ROW_END = re.compile(r"[\W\d]*[\d):;]")

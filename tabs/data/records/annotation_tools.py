@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
-from tabs.data.char_spans import UNLABELLED
 from tabs.data.corpus import Task
-from tabs.data.names import names_predictions, only_predictions, text_field
-from tabs.data.record import Record, as_rows, fields_of
-from tabs.data.source import Source
+from tabs.data.files.source import Source
+from tabs.data.records.char_spans import UNLABELLED
+from tabs.data.records.record import Record, as_rows, fields_of
+from tabs.data.tables.names import names_predictions, only_predictions, text_field
 
 TASK_TEXT, TASK_SPANS = "tabs_text", "tabs_spans"  # a task's own data may have any usual name
 TASK_WORK = ("annotations", "completions", "predictions", "drafts")

@@ -4,8 +4,8 @@ import random
 from collections import defaultdict
 from collections.abc import Sequence
 
-from tabs.data.documents import document_of
-from tabs.data.overlap import History, Text
+from tabs.data.splits.overlap import History, Text
+from tabs.data.text.documents import document_of
 
 HELD_OUT_SHARE = 0.1
 FEW = 10  # fewer documents, or texts, have no tenth

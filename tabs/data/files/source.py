@@ -9,9 +9,9 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from tabs.data import raw_bytes
 from tabs.data.corpus import MAX_LINE_CHARACTERS, MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence, too_many_words
-from tabs.data.names import plain_name
+from tabs.data.files import raw_bytes
+from tabs.data.tables.names import plain_name
 from tabs.errors import InputError
 
 _FEW_ACCENTS = re.compile(rb"[\0-\x7f]*+(?:[\x80-\xff]{1,3}+(?:[\0-\x7f]++|\Z)){1,12}+")

@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 from enum import IntEnum
 from typing import NamedTuple, TypeVar
 
-from tabs.data.names import last_name, names_gold, names_tags
 from tabs.data.schemes import BLANKS, is_entity_tag, is_span_tag, spans, usual_spelling
+from tabs.data.tables.names import last_name, names_gold, names_tags
 
 Key = TypeVar("Key")
 _TAG_LIKE = re.compile(r"[^\w\s]{1,3}|-?[A-Z][A-Z0-9$_+|.:/-]*")

@@ -8,9 +8,9 @@ from typing import Any
 from tabs.data import schemes
 from tabs.data.api import Data, as_corpus
 from tabs.data.corpus import Corpus, Findings, ReadOptions
-from tabs.data.cutting import Cut
-from tabs.data.holding_out import FEW, HELD_OUT_SHARE, MOST_SEEN, choose_dev
-from tabs.data.overlap import History, Text, keys_of, without
+from tabs.data.splits.holding_out import FEW, HELD_OUT_SHARE, MOST_SEEN, choose_dev
+from tabs.data.splits.overlap import History, Text, keys_of, without
+from tabs.data.text.cutting import Cut
 from tabs.errors import InputError
 
 _NEW_MODEL = History()

@@ -7,12 +7,12 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
 from typing import Any
 
-from tabs.data import tag_layers
 from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.names import names_predictions, names_tags, names_words, only_predictions, plain_name
+from tabs.data.files.source import Source
 from tabs.data.schemes import is_entity_tag, is_span_tag, usual_spelling
-from tabs.data.source import Source
-from tabs.data.tag_layers import Kind, looks_like_tag
+from tabs.data.tables import tag_layers
+from tabs.data.tables.names import names_predictions, names_tags, names_words, only_predictions, plain_name
+from tabs.data.tables.tag_layers import Kind, looks_like_tag
 from tabs.errors import InputError
 
 _ADDRESS = re.compile(r"\d+[-:_]\d+")  # a word's number in its sentence, or its offsets

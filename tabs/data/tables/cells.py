@@ -5,15 +5,15 @@ from collections.abc import Sequence
 from typing import Any
 
 from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.names import names_predictions, names_tags, names_words, plain_name, text_field
-from tabs.data.record import STRING, spelt_list
-from tabs.data.record_fields import as_list
-from tabs.data.records import from_records
-from tabs.data.sanity_checks import holds_tags, holds_words
+from tabs.data.files.source import Source
+from tabs.data.records.record import STRING, spelt_list
+from tabs.data.records.record_fields import as_list
+from tabs.data.records.sentences import from_records
 from tabs.data.schemes import is_entity_tag
-from tabs.data.sheet import HEADER_WITHIN, Row, count_titles
-from tabs.data.source import Source
-from tabs.data.tag_layers import looks_like_tag
+from tabs.data.tables.names import names_predictions, names_tags, names_words, plain_name, text_field
+from tabs.data.tables.sanity_checks import holds_tags, holds_words
+from tabs.data.tables.sheet import HEADER_WITHIN, Row, count_titles
+from tabs.data.tables.tag_layers import looks_like_tag
 
 _LIST_START = re.compile(rf"\[{STRING},\s*['\"]")
 _WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,17}")

@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tabs.data import hints
-from tabs.data.char_spans import Mark, cuts_a_word, tags_from
-from tabs.data.documents import ID_FIELD
-from tabs.data.record import Record
+from tabs.data.files.source import Source
+from tabs.data.records import hints
+from tabs.data.records.char_spans import Mark, cuts_a_word, tags_from
+from tabs.data.records.record import Record
 from tabs.data.schemes import Span
-from tabs.data.source import Source
-from tabs.data.words import aligned, word_offsets
+from tabs.data.text.documents import ID_FIELD
+from tabs.data.text.words import aligned, word_offsets
 
 
 def count_characters(records: list[Record], words: str, text: str) -> bool:

@@ -1,0 +1,1 @@
+"""The training, dev and test sets of a run."""

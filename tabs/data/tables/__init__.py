@@ -1,0 +1,1 @@
+"""What all formats with columns share: which column holds what."""
