@@ -19,7 +19,7 @@ from tabs.models.batch import token_counts
 from tabs.models.settings import ModelSettings
 from tabs.selection.scorer import ModelOutputs
 from tabs.selection.settings import SelectionSettings, TeacherSettings
-from tabs.selection.stopwatch import Stopwatch
+from tabs.selection.timing import Stopwatch
 from tabs.training import loop
 from tabs.training.settings import Recipe
 from tabs.training.setup import set_up

@@ -35,8 +35,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     from tabs.reports import pages
-    from tabs.selection.checks import check_settings
-    from tabs.selection.policies import POLICIES
+    from tabs.selection.policies import POLICIES, check_settings
     from tabs.training import ownership
     from tabs.training.study import Study
 

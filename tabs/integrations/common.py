@@ -7,8 +7,7 @@ from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from tabs.errors import InputError
 from tabs.integrations.selector import Selector
-from tabs.selection.checks import check_settings
-from tabs.selection.policies import POLICIES
+from tabs.selection.policies import POLICIES, check_settings
 
 _WORKER_SETTINGS = (
     "num_workers",

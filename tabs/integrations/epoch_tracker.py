@@ -15,7 +15,7 @@ from tabs.errors import InputError
 from tabs.integrations.known_rows import Verdicts
 from tabs.integrations.row_keys import NOBODY
 from tabs.integrations.row_order import Batcher, Order
-from tabs.selection.assembly import DEFAULT_EPOCHS, Scan, Selection, plan_epoch, turn_epoch
+from tabs.selection.selection import DEFAULT_EPOCHS, Scan, Selection
 
 Item = TypeVar("Item")
 _UNOBSERVED = "an epoch passed without selector.observe(labels), so it is repeated"
@@ -95,7 +95,7 @@ class EpochTracker:
                 self._warn(_SKIPPED)
             with selection.select_time.running(self._device):
                 self._verdicts.end_epoch(are_missing)
-            turn_epoch(selection, self._scan(), self._device)
+            selection.turn_epoch(self._scan(), self._device)
             ahead = self._ahead
             self._forget_epoch()
             self._order = ahead
@@ -121,7 +121,7 @@ class EpochTracker:
         self._forget_epoch()
         self._resumed_at = (progress.record.steps, progress.rows)
         if not progress.planned and progress.done < 1:  # a finished run was given more epochs or time
-            plan_epoch(self._selection, self._scan())
+            self._selection.plan_epoch(self._scan())
         self._find_place()
         progress.within = max(progress.within, at_the_end)
 
@@ -180,11 +180,10 @@ class EpochTracker:
         if not self.resumed_at_the_end or selection.sampler.needs_scan:
             return self._ordered()
         if self._ahead is None:
-            trial = selection._replace(
-                sampler=copy.deepcopy(selection.sampler), progress=copy.deepcopy(selection.progress)
-            )
+            trial = copy.copy(selection)
+            trial.sampler, trial.progress = copy.deepcopy((selection.sampler, selection.progress))
             trial.progress.close_epoch()
-            plan_epoch(trial, scan=())
+            trial.plan_epoch(scan=())
             self._ahead = self._new_order(trial)
         return self._ahead
 

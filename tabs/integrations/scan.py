@@ -16,9 +16,9 @@ from tabs.errors import InputError
 from tabs.integrations.batch_reader import Reader
 from tabs.integrations.known_rows import KnownRows
 from tabs.integrations.row_keys import NOBODY
-from tabs.selection.assembly import Scan
 from tabs.selection.distributed import World
 from tabs.selection.scorer import ModelOutputs
+from tabs.selection.selection import Scan
 
 _BATCH_TOKENS = 2048
 _BATCH_SENTENCES = 64

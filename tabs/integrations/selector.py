@@ -23,11 +23,10 @@ from tabs.integrations.indexed_batches import CollateWithIndices, Indexed
 from tabs.integrations.known_rows import KnownRows, Verdicts
 from tabs.integrations.row_order import Batcher, thinning
 from tabs.selection import state as selection_state
-from tabs.selection.assembly import Scan, build_selection
-from tabs.selection.checks import check_settings, ignored
 from tabs.selection.epoch_record import EpochRecord, Saved
-from tabs.selection.policies import POLICIES
-from tabs.selection.progress import rate_factor
+from tabs.selection.policies import check_settings, ignored
+from tabs.selection.progress import scheduled_share
+from tabs.selection.selection import Scan, Selection
 from tabs.selection.settings import SelectionSettings, TeacherSettings
 from tabs_kernels.arguments import whole_number
 
@@ -90,7 +89,7 @@ class Selector:
         _warn_of_ignored(settings)
         sentences, layer = _dataset_size(dataset, lengths), resolve_head(model, head)
         seed = whole_number("seed", seed, 0)
-        selection = build_selection(POLICIES[select], settings, sentences, layer, find_decoder(model), seed, clock)
+        selection = Selection(settings, sentences, layer, find_decoder(model), seed, clock)
         self._selection, world, warn = selection, selection.sampler.world, cache(_warn)  # each message once
         self._reader = reader = Reader(model, layer, dataset, selection.scorer.reads_batches)
         known = KnownRows(dataset, selection.sampler, warn)
@@ -208,7 +207,7 @@ class Selector:
     def lr_schedule(self, optimizer: torch.optim.Optimizer, warmup_steps: int = 0) -> torch.optim.lr_scheduler.LambdaLR:
         """A linear decay that reaches zero with `progress`. Step it after every optimiser step."""
         return torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: rate_factor("linear", self.progress, step, warmup_steps)
+            optimizer, lambda step: scheduled_share("linear", self.progress, step, warmup_steps)
         )
 
     def state_dict(self) -> dict[str, Any]:

@@ -1,1 +1,1 @@
-"""The teacher, the policies and the Selector."""
+"""The teacher, and the policies that choose each epoch's sentences."""

@@ -1,10 +1,11 @@
-"""The processes of a torch.distributed run, or just this one."""
+"""The processes of a torch.distributed run, or just this one, and the random numbers that they all share."""
 
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
+import numpy as np
 import torch
 from torch import Tensor, distributed
 
@@ -29,7 +30,7 @@ class World:
         return self._reduce(values, "MAX")
 
     def gather(self, value: Any) -> list[Any]:
-        """Every process's value, by rank."""
+        """Returns every process's value, in the order of their ranks."""
         gathered = [value] * self.size
         if self.size > 1:
             distributed.all_gather_object(gathered, value)
@@ -42,7 +43,7 @@ class World:
         return shared[0]
 
     def own_part(self, batches: Sequence[Item]) -> list[Item]:
-        """Deals them to the processes in turn. Some go round again, since unequal counts would hang the others."""
+        """Deals batches to the processes in turn. The first may be dealt again, since unequal counts would hang."""
         turns = math.ceil(len(batches) / self.size) * self.size
         return [batches[turn % len(batches)] for turn in range(self.rank, turns, self.size)]
 
@@ -58,7 +59,20 @@ class World:
         return shared.to(values.device)
 
 
+@dataclass(frozen=True)
+class Streams:
+    """Random streams that follow from the seed and a purpose, so that torch's global stream stays untouched."""
+
+    seed: int
+
+    def seed_for(self, *purpose: int) -> int:
+        return int(np.random.SeedSequence([self.seed, *purpose]).generate_state(1, np.uint64)[0] >> np.uint64(1))
+
+    def generator(self, *purpose: int) -> torch.Generator:
+        return torch.Generator().manual_seed(self.seed_for(*purpose))
+
+
 def _served_device(wanted: torch.device) -> torch.device:
-    """NCCL takes no CPU tensor, and a group may have it alone without being named after it."""
+    """NCCL takes no CPU tensor. A group's name does not show that it has only NCCL, but its configuration does."""
     kinds = [pair.split(":")[0] for pair in distributed.get_backend_config().split(",")]  # "cpu:gloo,cuda:nccl"
     return wanted if wanted.type in kinds else torch.device(kinds[0])

@@ -1,15 +1,9 @@
 """How far a run has come, by epochs or time. The learning rate and the run's end follow from that."""
 
 import math
-from collections.abc import Callable
 from typing import NamedTuple
 
 from tabs.selection.epoch_record import EpochRecord, Saved
-
-_DECAYS: dict[str, Callable[[float], float]] = {
-    "held": lambda done: min(1.0, 2 * (1 - done)),
-    "linear": lambda done: 1 - done,
-}
 
 
 class Limits(NamedTuple):
@@ -20,18 +14,18 @@ class Limits(NamedTuple):
 class Progress:
     def __init__(self, limits: Limits) -> None:
         self.limits = limits
-        self.history: list[EpochRecord] = []  # of the epochs that were opened
-        self.record = EpochRecord(1, 0)  # of the epoch that is under way, or comes next
-        self.planned = False  # whether its sentences were chosen; they are not once the run is over
+        self.history: list[EpochRecord] = []  # a record for each epoch that has begun
+        self.record = EpochRecord(1, 0)  # the current epoch's, or between epochs the next one's
+        self.planned = False  # whether that epoch's sentences were chosen; false once the run is over
         self.epochs_done = self.steps = 0
-        self.rows = 0  # that this process has trained on in this epoch
+        self.rows = 0  # the sentences that this process has trained on in this epoch
         self.within = 0.0  # the share of this epoch that is done
         self.seconds = 0.0
-        self.last_share = 1.0  # that was done of the last epoch to be closed, if a limit ended the run in it
+        self.last_share = 1.0  # how much of the last closed epoch was done; below 1 if a limit ended the run in it
 
     @property
     def done(self) -> float:
-        """From 0 to 1, by the limit that is nearest."""
+        """The share of the run that is done, by epochs or by time, whichever is further."""
         reached = (self.epochs_done + self.within, self.seconds)
         return min(1.0, max(part / limit for part, limit in zip(reached, self.limits, strict=True)))
 
@@ -40,7 +34,7 @@ class Progress:
         return self.done >= 1 or self.record.sentences == 0
 
     def saved(self, corpus: int, processes: int) -> Saved:
-        """Beside as many epochs on all of the `corpus`'s sentences, in batches of the first epoch's size."""
+        """Compares the run with as many epochs on all `corpus` sentences, in batches of the first epoch's size."""
         records = [record for record in self.history if record.steps and record.sentences]
         if not records:
             return Saved()
@@ -56,7 +50,7 @@ class Progress:
             self.history.append(self.record)
 
     def advance(self, rows: int, within: float, seconds: float) -> None:
-        """By one step."""
+        """Counts one step on `rows` sentences, after which the share `within` of the epoch is done."""
         self.steps += 1
         self.record.steps += 1
         self.rows += rows
@@ -73,8 +67,9 @@ class Progress:
         self.record, self.rows, self.within = EpochRecord(self.epochs_done + 1, 0), 0, 0.0
 
 
-def rate_factor(schedule: str, done: float, step: int, warmup_steps: int) -> float:
-    """The share of its peak that the learning rate has."""
+def scheduled_share(schedule: str, done: float, step: int, warmup_steps: int) -> float:
+    """The learning rate as a share of its peak. "held" stays at the peak for the first half of the run."""
     if schedule == "constant":
         return 1.0
-    return min(1.0, (step + 1) / (warmup_steps + 1)) * _DECAYS[schedule](done)
+    decay = min(1.0, 2 * (1 - done)) if schedule == "held" else 1 - done
+    return min(1.0, (step + 1) / (warmup_steps + 1)) * decay

@@ -1,12 +1,12 @@
-"""An epoch sampler turns doubts into what is trained on next. It never sees the model."""
+"""An epoch sampler chooses each epoch's sentences from a scorer's doubts. It never sees the model."""
 
+from collections.abc import Hashable, Iterable
 from typing import ClassVar, NamedTuple
 
 import torch
 from torch import Tensor
 
-from tabs.selection.distributed import World
-from tabs.selection.random_streams import Streams
+from tabs.selection.distributed import Streams, World
 from tabs.selection.scorer import Doubts
 
 _SHUFFLING = 0  # purpose of the random stream
@@ -22,29 +22,29 @@ class Choice(NamedTuple):
 class EpochSampler:
     """Trains on everything, and is the base of the others. What a sampler remembers lives in `state`, and is saved."""
 
-    needs_scan: ClassVar[bool] = False  # of the whole corpus, before each epoch but the first
-    reads_ids: ClassVar[bool] = False  # of the training batches
-    reads_pulls: ClassVar[bool] = False
+    needs_scan: ClassVar[bool] = False  # whether the student runs on the whole corpus between epochs
+    reads_ids: ClassVar[bool] = False  # whether it must know which sentences a training batch holds
+    reads_pulls: ClassVar[bool] = False  # whether it reads `Doubts.pulls`
     weighs_losses: ClassVar[bool] = False
     default_keep: ClassVar[float | None] = None  # None: `keep` does not apply
 
     def __init__(self, sentences: int, keep: float | None, streams: Streams, world: World) -> None:
         self.sentences, self.streams, self.world = sentences, streams, world
         self.keep = keep or self.default_keep or 1.0
-        self.chosen = torch.zeros(sentences, dtype=torch.bool)  # for the epoch under way
+        self.chosen = torch.zeros(sentences, dtype=torch.bool)  # the sentences of the current epoch
         self.state: dict[str, Tensor] = self._first_state()
 
     def note_copies(self, first_copies: Tensor) -> None:
-        """For each sentence, the first one with the same tokens."""
+        """Takes, for each sentence, the index of the first one with the same tokens. See `find_copies`."""
 
     def update(self, ids: Tensor, doubts: Doubts) -> None:
         """Takes in the doubts about some sentences."""
 
     def doubt(self, ids: Tensor) -> None:
-        """Keeps these sentences, since what was said of them may have been about others."""
+        """Keeps these sentences in the next epoch, since their verdicts may have been those of other sentences."""
 
     def weights(self, ids: Tensor, doubts: Doubts) -> Tensor | None:
-        """For each sentence's loss; None if all count alike."""
+        """Returns a weight for each sentence's loss, or None if all count alike."""
         return None
 
     def rate_factor(self, chosen: int) -> float:
@@ -67,6 +67,12 @@ class EpochSampler:
         return {}
 
     def _per_sentence(self, name: str, device: torch.device) -> Tensor:
-        """A table of the state, moved to where the batches are, so that filling it makes the host wait for nothing."""
+        """Moves a table of the state to the batches' device, so that writing to it does not make the host wait."""
         self.state[name] = self.state[name].to(device)
         return self.state[name]
+
+
+def find_copies(contents: Iterable[Hashable]) -> Tensor:
+    """Returns, for each sentence, the index of the first one with the same content."""
+    firsts: dict[Hashable, int] = {}
+    return torch.tensor([firsts.setdefault(content, at) for at, content in enumerate(contents)])

@@ -1,6 +1,5 @@
-"""A scorer turns what the student made of a batch into doubts. It knows nothing of the corpus or of what comes next."""
+"""A scorer judges the student's outputs for one batch. It does not decide what is trained on next."""
 
-from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
 import torch
@@ -9,10 +8,9 @@ from torch import Tensor, nn
 from tabs.errors import InputError
 from tabs.models.batch import IGNORED
 from tabs.models.heads import Head
-from tabs.selection.distributed import World
-from tabs.selection.random_streams import Streams
+from tabs.selection.distributed import Streams, World
 from tabs.selection.settings import TeacherSettings
-from tabs.selection.stopwatch import Stopwatch
+from tabs.selection.timing import Stopwatch
 from tabs_kernels.vote import Votes, vote
 
 # A sentence's verdict, in one byte.
@@ -21,7 +19,7 @@ _ROW_UNITS = 16  # rows whose width is a multiple of this are read with wide loa
 
 
 class ModelOutputs(NamedTuple):
-    """What the student made of some sentences. Nothing here has a gradient."""
+    """The student's outputs for some sentences, and their labels. Nothing here has a gradient."""
 
     features: Tensor  # [sentences, words, hidden]
     scores: Tensor  # [sentences, words, classes]
@@ -40,26 +38,25 @@ class ModelOutputs(NamedTuple):
 
 
 class Doubts(NamedTuple):
-    """A scorer fills in what its sampler reads."""
+    """What a scorer says of a batch. It fills in only the fields that its policy's sampler reads."""
 
     verdicts: Tensor | None = None  # [sentences]
     words: Tensor | None = None  # [sentences, words], true where the teacher was unsure or wrong
     losses: Tensor | None = None  # [sentences]
-    # A loop with losses of its own adds these: the norm of the gradient at the encoder's output, the `errors`, and
-    # the batch's count of words.
+    # A Selector adds these, since a user's loop may have further losses. The columns are the norm of the gradient at
+    # the encoder's output, `ModelOutputs.errors`, and the number of words in the batch.
     pulls: Tensor | None = None  # [sentences, 3]
 
 
-@dataclass(frozen=True)
-class ScorerSetup:
+class ScorerSetup(NamedTuple):
     """What every scorer is built from."""
 
     classifier: nn.Linear | None
-    decoder: Head | None = None  # a head that ties tags together
-    teacher: TeacherSettings = field(default_factory=TeacherSettings)
-    sentences: int = 0  # in the corpus
-    streams: Streams = field(default_factory=lambda: Streams(0))
-    world: World = field(default_factory=World)
+    decoder: Head | None  # a head that scores whole sequences of tags, such as a CRF
+    teacher: TeacherSettings
+    sentences: int  # in the corpus
+    streams: Streams
+    world: World
 
 
 class Scorer:
@@ -82,11 +79,6 @@ class Scorer:
     def load(self, state: dict[str, Tensor]) -> None:
         self.state = {name: value.clone() for name, value in state.items()}
 
-    def scores(self, features: Tensor) -> Tensor:
-        """The classifier's, without calling its hooks."""
-        weight, bias = self._classifier.weight, self._classifier.bias
-        return nn.functional.linear(features.to(weight.dtype), weight, bias)
-
     @property
     def _classifier(self) -> nn.Linear:
         if self.setup.classifier is None:
@@ -96,7 +88,7 @@ class Scorer:
     def _neighbours_say(self, outputs: ModelOutputs) -> Tensor | None:
         """What a structured head adds to each score, given the other words.
 
-        The teacher is told this too. Alone it could never learn what the head corrects, and would object for ever.
+        The teacher's logits get this too. Without it, the teacher would always doubt the tags that the head corrects.
         """
         if self.setup.decoder is None:
             return None
@@ -135,7 +127,10 @@ def verdicts_of(votes: Votes) -> Tensor:
 
 
 def _as_further_features(added: Tensor, features: Tensor, mu: Tensor, rho: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-    """What is added to the logits, with known weights; the features; a 1 for the bias; and padding with no weight."""
+    """Returns features, μ and ρ under which the vote adds `added` to its logits.
+
+    The new columns are `added`, with fixed weights of 1; the features; a 1 for the bias; and padding with no weight.
+    """
     classes, width = mu.shape
     padding = -(classes + width) % _ROW_UNITS
     ones = added.new_ones(()).expand(*added.shape[:-1], 1 + padding)

@@ -1,4 +1,4 @@
-"""How to select. Free of torch, so that the command line can show the defaults at once."""
+"""The settings of selection. This does not import torch, so that the command line can show the defaults at once."""
 
 import math
 from dataclasses import dataclass, field

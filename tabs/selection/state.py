@@ -1,12 +1,12 @@
-"""A selection as tensors and plain values, and back. With several processes, call these in all of them."""
+"""Saves a selection as tensors and plain values, and restores it. With several processes, call these in all."""
 
 from dataclasses import asdict
 from typing import Any
 
 from tabs import storage
 from tabs.errors import InputError
-from tabs.selection.assembly import Selection
 from tabs.selection.epoch_record import EpochRecord
+from tabs.selection.selection import Selection
 
 _VERSION = 3
 
@@ -29,7 +29,7 @@ def capture(selection: Selection) -> dict[str, Any]:
 
 
 def restore(selection: Selection, state: dict[str, Any]) -> None:
-    """All but `progress.within`, which only the loop can tell, from its batches."""
+    """Restores everything but `progress.within`, which the caller works out from its own batches."""
     storage.check_version(state, _VERSION, "the selector's state")
     for name, ours in _identity(selection).items():
         if state["identity"][name] != ours:

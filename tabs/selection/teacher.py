@@ -18,7 +18,7 @@ from tabs_kernels.tensors import is_freed, plain
 from tabs_kernels.vote import Votes, vote
 from tabs_kernels.vote.problem import MAX_CLASSES, MAX_SAMPLES
 
-TRAINING_DRAWS = 2
+TRAINING_DRAWS = 2  # draws of the weights in a step of training
 LOGIT_NOISE = 1.2  # the standard deviation that the draws of `Teacher.from_linear` give a typical token's logits
 _FILE, _VERSION = "teacher.safetensors", 1
 _LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
@@ -157,7 +157,7 @@ class Teacher(nn.Module):
 
         Args:
             features, student_labels, lengths, mask: as for `tabs.vote`.
-            options: its others, such as `seed`. The settings give `n_samples`, `threshold`, `sampling` and `backend`.
+            options: its other keywords, such as `seed`. The teacher's settings give the defaults.
 
         Returns:
             `tabs.Votes`, without gradients.
@@ -184,14 +184,14 @@ class Teacher(nn.Module):
         return features.to(self.mu.dtype)
 
     def _counted_labels(self, labels: Tensor, mask: Tensor | None, features: Tensor) -> Tensor:
-        """With -100 wherever a token is left out."""
+        """Checks the labels, and returns them with -100 wherever a token is left out."""
         per_token = features.shape[:-1], "[tokens]" if features.dim() == 2 else "[batch, length]", features.device
         labels = check_tensor("labels", labels, floating=False).long()
         check_fits("labels", labels, *per_token)
         if mask is not None:
             check_fits("mask", check_tensor("mask", mask, floating=False), *per_token)
             labels = labels.where(mask.bool(), IGNORED)
-        if labels.is_cpu:  # elsewhere, looking would make the host wait
+        if labels.is_cpu:  # on another device, this check would make the host wait
             wrong = labels[(labels != IGNORED) & ((labels < 0) | (labels >= len(self.mu)))]
             if len(wrong):
                 raise InputError(f"labels must be from 0 to {len(self.mu) - 1}, or -100; got {int(wrong[0])}")

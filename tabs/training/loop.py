@@ -10,7 +10,6 @@ from tqdm import tqdm
 from tabs.data.batching import in_order, shuffled_by_length
 from tabs.models import hardware
 from tabs.models.batch import pack, token_counts
-from tabs.selection.assembly import turn_epoch
 from tabs.training.best import best_epoch
 from tabs.training.epoch_loss import diverged
 from tabs.training.final_metrics import conclude
@@ -87,7 +86,7 @@ def end_epoch(training: Training) -> Evaluation:
     record = selection.progress.record
     loss = training.loss.per_word(record.epoch)
     training.loss.totals.zero_()
-    turn_epoch(selection, scan(tagger, training.examples, training.bf16, training.world), tagger.device)
+    selection.turn_epoch(scan(tagger, training.examples, training.bf16, training.world), tagger.device)
 
     selection.clock.start()
     dev = training.dev.evaluate()

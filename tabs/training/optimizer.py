@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from tabs.models.tagger import Tagger
-from tabs.selection.progress import Progress, rate_factor
+from tabs.selection.progress import Progress, scheduled_share
 from tabs.training.settings import Recipe
 
 # At the encoder's rate a new classifier stays small for most of a short run, and the encoder must bend to suit it.
@@ -46,7 +46,7 @@ class Optimizer:
         norm = _total_norm([p.grad for p in self._parameters if p.grad is not None])
         # Fused Adam divides the gradients by this as it reads them, which spares clipping a pass of its own.
         self.adam.grad_scale = (norm / _LARGEST_GRADIENT).clamp(min=1)  # type: ignore[attr-defined]
-        factor = rate_factor(self._schedule, progress.done, progress.steps, self._warmup_steps)
+        factor = scheduled_share(self._schedule, progress.done, progress.steps, self._warmup_steps)
         factor *= 1.0 if self._schedule == "constant" else by_policy
         for group in self.adam.param_groups:
             group["lr"] = group["peak"] * factor

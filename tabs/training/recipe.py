@@ -9,8 +9,7 @@ from tabs.errors import InputError
 from tabs.models.heads import HEADS
 from tabs.models.settings import BILSTM, ModelSettings
 from tabs.models.tagger import saved_head
-from tabs.selection.checks import ignored
-from tabs.selection.policies import POLICIES
+from tabs.selection.policies import POLICIES, ignored
 from tabs.selection.settings import LEARNING_SETTINGS, SelectionSettings
 from tabs.training.settings import Recipe, TrainingSettings
 

@@ -7,9 +7,9 @@ from tqdm import tqdm
 from tabs.data.batching import for_inference
 from tabs.models.batch import Example, token_counts
 from tabs.models.tagger import INFERENCE_TOKENS, Tagger
-from tabs.selection.assembly import Scan
 from tabs.selection.distributed import World
 from tabs.selection.scorer import ModelOutputs
+from tabs.selection.selection import Scan
 
 
 def scan(tagger: Tagger, examples: Sequence[Example], bf16: bool, world: World) -> Scan:

@@ -21,10 +21,10 @@ from tabs.models.initialization import start
 from tabs.models.margins import Margins
 from tabs.models.settings import BILSTM
 from tabs.models.tagger import Tagger
-from tabs.selection.assembly import Selection, build_selection
-from tabs.selection.checks import check_settings
 from tabs.selection.distributed import World
-from tabs.selection.policies import POLICIES
+from tabs.selection.policies import check_settings
+from tabs.selection.sampler import find_copies
+from tabs.selection.selection import Selection
 from tabs.selection.settings import SelectionSettings
 from tabs.training.best import Best
 from tabs.training.epoch_loss import EpochLoss
@@ -114,11 +114,10 @@ def selection_for(
     tagger: Tagger, examples: list[Example], selection: SelectionSettings, settings: TrainingSettings
 ) -> Selection:
     decoder = None if isinstance(tagger.head, Softmax) else tagger.head
-    policy, clock = POLICIES[selection.select], _CLOCKS[settings.clock]
-    built = build_selection(policy, selection, len(examples), tagger.student.classifier, decoder, settings.seed, clock)
-    firsts: dict[bytes, int] = {}
+    clock = _CLOCKS[settings.clock]
+    built = Selection(selection, len(examples), tagger.student.classifier, decoder, settings.seed, clock)
     contents = (b"".join(tokens.tobytes() for tokens in example.encoded.tokens) for example in examples)
-    built.sampler.note_copies(torch.tensor([firsts.setdefault(content, at) for at, content in enumerate(contents)]))
+    built.sampler.note_copies(find_copies(contents))
     return built
 
 

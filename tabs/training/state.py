@@ -10,8 +10,8 @@ from tabs.data.splits.division import Splits
 from tabs.models.batch import Example
 from tabs.models.margins import Margins
 from tabs.models.tagger import Tagger
-from tabs.selection.assembly import Selection
 from tabs.selection.distributed import World
+from tabs.selection.selection import Selection
 from tabs.training.best import Best
 from tabs.training.epoch_loss import EpochLoss
 from tabs.training.objective import Objective

@@ -7,7 +7,6 @@ import torch
 from tabs.data.batching import sorted_by_length
 from tabs.models.batch import pack, token_counts
 from tabs.models.hardware import autocast, without_cudnn_attention
-from tabs.selection.assembly import turn_epoch
 from tabs.selection.scorer import ModelOutputs
 from tabs.training.scan import scan
 from tabs.training.setup import selection_for
@@ -39,7 +38,7 @@ def warm_up(training: Training) -> None:
                 selection.sampler.update(batch.ids, doubts)
             losses = training.objective.losses(scores, batch.labels, training.selection.progress.done)
             torch.autograd.grad(losses.sum(), parameters, allow_unused=True)
-        turn_epoch(selection, scan(tagger, sample, training.bf16, training.world), device)
+        selection.turn_epoch(scan(tagger, sample, training.bf16, training.world), device)
     for buffer, before in buffers:
         buffer.copy_(before)
     if encoder:

@@ -9,7 +9,7 @@ import tabs
 from tabs.errors import InputError
 from tabs.integrations import scan
 from tabs.selection import distributed, scorer
-from tabs.selection.stopwatch import Stopwatch
+from tabs.selection.timing import Stopwatch
 from tests.selection import toy
 
 

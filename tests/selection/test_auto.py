@@ -7,9 +7,8 @@ from torch import nn
 from torch.utils.data import DataLoader
 
 import tabs
-from tabs.selection.distributed import World
+from tabs.selection.distributed import Streams, World
 from tabs.selection.policies.auto import RestingSampler
-from tabs.selection.random_streams import Streams
 from tabs.selection.scorer import DISAGREEING, SETTLED, Doubts
 from tests.selection import toy
 

@@ -5,10 +5,9 @@ import torch
 
 import tabs
 from tabs.selection import scorer
-from tabs.selection.distributed import World
+from tabs.selection.distributed import Streams, World
 from tabs.selection.policies.auto import FIRST_NOISE, LAST_NOISE, CentredScorer
-from tabs.selection.random_streams import Streams
-from tabs.selection.stopwatch import Stopwatch
+from tabs.selection.timing import Stopwatch
 
 
 @pytest.mark.parametrize(("hidden", "scale"), [(8, 0.01), (64, 1.0), (256, 300.0)])

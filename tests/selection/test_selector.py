@@ -11,8 +11,8 @@ from torch.utils.data import BatchSampler, DataLoader, IterableDataset
 
 import tabs
 from tabs.integrations.tap import Tap
+from tabs.selection.distributed import Streams
 from tabs.selection.policies import POLICIES
-from tabs.selection.random_streams import Streams
 from tests.selection.toy import Loop, Model, dataset
 
 # One teacher serves all policies here, and a regular loop gets no other warning.

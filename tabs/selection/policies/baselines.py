@@ -1,4 +1,4 @@
-"""The rivals that selection has to beat."""
+"""Policies without a teacher, to compare it with."""
 
 import math
 
@@ -11,7 +11,8 @@ from tabs.selection.scorer import Doubts, ModelOutputs, Scorer
 from tabs_kernels.tensors import sent_to
 
 _SAMPLING = 1  # purpose of the random stream
-_HIGH_LOSS = 2.0**13  # a power of two, so that a mean of such losses is not above them
+_HIGH_LOSS = 2.0**13  # keeps a sentence in. A power of two, so that the mean of many cannot round up above it
+_OVERFLOWED_LOSS = 1e4  # stands for NaN or infinity, which would spoil the mean
 
 
 class LossScorer(Scorer):
@@ -47,16 +48,16 @@ class TopKSampler(EpochSampler):
 
 
 class InfoBatchSampler(EpochSampler):
-    """Keeps a share of the sentences whose last loss is below the mean, and weights them up to make good the rest."""
+    """Keeps a share of the sentences whose last loss is below the mean, and weighs them more to stand for the rest."""
 
     reads_ids = weighs_losses = True
     default_keep = 0.5
-    ALL_DATA_FROM = 7 / 8
+    ALL_DATA_FROM = 7 / 8  # as in InfoBatch's paper, the last eighth of a run trains on everything
 
     def update(self, ids: Tensor, doubts: Doubts) -> None:
         assert doubts.losses is not None
-        device = doubts.losses.device
-        self._per_sentence("fresh_losses", device)[sent_to(ids, device)] = doubts.losses.nan_to_num(1e4, 1e4)
+        fresh = self._per_sentence("fresh_losses", doubts.losses.device)
+        fresh[sent_to(ids, fresh.device)] = doubts.losses.nan_to_num(_OVERFLOWED_LOSS, _OVERFLOWED_LOSS)
 
     def weights(self, ids: Tensor, doubts: Doubts) -> Tensor:
         assert doubts.losses is not None

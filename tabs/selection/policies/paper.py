@@ -53,7 +53,7 @@ class TrainedScorer(Scorer):
         self._learner = None
 
     def _learner_for(self, outputs: ModelOutputs) -> tuple[_Weights, torch.optim.Adam]:
-        """Built at the first batch, which tells the sizes and the device. `state` holds its very tensors."""
+        """Builds them at the first batch, which gives the sizes and the device. `state` shares their memory."""
         if self._learner is None:
             settings, features = self.setup.teacher, outputs.features
             mu = torch.zeros(outputs.scores.shape[-1], features.shape[-1] + 1, device=features.device)
@@ -72,7 +72,7 @@ class TrainedScorer(Scorer):
 
 
 class ScannedSampler(EpochSampler):
-    """The sentences that the last scan doubted, or gave no verdict."""
+    """Chooses the sentences that the last scan doubted, or gave no verdict."""
 
     needs_scan = True
     _scanned: Tensor | None = None  # not in `state`: nothing is saved between a scan and its choice
