@@ -11,7 +11,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from tabs.encoder import fused, one_row
+from tabs.encoder import deberta, fused, one_row
 from tabs.encoder.linear import Products
 from tabs.encoder.tokens import Tokens, Wanted
 from tabs.encoder.views import view_of
@@ -21,7 +21,8 @@ _MOST_GRAPHS = 256  # torch's limit of 8 is too few for texts of any length
 
 
 def takes(path: str, encoder: Any) -> bool:
-    return os.environ.get("TABS_COMPILE") == "1" and path in _PASSES and encoder.training and torch.is_grad_enabled()
+    is_traceable = path in _PASSES and encoder.config.model_type != deberta.MODEL_TYPE  # its buckets depend on values
+    return os.environ.get("TABS_COMPILE") == "1" and is_traceable and encoder.training and torch.is_grad_enabled()
 
 
 def encode(path: str, encoder: Any, tokens: Tokens, wanted: Tensor) -> Tensor:

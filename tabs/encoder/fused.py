@@ -1,17 +1,19 @@
 """The fused path: BERT's layers on packed tokens, with our kernels between the products."""
 
 from collections.abc import Iterator
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
+from tabs.encoder import deberta
 from tabs.encoder.linear import Products, feed_forward, linear
 from tabs.encoder.matmul import Weights, autocast_type, joined_weights, spare_rows, with_spare_rows
 from tabs.encoder.tokens import Tokens, Wanted
 from tabs.encoder.views import quick_view
 from tabs_kernels import encoder as kernels
-from tabs_kernels.encoder import mixed_precision
+from tabs_kernels.encoder import Heads, mixed_precision
 
 MODEL_TYPES = ("bert", "camembert", "electra", "layoutlm", "roberta", "xlm-roberta")
 _LAYERS_TO_A_CAST = 6  # the gradients of so many arrive together, which several processes must wait for
@@ -33,7 +35,7 @@ class _Map(NamedTuple):
 def fits(encoder: Any) -> bool:
     config = encoder.config
     return (
-        config.model_type in MODEL_TYPES
+        (config.model_type in MODEL_TYPES or (config.model_type == deberta.MODEL_TYPE and deberta.fits(encoder)))
         and not getattr(config, "is_decoder", False)
         and getattr(config, "is_causal", False) is not True
         and getattr(config, "position_embedding_type", "absolute") == "absolute"
@@ -47,10 +49,11 @@ def encode(encoder: Any, tokens: Tokens, products: Products, wanted: Wanted) -> 
     states = embedded = _embedded(encoder, tokens, products)
     inputs = states.to(autocast_type(states.device) or states.dtype) if states.dtype == torch.float32 else states
     masks, hidden_states = _dropout_masks(layers, states, inputs), [embedded] * wanted.hidden_states
+    has_distances = encoder.config.model_type == deberta.MODEL_TYPE
+    distances = deberta.distances_by_layer(encoder, tokens.packing.longest) if has_distances else repeat(None)
     for layer, (to_qkv, mix, widen, narrow) in zip(layers, _maps(layers, tokens.device), strict=True):
-        block = layer.attention.self
-        rate = getattr(block, "attention_dropout", block.dropout.p) if block.training else 0.0
-        attended = kernels.attention(to_qkv(inputs, products), tokens.packing, block.num_attention_heads, rate)
+        heads = _heads(layer.attention.self, has_distances)
+        attended = kernels.attention(to_qkv(inputs, products), tokens.packing, heads, next(distances))
         if wanted.rows is not None and layer is layers[-1]:  # from here on no token reads another
             rows = with_spare_rows(wanted.rows, spare_rows(len(wanted.rows), inputs))
             states, attended = states.index_select(0, rows), attended.index_select(0, rows)
@@ -64,6 +67,12 @@ def encode(encoder: Any, tokens: Tokens, products: Products, wanted: Wanted) -> 
         hidden_states += [states] * wanted.hidden_states
     count = len(tokens.positions if wanted.rows is None else wanted.rows)
     return [part.to(embedded.dtype) for part in Wanted().picked([states, *hidden_states], count)]
+
+
+def _heads(block: Any, has_distances: bool) -> Heads:
+    count, width = block.num_attention_heads, block.attention_head_size
+    scale = (width * (deberta.TERMS_OF_A_SCORE if has_distances else 1)) ** -0.5
+    return Heads(count, count, width, scale, getattr(block, "attention_dropout", block.dropout.p) * block.training)
 
 
 def _with_dropout(encoder: Any) -> list[nn.Module]:
@@ -83,7 +92,8 @@ def _maps(layers: Any, device: torch.device) -> Iterator[list[_Map]]:
 def _linear_layers(layer: Any) -> list[list[nn.Module]]:
     block = layer.attention.self
     later = layer.attention.output, layer.intermediate, layer.output
-    return [[block.query, block.key, block.value], *([part.dense] for part in later)]
+    names = ("query", "key", "value") if hasattr(block, "query") else ("query_proj", "key_proj", "value_proj")
+    return [[getattr(block, name) for name in names], *([part.dense] for part in later)]
 
 
 def _embedded(encoder: Any, tokens: Tokens, products: Products) -> Tensor:

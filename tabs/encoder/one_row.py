@@ -10,7 +10,7 @@ from torch import Tensor
 from tabs.encoder.linear import Products
 from tabs.encoder.tokens import CannotSpeedUp, Tokens, Wanted, listed_states
 from tabs.encoder.views import own_forward, view_of
-from tabs_kernels.encoder import Packing, attention
+from tabs_kernels.encoder import Heads, Packing, attention
 
 ATTENTION = "tabs_packed"
 _UNSUPPORTED = ("softcap", "s_aux", "position_bias")
@@ -53,17 +53,14 @@ def _attend(
     """From `[1, heads, rows, width]` to `[1, rows, heads, width]`. Keys and values may have fewer heads."""
     if attention_mask is not None or any(others.get(name) is not None for name in _UNSUPPORTED):
         raise CannotSpeedUp("its attention has a bias, a cap or a mask of its own")
-    _, heads, rows, width = queries.shape
-    if scaling is not None and abs(scaling * width**0.5 - 1) > 1e-9:
-        queries = queries * (scaling * width**0.5)
-    if (shared := heads // keys.shape[1]) > 1:
-        keys, values = keys.repeat_interleave(shared, dim=1), values.repeat_interleave(shared, dim=1)
+    _, count, rows, width = queries.shape
+    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
+    heads = Heads(count, keys.shape[1], width, scaling or width**-0.5, dropout, is_causal, sliding_window)
     # Under autocast, rotary embeddings leave queries and keys in fp32.
     qkv = torch.cat([part.to(values.dtype).transpose(1, 2) for part in (queries, keys, values)], dim=2)
-    is_causal = getattr(module, "is_causal", True) if is_causal is None else is_causal
-    attended = attention(qkv.view(rows, -1), tabs_sentences.packing, heads, dropout, is_causal, sliding_window)
+    attended = attention(qkv.view(rows, -1), tabs_sentences.packing, heads)
     tabs_sentences.were_kept_apart = True
-    return attended.view(1, rows, heads, width), None
+    return attended.view(1, rows, count, width), None
 
 
 transformers.AttentionInterface.register(ATTENTION, _attend)

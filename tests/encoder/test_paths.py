@@ -14,9 +14,9 @@ from tabs_kernels import encoder as kernels
 from tests.encoder.twins import assert_alike, batch, flat, outcome, plain_model, settled_twins, trained, twins
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-PATHS = dict.fromkeys(["bert", "roberta", "electra"], "fused")
+PATHS = dict.fromkeys(["bert", "roberta", "electra", "deberta-v2"], "fused")
 PATHS |= dict.fromkeys(["distilbert", "modernbert", "albert", "llama", "qwen3", "mistral", "gpt2"], "packed")
-PATHS |= dict.fromkeys(["deberta-v2", "mpnet"], "grouped") | {"mobilebert": "padded"}
+PATHS |= dict.fromkeys(["deberta", "mpnet"], "grouped") | {"mobilebert": "padded"}
 pytestmark = pytest.mark.slow
 
 
@@ -38,6 +38,24 @@ def test_logits_and_gradients_are_the_plain_models(family, with_onednn, monkeypa
             assert_alike(plain.train(training), quick.train(training), given)
             assert tabs.savings(quick).path == PATHS[family]
     assert (tabs.savings(quick).padded_tokens, tabs.savings(quick).trained_tokens) == (3 * 120, 120 + 2 * 54)
+
+
+@pytest.mark.parametrize(
+    ("options", "path"),
+    [
+        (
+            {"position_buckets": 8, "max_relative_positions": 14, "share_att_key": True, "norm_rel_ebd": "layer_norm"},
+            "fused",
+        ),
+        ({"max_relative_positions": 5, "position_biased_input": True}, "fused"),
+        ({"pos_att_type": ["c2p"]}, "grouped"),
+        ({"relative_attention": False}, "grouped"),
+    ],
+)
+def test_each_kind_of_deberta_is_exact(options, path):
+    plain, quick = settled_twins("deberta-v2", device=DEVICE, **options)
+    assert_alike(plain, quick, batch(device=DEVICE))
+    assert tabs.savings(quick).path == path
 
 
 @pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert", "mistral", "deberta-v2"])
@@ -196,7 +214,9 @@ def test_a_small_leak_is_caught_whatever_the_precision(rounding, monkeypatch, re
 
 
 def test_a_fault_that_only_long_sentences_show_is_caught(monkeypatch):
-    monkeypatch.setattr(one_row, "attention", lambda *given: kernels.attention(*given[:5]))  # no sliding window
+    monkeypatch.setattr(
+        one_row, "attention", lambda *given: kernels.attention(*given[:2], given[2]._replace(reach=None))
+    )
     plain, quick = twins("modernbert")
     for lengths, path in [((4, 2), "plain"), ((4, 2), "packed"), ((20, 5), "grouped")]:
         assert_alike(plain, quick, batch(lengths=lengths))

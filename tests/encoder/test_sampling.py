@@ -60,7 +60,14 @@ def assert_true_in_the_mean(plain, loss=uneven_loss, path=None):
 
 @pytest.mark.parametrize(
     ("family", "path"),
-    [("bert", "fused"), ("albert", "packed"), ("modernbert", "packed"), ("gpt2", "packed"), ("deberta-v2", "grouped")],
+    [
+        ("bert", "fused"),
+        ("albert", "packed"),
+        ("modernbert", "packed"),
+        ("gpt2", "packed"),
+        ("deberta-v2", "fused"),
+        ("mpnet", "grouped"),
+    ],
 )
 def test_the_mean_gradient_is_the_exact_one(family, path, without_int8):
     assert_true_in_the_mean(model_of(family, **{"embedding_size": 64} if family == "albert" else {}), path=path)

@@ -16,6 +16,7 @@ _SIZES = {
     "mistral": {"num_key_value_heads": 2, "sliding_window": 5},
     "modernbert": {"local_attention": 8},
     "deberta-v2": {"relative_attention": True, "position_biased_input": False, "pos_att_type": ["p2c", "c2p"]},
+    "deberta": {"relative_attention": True, "position_biased_input": False, "pos_att_type": ["p2c", "c2p"]},
 }
 
 

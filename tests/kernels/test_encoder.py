@@ -1,10 +1,10 @@
 import pytest
 import torch
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from tabs_kernels import encoder
-from tabs_kernels.encoder import Packing, mixed_precision, plain_torch, variable_length
+from tabs_kernels.encoder import Distances, Heads, Packing, mixed_precision, plain_torch, variable_length
 
 native = pytest.importorskip("tabs_kernels.native", exc_type=ImportError)
 each_isa = pytest.mark.parametrize("isa", native.INSTRUCTION_SETS)
@@ -14,6 +14,10 @@ dtypes = st.sampled_from([torch.float32, torch.bfloat16])
 def packing_of(lengths):
     offsets = torch.tensor([0, *lengths]).cumsum(0)
     return Packing(offsets, offsets)
+
+
+def heads_of(count, width, **others):
+    return Heads(count, count, width, width**-0.5)._replace(**others)
 
 
 def assert_same(ours, wanted, inputs):
@@ -27,18 +31,39 @@ def assert_same(ours, wanted, inputs):
         )
 
 
+@st.composite
+def attention_calls(draw, longest, widths):
+    """Lengths, heads, and how many places share a bucket of distances, or None."""
+    lengths = draw(st.lists(st.integers(1, 20) | st.integers(1, longest), min_size=1, max_size=9))
+    heads = heads_of(draw(st.integers(1, 3)), draw(st.sampled_from(widths)))
+    heads = heads._replace(scale=heads.scale * draw(st.sampled_from([1, 0.5])))
+    if (coarseness := draw(st.sampled_from([None, None, 1, 5, 90]))) is None:
+        limits = {"is_causal": draw(st.booleans()), "reach": draw(st.sampled_from([None, 1, 4, 65]))}
+        heads = heads._replace(count=heads.count * draw(st.integers(1, 2)), **limits)
+    return lengths, heads, coarseness
+
+
+def assert_attends_as_defined(attention, lengths, heads, coarseness, dtype=torch.float32):
+    torch.manual_seed(0)
+    qkv = 2 * torch.randn(sum(lengths) + lengths[0] % 3, (heads.count + 2 * heads.key_count) * heads.width)
+    inputs, distances = [qkv.to(dtype).requires_grad_()], None
+    if coarseness:
+        buckets = torch.arange(2 * max(lengths) - 1) // coarseness
+        distances = Distances(buckets, torch.randn(buckets[-1] + 1, 2 * heads.count * heads.width, requires_grad=True))
+        inputs.append(distances.vectors)
+    ours = attention(inputs[0], packing_of(lengths), heads, distances)
+    assert_same(ours, window_by_window(inputs[0].double(), lengths, heads, distances), inputs)
+    return ours
+
+
 @pytest.mark.slow
 @each_isa
-@settings(max_examples=25)
-@given(st.lists(st.integers(1, 70), min_size=1, max_size=10), st.integers(1, 3), st.sampled_from([16, 48, 64]), dtypes)
-def test_attention_matches_torch(isa, lengths, heads, width, dtype):
-    torch.manual_seed(0)
-    qkv = (2 * torch.randn(sum(lengths) + lengths[0] % 3, 3 * heads * width)).to(dtype).requires_grad_()
+@settings(max_examples=60)
+@given(attention_calls(230, [16, 48, 64, 112]), dtypes)
+def test_attention_is_as_defined(isa, call, dtype):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("TABS_CPU_ISA", isa)
-        ours = encoder.attention(qkv, packing_of(lengths), heads, 0)
-        assert "_Attention" in ours.grad_fn.name()
-        assert_same(ours, plain_torch.attention(qkv.double(), packing_of(lengths), heads, 0), [qkv])
+        assert "_Attention" in assert_attends_as_defined(encoder.attention, *call, dtype).grad_fn.name()
 
 
 @each_isa
@@ -50,7 +75,7 @@ def test_attention_drops_the_same_weights_in_both_passes(isa, monkeypatch):
 
     def dropping(qkv):
         torch.manual_seed(1)
-        return encoder.attention(qkv, packing_of([48]), 1, 0.25)
+        return encoder.attention(qkv, packing_of([48]), heads_of(1, 48, dropout=0.25))
 
     kept = dropping(torch.cat([queries, keys, torch.eye(48)], dim=1)) != 0
     assert kept.float().mean() == pytest.approx(0.75, abs=0.03)
@@ -165,7 +190,9 @@ def test_attention_with_some_rows_as_keys_and_some_with_gradients(isa, monkeypat
     heads = qkv.double().view(64, 3, 2, 16).permute(1, 2, 0, 3)
     wanted = torch.nn.functional.scaled_dot_product_attention(*heads, (window[:, None] == window) & is_key)
     results = [wanted.transpose(0, 1).flatten(1).float()]
-    results += [each.attention(qkv, Packing(offsets, offsets, is_key), 2, 0) for each in (encoder, plain_torch)]
+    results += [
+        each.attention(qkv, Packing(offsets, offsets, is_key), heads_of(2, 16)) for each in (encoder, plain_torch)
+    ]
     found = [[result, *torch.autograd.grad(result, qkv, slope)] for result in results]
     torch.testing.assert_close(found[1:], found[:1] * 2)
 
@@ -200,14 +227,19 @@ def test_a_nan_shows_in_its_own_window_only(dtype):
     qkv = torch.ones(9, 48, dtype=dtype)
     qkv[4, 20] = torch.nan  # in a key
     assert (
-        encoder.attention(qkv, packing_of([3, 3, 3]), 1, 0).isnan().any(dim=1).tolist() == [0] * 3 + [1] * 3 + [0] * 3
+        encoder.attention(qkv, packing_of([3, 3, 3]), heads_of(1, 16)).isnan().any(dim=1).tolist()
+        == [0] * 3 + [1] * 3 + [0] * 3
     )
 
 
 def test_other_widths_go_to_torch_and_bad_shapes_are_refused():
-    assert encoder.attention(torch.ones(3, 78), packing_of([3]), 1, 0).shape == (3, 26)
+    assert encoder.attention(torch.ones(3, 78), packing_of([3]), heads_of(1, 26)).shape == (3, 26)
     with pytest.raises(ValueError, match=r"qkv has shape \[2, 48\], for 3 rows"):
-        encoder.attention(torch.ones(2, 48), packing_of([3]), 1, 0)
+        encoder.attention(torch.ones(2, 48), packing_of([3]), heads_of(1, 16))
+    for buckets in ([0, 1, 2], [0, 1, 2, 3, 4], [0, 1, 2, 1, 2], [-1, 0, 0, 1, 2]):
+        with pytest.raises(ValueError, match="distances"):
+            distances = Distances(torch.tensor(buckets), torch.ones(4, 32))
+            encoder.attention(torch.ones(3, 48), packing_of([3]), heads_of(1, 16), distances)
     with pytest.raises(ValueError, match="do not fit"):
         encoder.residual_norm(torch.ones(2, 16), torch.ones(2, 16), torch.nn.LayerNorm(32), 0)
     odd = torch.randn(3, 10), torch.randn(5, 10), torch.randn(5)
@@ -218,25 +250,48 @@ def test_other_widths_go_to_torch_and_bad_shapes_are_refused():
         packing_of([3, 0])
 
 
-def window_by_window(qkv, lengths, heads, is_causal=False, reach=None):
+def window_by_window(qkv, lengths, heads, distances=None):
     def attended(part):
-        queries, keys, values = part.view(len(part), 3, heads, -1).permute(1, 2, 0, 3)
+        queries, keys, values = part.view(len(part), -1, heads.width).split(
+            [heads.count, *[heads.key_count] * 2], dim=1
+        )
+        shared = torch.arange(heads.count) * heads.key_count // heads.count
         behind = torch.arange(len(part))[:, None] - torch.arange(len(part))
-        allowed = (behind.abs() < (reach or len(part))) & ((behind >= 0) | (not is_causal))
-        scores = (queries @ keys.mT / keys.shape[2] ** 0.5).where(allowed, -torch.inf)
-        return (scores.softmax(dim=2) @ values).transpose(0, 1).flatten(1)
+        scores = torch.einsum("qhw,khw->hqk", queries, keys[:, shared])
+        if distances is not None:
+            of_queries, of_keys = distances.vectors.double().view(-1, 2, heads.count, heads.width).unbind(1)
+            bucket, places = distances.buckets[behind + max(lengths) - 1], torch.arange(len(part))
+            scores = scores + torch.einsum("qhw,bhw->hqb", queries, of_keys)[:, places[:, None], bucket]
+            scores = scores + torch.einsum("khw,bhw->hkb", keys, of_queries)[:, places, bucket]
+        allowed = (behind.abs() < (heads.reach or len(part))) & ((behind >= 0) | (not heads.is_causal))
+        weights = (scores * heads.scale).where(allowed, -torch.inf).softmax(dim=2)
+        return torch.einsum("hqk,khw->qhw", weights, values[:, shared]).flatten(1)
 
     spare = len(qkv) - sum(lengths)
     return torch.nn.functional.pad(torch.cat(list(map(attended, qkv[: sum(lengths)].split(lengths)))), (0, 0, 0, spare))
 
 
-@settings(max_examples=25)
-@given(st.lists(st.integers(1, 20), min_size=1, max_size=5), st.booleans(), st.sampled_from([None, 1, 4]))
-def test_the_padding_of_the_grid_reaches_no_result_and_no_gradient(lengths, is_causal, reach):
+@settings(max_examples=40)
+@given(attention_calls(20, [8]))
+@example(([600, 3], heads_of(2, 8, key_count=1, is_causal=True), None))
+def test_the_attention_for_any_device_is_as_defined(call):
+    assert_attends_as_defined(plain_torch.attention, *call)
+
+
+@each_isa
+@pytest.mark.parametrize("limits", [{}, {"is_causal": True}, {"reach": 9}, {"key_count": 1}])
+def test_long_windows_drop_alike_in_both_passes_when_few_queries_have_a_gradient(isa, limits, monkeypatch):
+    monkeypatch.setenv("TABS_CPU_ISA", isa)
     torch.manual_seed(0)
-    qkv = torch.randn(sum(lengths) + lengths[0] % 3, 3 * 2 * 8, requires_grad=True)
-    ours = plain_torch.attention(qkv, packing_of(lengths), 2, 0, is_causal, reach)
-    assert_same(ours, window_by_window(qkv.double(), lengths, 2, is_causal, reach), [qkv])
+    heads = heads_of(2, 16, dropout=0.25, **limits)
+    qkv = torch.randn(300, (2 + 2 * heads.key_count) * 16, requires_grad=True)
+    ours, slope = encoder.attention(qkv, packing_of([300]), heads), torch.randn(300, 32)
+    is_drawn = torch.rand(300, 1) < 0.2
+    parts = [torch.autograd.grad(ours, qkv, slope * rows, retain_graph=True)[0] for rows in (is_drawn, ~is_drawn, 1)]
+    torch.testing.assert_close(parts[0] + parts[1], parts[2])
+    # The result is linear in the values, so their gradient gives it back.
+    of_values = (parts[2] * qkv)[:, -16 * heads.key_count :]
+    torch.testing.assert_close(of_values.sum(), (ours * slope).sum(), rtol=1e-4, atol=1e-4)
 
 
 @pytest.mark.parametrize("lengths", [[3, 64], [5, 2, 9]])
@@ -244,7 +299,10 @@ def test_a_fixed_shape_changes_no_result_and_no_gradient(lengths):
     torch.manual_seed(0)
     fixed, rows = packing_of(lengths).in_fixed_shape(), sum(lengths)
     qkv = torch.randn(fixed.rows, 3 * 2 * 8, requires_grad=True)
-    ours, wanted = plain_torch.attention(qkv, fixed, 2, 0), window_by_window(qkv.double(), lengths, 2)
+    ours, wanted = (
+        plain_torch.attention(qkv, fixed, heads_of(2, 8)),
+        window_by_window(qkv.double(), lengths, heads_of(2, 8)),
+    )
     assert_same(ours[:rows], wanted[:rows], [qkv])
 
 
@@ -266,10 +324,12 @@ def test_the_residual_norm_in_mixed_precision_matches_torch():
 def test_variable_length_attention_is_asked_for_and_needs_half_precision_without_dropout(monkeypatch):
     monkeypatch.setattr(variable_length, "_has_flash_attention", lambda device: True)
     qkv = torch.empty(12, 3 * 2 * 16, dtype=torch.bfloat16)
-    assert not variable_length.takes(qkv, 2, 0)
+    assert not variable_length.takes(qkv, heads_of(2, 16))
     monkeypatch.setenv("TABS_VARLEN", "1")
-    assert variable_length.takes(qkv, 2, 0)
-    assert not any(variable_length.takes(*call) for call in ((qkv, 2, 0.1), (qkv.float(), 2, 0), (qkv, 8, 0)))
+    assert variable_length.takes(qkv, heads_of(2, 16))
+    assert not variable_length.takes(qkv.float(), heads_of(2, 16))
+    for heads in (heads_of(2, 16, dropout=0.1), heads_of(2, 16, scale=1), heads_of(8, 4)):
+        assert not variable_length.takes(qkv, heads)
 
 
 def test_variable_length_attention_keeps_the_windows_apart(monkeypatch):
@@ -278,14 +338,14 @@ def test_variable_length_attention_keeps_the_windows_apart(monkeypatch):
     def stand_in(queries, keys, values, offsets, key_offsets, longest, longest_keys):
         assert offsets.dtype == torch.int32 and offsets is key_offsets and longest == longest_keys == 7
         joined = torch.stack([queries, keys, values], dim=1).flatten(1)
-        return window_by_window(joined, offsets.diff().tolist(), queries.shape[1]).view_as(queries)
+        return window_by_window(joined, offsets.diff().tolist(), heads_of(*queries.shape[1:])).view_as(queries)
 
     device = torch.device("cuda" if torch.cuda.is_available() else "cpu")
     if not variable_length._has_flash_attention(device):
         monkeypatch.setattr("torch.nn.attention.varlen.varlen_attn", stand_in)
     torch.manual_seed(0)
     qkv, offsets = torch.randn(13, 3 * 2 * 16).bfloat16().requires_grad_(), torch.tensor([0, 4, 11, 12])
-    ours = variable_length.attention(qkv.to(device), Packing(offsets, offsets.to(device)), 2).cpu()
-    wanted, slope = window_by_window(qkv.float(), [4, 7, 1], 2).bfloat16(), torch.randn(13, 32).bfloat16()
+    ours = variable_length.attention(qkv.to(device), Packing(offsets, offsets.to(device)), heads_of(2, 16)).cpu()
+    wanted, slope = window_by_window(qkv.float(), [4, 7, 1], heads_of(2, 16)).bfloat16(), torch.randn(13, 32).bfloat16()
     found, exact = ([result, *torch.autograd.grad(result, qkv, slope)] for result in (ours, wanted))
     torch.testing.assert_close(found, exact, rtol=2**-5, atol=2**-5)

@@ -43,6 +43,7 @@ struct kernel {
 
 extern const struct kernel kernel_portable, kernel_avx2, kernel_avx512, kernel_avx512_bf16, kernel_amx;
 
+static inline int64_t least(int64_t a, int64_t b) { return a < b ? a : b; }
 static inline int64_t round_up(int64_t value, int64_t step) { return (value + step - 1) / step * step; }
 
 /* Carves cache-aligned arrays out of one block. With a NULL base it only adds up their sizes. */

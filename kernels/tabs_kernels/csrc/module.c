@@ -179,9 +179,11 @@ static PyObject *attention(PyObject *module, PyObject *arguments) {
     struct attention a;
     const char *name;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "si(LLLLp)(Kf)(O&O&O&O&O&)", &name, &threads,
-                          &a.windows, &a.heads, &a.width, &a.longest, &a.in_bf16, &a.dropout.seed, &a.dropout.rate,
-                          address, &a.offsets, address, &a.is_key, address, &a.qkv, address, &a.gradient, address, &a.result))
+    if (!PyArg_ParseTuple(arguments, "si(LLLLLLLLfp)(Kf)(O&O&O&O&O&O&O&O&)", &name, &threads,
+                          &a.windows, &a.longest, &a.heads, &a.key_heads, &a.width, &a.behind, &a.ahead, &a.buckets,
+                          &a.scale, &a.in_bf16, &a.dropout.seed, &a.dropout.rate,
+                          address, &a.offsets, address, &a.is_key, address, &a.bucket_of, address, &a.qkv, address, &a.distances,
+                          address, &a.gradient, address, &a.result, address, &a.of_distances))
         return NULL;
     const struct kernel *kernel = kernel_named(name);
     return kernel ? run_tasks(kernel->attention_work, &a, threads) : NULL;

@@ -9,10 +9,12 @@ from tabs_kernels.encoder.api import (
     residual_norm,
     row_weights,
 )
-from tabs_kernels.encoder.problem import Grid, Packing, RowDraw
+from tabs_kernels.encoder.problem import Distances, Grid, Heads, Packing, RowDraw
 
 __all__ = [
+    "Distances",
     "Grid",
+    "Heads",
     "Packing",
     "RowDraw",
     "attention",

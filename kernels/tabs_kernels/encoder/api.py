@@ -7,26 +7,28 @@ from torch import Tensor, nn
 
 from tabs_kernels.backends import Backends
 from tabs_kernels.encoder import plain_torch, variable_length
-from tabs_kernels.encoder.problem import Packing, RowDraw
+from tabs_kernels.encoder.problem import Distances, Heads, Packing, RowDraw
 
 _BACKENDS = Backends(__package__)
 
 
-def attention(
-    qkv: Tensor, packing: Packing, heads: int, dropout: float, is_causal: bool = False, reach: int | None = None
-) -> Tensor:
-    """From `[rows, 3 × hidden]` to `[rows, hidden]`. Each row attends to its own window, and spare rows give 0.
-
-    With `reach`, it attends only to the rows that are less than so many places away.
-    """
-    if qkv.dim() != 2 or qkv.shape[1] % (3 * heads) or len(qkv) < packing.rows:
-        raise ValueError(f"qkv has shape {list(qkv.shape)}, for {packing.rows} rows and {heads} heads")
-    reach = reach if reach is not None and reach < packing.longest else None
-    if is_causal or reach is not None or packing.is_fixed:
-        return plain_torch.attention(qkv, packing, heads, dropout, is_causal, reach)
-    if packing.is_key is None and variable_length.takes(qkv, heads, dropout):
+def attention(qkv: Tensor, packing: Packing, heads: Heads, distances: Distances | None = None) -> Tensor:
+    """From `[rows, all heads × width]` to `[rows, hidden]`. Each row attends to its own window; spare rows give 0."""
+    columns = (heads.count + 2 * heads.key_count) * heads.width
+    if qkv.shape[1:] != (columns,) or len(qkv) < packing.rows or heads.count % heads.key_count:
+        raise ValueError(f"qkv has shape {list(qkv.shape)}, for {packing.rows} rows and {heads}")
+    if heads.reach is not None and heads.reach >= packing.longest:
+        heads = heads._replace(reach=None)
+    is_limited = heads.is_causal or heads.reach is not None
+    if distances is not None:
+        shapes = distances.buckets.shape, distances.vectors.shape[1:]
+        if is_limited or heads.count != heads.key_count or shapes != ((2 * packing.longest - 1,), (columns * 2 // 3,)):
+            raise ValueError(f"distances of shapes {shapes} do not fit windows of {packing.longest} rows and {heads}")
+    if packing.is_fixed or (is_limited and packing.is_key is not None):
+        return plain_torch.attention(qkv, packing, heads, distances)
+    if not is_limited and packing.is_key is None and distances is None and variable_length.takes(qkv, heads):
         return variable_length.attention(qkv, packing, heads)
-    return _backend(qkv, qkv.shape[1] // (3 * heads), dropout).attention(qkv, packing, heads, dropout)
+    return _backend(qkv, heads.width, heads.dropout).attention(qkv, packing, heads, distances)
 
 
 def gelu(values: Tensor) -> Tensor:

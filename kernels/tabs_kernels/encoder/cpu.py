@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from tabs_kernels import native
 from tabs_kernels.derivatives import first_order_only
-from tabs_kernels.encoder.problem import Packing, RowDraw
+from tabs_kernels.encoder.problem import Distances, Heads, Packing, RowDraw
 
 _NORM_ROWS = 32  # as in encoder.h
 _WIDTH_UNIT = 16  # the widest vector
@@ -19,8 +19,17 @@ def takes(values: Tensor, width: int, dropout: float) -> bool:
     return fits and native.obstacle(values) is None
 
 
-def attention(qkv: Tensor, packing: Packing, heads: int, dropout: float) -> Tensor:
-    return _Attention.apply(qkv.contiguous(), packing, heads, _draw(dropout))
+def attention(qkv: Tensor, packing: Packing, heads: Heads, distances: Distances | None) -> Tensor:
+    buckets = vectors = None
+    if distances is not None:
+        buckets, vectors = distances.buckets.int().contiguous(), distances.vectors.float().contiguous()
+        if buckets[0] < 0 or buckets[-1] >= len(vectors) or (buckets.diff() < 0).any():
+            raise ValueError(f"the buckets of distances must never fall, and lie from 0 to {len(vectors) - 1}")
+    shape = len(packing.lengths), packing.longest, heads.count, heads.key_count, heads.width
+    behind = (heads.reach or packing.longest) - 1
+    scoring = behind, 0 if heads.is_causal else behind, 0 if vectors is None else len(vectors), heads.scale
+    call = (*shape, *scoring, qkv.dtype == torch.bfloat16), _draw(heads.dropout)
+    return _Attention.apply(qkv.contiguous(), vectors, buckets, packing, call, heads.count * heads.width)
 
 
 def gelu(values: Tensor) -> Tensor:
@@ -68,27 +77,34 @@ def _draw(rate: float) -> tuple[int, float]:
 
 class _Attention(torch.autograd.Function):
     @staticmethod
-    def forward(context: Any, qkv: Tensor, packing: Packing, heads: int, dropout: tuple[int, float]) -> Tensor:
-        context.save_for_backward(qkv)
-        context.call = packing, heads, dropout
-        result = qkv.new_empty(len(qkv), qkv.shape[1] // 3)
+    def forward(
+        context: Any,
+        qkv: Tensor,
+        vectors: Tensor | None,
+        buckets: Tensor | None,
+        packing: Packing,
+        call: tuple[Any, ...],
+        hidden: int,
+    ) -> Tensor:
+        context.save_for_backward(buckets, qkv, vectors)
+        context.call = call, packing
+        result = qkv.new_empty(len(qkv), hidden)
         result[packing.rows :] = 0
-        return _attend(qkv, None, result, *context.call)
+        _attend(*context.call, buckets, qkv, vectors, None, result, None)
+        return result
 
     @staticmethod
     @first_order_only
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (qkv,) = context.saved_tensors
-        return _attend(qkv, gradient.contiguous(), torch.zeros_like(qkv), *context.call), None, None, None
+        buckets, qkv, vectors = context.saved_tensors
+        results = torch.zeros_like(qkv), None if vectors is None else torch.empty_like(vectors)
+        _attend(*context.call, buckets, qkv, vectors, gradient.contiguous(), *results)
+        return *results, None, None, None, None
 
 
-def _attend(
-    qkv: Tensor, gradient: Tensor | None, result: Tensor, packing: Packing, heads: int, dropout: tuple[int, float]
-) -> Tensor:
-    shape = len(packing.lengths), heads, qkv.shape[1] // 3 // heads, packing.longest, qkv.dtype == torch.bfloat16
-    addresses = native.addresses(packing.offsets, packing.is_key, qkv, gradient, result)
-    native.module.attention(native.instruction_set(), torch.get_num_threads(), shape, dropout, addresses)
-    return result
+def _attend(call: tuple[Any, ...], packing: Packing, *tensors: Tensor | None) -> None:
+    addresses = native.addresses(packing.offsets, packing.is_key, *tensors)
+    native.module.attention(native.instruction_set(), torch.get_num_threads(), *call, addresses)
 
 
 class _Gelu(torch.autograd.Function):

@@ -9,26 +9,53 @@ from torch.nn import functional
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from tabs_kernels.derivatives import first_order_only
-from tabs_kernels.encoder.problem import LEVELS, LEVELS_TO_A_HALVING, Packing, RowDraw
+from tabs_kernels.encoder.problem import LEVELS, LEVELS_TO_A_HALVING, Distances, Heads, Packing, RowDraw
 
 _LONGEST_FOR_PLAIN_ATTENTION = 128  # it keeps length × length weights
+_LONGEST_IN_A_GRID = 512  # a longer window is worth a call of its own, which needs neither padding nor a mask
 _MASK_ALIGNMENT = 16
 
 
-def attention(
-    qkv: Tensor, packing: Packing, heads: int, dropout: float, is_causal: bool = False, reach: int | None = None
-) -> Tensor:
-    grid = packing.grid
-    rows, spare = grid.rows.flatten(), len(qkv) - packing.rows
-    gathered = _selected if packing.is_fixed else _Gather.apply  # its spare rows share a cell with a real one
-    padded = gathered(qkv[: packing.rows] if spare else qkv, rows, grid.cells).view(*grid.rows.shape, 3, heads, -1)
-    queries, keys, values = (part.transpose(1, 2) for part in padded.unbind(2))  # each [windows, heads, longest, width]
-    if (key := (qkv.dtype, is_causal, reach)) not in packing.masks:
-        packing.masks[key] = _mask(packing, *key)
-    with _quickest_attention(qkv, packing.longest):
-        attended = functional.scaled_dot_product_attention(queries, keys, values, packing.masks[key], dropout)
-    packed = gathered(attended.transpose(1, 2).flatten(2).flatten(0, 1), grid.cells, rows)
+def attention(qkv: Tensor, packing: Packing, heads: Heads, distances: Distances | None = None) -> Tensor:
+    spare = len(qkv) - packing.rows
+    qkv = qkv[: packing.rows] if spare else qkv
+    needs_mask = packing.is_fixed or packing.is_key is not None or heads.reach is not None or distances is not None
+    if packing.longest > _LONGEST_IN_A_GRID and not needs_mask:
+        packed = torch.cat([_attended(window[None], heads, None) for window in qkv.split(packing.lengths.tolist())])
+    else:
+        packed = _attended_in_a_grid(qkv, packing, heads, distances)
     return functional.pad(packed, (0, 0, 0, spare)) if spare else packed
+
+
+def _attended_in_a_grid(qkv: Tensor, packing: Packing, heads: Heads, distances: Distances | None) -> Tensor:
+    grid = packing.grid
+    # A fixed shape's spare rows share a cell with a real one, and distances would learn from the padding's gradient.
+    gathered = _selected if packing.is_fixed or distances is not None else _Gather.apply
+    padded = gathered(qkv, rows := grid.rows.flatten(), grid.cells).view(*grid.rows.shape, -1)
+    if (key := (qkv.dtype, heads.is_causal, heads.reach)) not in packing.masks:
+        packing.masks[key] = _mask(packing, *key)
+    mask = packing.masks[key] if distances is None else packing.masks[key] + _by_distance(padded, heads, distances)
+    with _quickest_attention(qkv, packing.longest):
+        return gathered(_attended(padded, heads, mask), grid.cells, rows)
+
+
+def _attended(qkv: Tensor, heads: Heads, mask: Tensor | None) -> Tensor:
+    """From `[windows, length, all heads × width]` to `[windows × length, hidden]`."""
+    queries, keys, values = heads.split(qkv)
+    attended = functional.scaled_dot_product_attention(
+        queries, keys, values, mask, heads.dropout, is_causal=heads.is_causal and mask is None, scale=heads.scale
+    )
+    return attended.transpose(1, 2).flatten(2).flatten(0, 1)
+
+
+def _by_distance(qkv: Tensor, heads: Heads, distances: Distances) -> Tensor:
+    """What the distances add to the scores, as `[windows, heads, length, length]`."""
+    (queries, keys, _), length = heads.split(qkv), qkv.shape[1]
+    vectors = heads.scale * distances.vectors.to(qkv.dtype).view(-1, 2, heads.count, heads.width)
+    of_queries, of_keys = vectors.permute(1, 2, 3, 0)  # each [heads, width, buckets]
+    places = torch.arange(length, device=qkv.device)
+    buckets = distances.buckets.long()[places[:, None] - places + length - 1].expand(*queries.shape[:2], -1, -1)
+    return (queries @ of_keys).gather(3, buckets) + (keys @ of_queries).mT.gather(2, buckets)
 
 
 def _selected(values: Tensor, there: Tensor, back: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""How packed rows fall into windows, and how they are drawn."""
+"""How packed rows fall into windows, how they attend to each other, and how they are drawn."""
 
 import copy
 from functools import cached_property
@@ -14,6 +14,32 @@ LEVELS, LEVELS_TO_A_HALVING = 256, 16  # that a draw tries, from the largest row
 class RowDraw(NamedTuple):
     variance: float  # what the draw may add, as a share of the gradient's squared norm, times the share of rows spared
     offset: float  # uniform in [0, 1): it places all draws
+
+
+class Heads(NamedTuple):
+    """One layer's attention. A row of its input has the heads of the queries, then of the keys, then of the values."""
+
+    count: int
+    key_count: int  # of keys, and of values. Several heads of queries may share one
+    width: int
+    scale: float  # of the scores
+    dropout: float = 0.0
+    is_causal: bool = False
+    reach: int | None = None  # a row attends only to those that are less than so many places away
+
+    def split(self, qkv: Tensor) -> list[Tensor]:
+        """The queries, keys and values of `[..., rows, all heads × width]`, each as `[..., count, rows, width]`."""
+        counts = [self.count, self.key_count, self.key_count]
+        parts = (part.transpose(-2, -3) for part in qkv.unflatten(-1, (-1, self.width)).split(counts, dim=-2))
+        sharing = self.count // self.key_count
+        return [part if part.shape[-3] == self.count else part.repeat_interleave(sharing, dim=-3) for part in parts]
+
+
+class Distances(NamedTuple):
+    """DeBERTa's attention: a score also has the query times its distance's key, and the key times its query."""
+
+    buckets: Tensor  # [2 × longest - 1], never falling: by the query's place minus the key's, from 1 - longest
+    vectors: Tensor  # [buckets, 2 × hidden]: each bucket's query and key
 
 
 class Grid(NamedTuple):

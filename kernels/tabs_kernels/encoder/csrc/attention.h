@@ -1,179 +1,159 @@
-/* Attention within each window of packed rows. A task is one head of one window, and is worked in fp32.
-   The backward pass computes the weights again, so nothing of size length x length outlives a task. It leaves out the
-   queries that have no gradient. */
+/* Attention within each window of packed rows, in fp32. Queries go in blocks, and each block meets only the keys in its
+   reach, so nothing of size length x length is ever made. The backward pass computes the weights again, and leaves out
+   the queries that have no gradient. */
 
-enum { TILE_ROWS = 4 };
-
-struct row_list {
-    int64_t count, *rows; /* into the packed rows */
-};
-
-struct head {
-    struct row_list asking, asked; /* the queries, and the keys with their values */
-    int64_t padded, width;         /* `padded` is the number of keys in whole vectors */
-    float *queries, *keys, *values, *gradient, *product; /* [rows, width], with zeros up to a whole tile */
-    float *transposed;                                   /* [width, padded] */
-    float *weights, *slopes;                             /* [queries, padded] */
-};
-
-static size_t lay_out_head(struct head *h, int64_t longest, char *base) {
-    struct arena arena = {base, 0};
-    size_t padded = round_up(longest, LANES);
-    float **narrow[] = {&h->queries, &h->keys, &h->values, &h->gradient, &h->product, &h->transposed};
-    for (int i = 0; i < 6; i++) *narrow[i] = carve(&arena, padded * h->width * sizeof(float));
-    h->weights = carve(&arena, padded * padded * sizeof(float));
-    h->slopes = carve(&arena, padded * padded * sizeof(float));
-    h->asking.rows = carve(&arena, padded * sizeof(int64_t));
-    h->asked.rows = carve(&arena, padded * sizeof(int64_t));
-    return arena.used;
+/* Heads are numbered through a row of `qkv`: those of the queries, of the keys, and of the values. */
+INLINE struct part qkv_part(const struct attention *a, const void *array, int64_t head) {
+    return (struct part){array, head * a->width, (a->heads + 2 * a->key_heads) * a->width, a->width, a->in_bf16};
 }
 
-INLINE void product_tile(float *out, const float *left, int64_t row_step, int64_t inner_step, const float *right,
-                         int64_t inner, int64_t columns, int vectors) {
-    floats sums[TILE_ROWS][2] = {0};
-    for (int64_t k = 0; k < inner; k++)
-        UNROLL for (int row = 0; row < TILE_ROWS; row++)
-            UNROLL for (int v = 0; v < vectors; v++)
-                sums[row][v] += left[row * row_step + k * inner_step] * load(right + k * columns + v * LANES);
-    UNROLL for (int row = 0; row < TILE_ROWS; row++)
-        UNROLL for (int v = 0; v < vectors; v++) store(out + row * columns + v * LANES, sums[row][v]);
+INLINE struct part output_part(const struct attention *a, const void *array, int64_t head) {
+    return (struct part){array, head * a->width, a->heads * a->width, a->width, a->in_bf16};
 }
 
-/* out = left . right, with `rows` rounded up to a tile. `left` is read by steps, so transposing it is free. */
-static void small_product(float *out, const float *left, int64_t row_step, int64_t inner_step, const float *right,
-                          int64_t rows, int64_t inner, int64_t columns) {
-    for (int64_t row = 0; row < rows; row += TILE_ROWS) {
-        int64_t at = 0;
-        for (; at + 2 * LANES <= columns; at += 2 * LANES)
-            product_tile(out + row * columns + at, left + row * row_step, row_step, inner_step, right + at, inner, columns, 2);
-        if (at < columns)
-            product_tile(out + row * columns + at, left + row * row_step, row_step, inner_step, right + at, inner, columns, 1);
-    }
+/* The first and the last of the listed keys that a query attends to. Under a limit, every row is listed. */
+INLINE int64_t first_key(const struct head *h, int64_t row) { return -least(0, h->asked.rows[0] - row + h->call->behind); }
+INLINE int64_t last_key(const struct head *h, int64_t row) {
+    return least(h->asked.count - 1, row - h->asked.rows[0] + h->call->ahead);
 }
 
-/* A head's rows lie pages apart, so the processor would not fetch them ahead. The address is never read. */
-INLINE void fetch_row(const struct head *h, const void *array, int64_t first, bool in_bf16, bool to_write) {
-    const int size = in_bf16 ? 2 : 4;
-    for (int64_t at = 0; at < h->width * size; at += 64) {
-        const void *line = (const void *)((uintptr_t)array + first * size + at);
-        to_write ? __builtin_prefetch(line, 1) : __builtin_prefetch(line, 0, 2);
-    }
+#define EACH_KEY(at, keys) for (int64_t at = (keys).first; at < (keys).first + (keys).count; at += LANES)
+
+/* Hides the keys that are out of a query's reach, and returns its highest score. */
+INLINE float top_score(const struct head *h, float *scores, int64_t row, struct range keys) {
+    for (int64_t at = keys.first, first = first_key(h, row); at < first; at++) scores[at] = -INFINITY;
+    for (int64_t at = last_key(h, row) + 1; at < keys.first + keys.count; at++) scores[at] = -INFINITY;
+    floats tops = load(scores + keys.first);
+    EACH_KEY(at, keys) tops = larger(tops, load(scores + at));
+    return lane_max(tops);
 }
 
-/* `first` is the head's place in a row of `array`, and `step` that row's length. */
-static void read_head(const struct head *h, float *to, struct row_list list, const void *array, int64_t first, int64_t step,
-                      bool in_bf16) {
-    for (int64_t i = 0; i < list.count; i++)
-        for (int64_t at = 0; at < h->width; at += LANES)
-            store(to + i * h->width + at, load_values(array, first + list.rows[i] * step + at, in_bf16));
-    memset(to + list.count * h->width, 0, (round_up(list.count, TILE_ROWS) - list.count) * h->width * sizeof(float));
-}
-
-/* Writes square . narrow into the queries' rows, or with `turned` the square's transpose . narrow into the keys'. */
-static void write_product(const struct head *h, const float *square, bool turned, const float *narrow, void *array,
-                          int64_t first, int64_t step, bool in_bf16) {
-    const struct row_list list = turned ? h->asked : h->asking, summed = turned ? h->asking : h->asked;
-    small_product(h->product, square, turned ? 1 : h->padded, turned ? h->padded : 1, narrow, list.count, summed.count, h->width);
-    for (int64_t i = 0; i < list.count; i++)
-        for (int64_t at = 0; at < h->width; at += LANES)
-            store_values(array, first + list.rows[i] * step + at, load(h->product + i * h->width + at), in_bf16);
-}
-
-/* square = left . right^T, where `left` has a row for each query and `right` one for each key. */
-static void pair_products(const struct head *h, float *square, const float *left, const float *right) {
-    int64_t width = h->width, padded = h->padded, keys = h->asked.count;
-    float *restrict transposed = memset(h->transposed, 0, width * padded * sizeof(float));
-    for (int64_t row = 0; row < keys; row++)
-        for (int64_t at = 0; at < width; at++) transposed[at * padded + row] = right[row * width + at];
-    small_product(square, left, width, 1, transposed, h->asking.count, width, padded);
-}
-
-#define EACH_KEY(at, h) for (int64_t at = 0; at < (h)->padded; at += LANES)
-
-INLINE void softmax_row(const struct head *h, float *row, float scale) {
-    for (int64_t at = h->asked.count; at < h->padded; at++) row[at] = -INFINITY;
-    floats tops = load(row), total = {0};
-    EACH_KEY(at, h) tops = larger(tops, load(row + at));
-    const float top = lane_max(tops);
-    EACH_KEY(at, h) {
-        floats odds = exp_of_negative((load(row + at) - top) * scale);
-        store(row + at, odds);
+/* Turns scores into odds, which `dropout` may drop. Returns what makes weights of them. */
+INLINE float to_odds(float *scores, struct range keys, float top, float scale, struct dropout dropout, uint64_t key) {
+    floats total = {0};
+    EACH_KEY(at, keys) {
+        const floats odds = exp_of_negative((load(scores + at) - top) * scale);
+        store(scores + at, odds * dropout_factors(&dropout, key, at));
         total += odds;
     }
-    float share = 1 / lane_sum(total);
-    EACH_KEY(at, h) store(row + at, load(row + at) * share);
+    return 1 / lane_sum(total);
 }
 
-/* Drops weights, and turns the gradient of what is left into that of the products of queries and keys. */
-INLINE void softmax_backward_row(const struct head *h, float *weights, float *slopes, float scale,
-                                 const struct dropout *dropout, uint64_t key) {
+/* Turns odds into dropped weights, and the gradient of those, in `slopes`, into that of the scores. */
+INLINE void softmax_backward(float *weights, float *slopes, struct range keys, float share, float scale, struct dropout dropout,
+                             uint64_t key) {
     floats along = {0};
-    EACH_KEY(at, h) {
-        store(slopes + at, load(slopes + at) * dropout_factors(dropout, key, at));
+    EACH_KEY(at, keys) {
+        store(slopes + at, load(slopes + at) * dropout_factors(&dropout, key, at));
         along += load(slopes + at) * load(weights + at);
     }
-    float mean = lane_sum(along);
-    EACH_KEY(at, h) {
-        store(slopes + at, (load(slopes + at) - mean) * load(weights + at) * scale);
-        store(weights + at, load(weights + at) * dropout_factors(dropout, key, at));
+    const float mean = lane_sum(along) * share;
+    EACH_KEY(at, keys) {
+        const floats weight = load(weights + at) * share;
+        store(slopes + at, (load(slopes + at) - mean) * weight * scale);
+        store(weights + at, weight * dropout_factors(&dropout, key, at));
     }
 }
 
-INLINE bool has_gradient(const struct attention *a, int64_t first) {
-    ints found = {0};
-    for (int64_t at = 0; at < a->width; at += LANES) found |= load_values(a->gradient, first + at, a->in_bf16) != 0;
-    return any_lane(found);
+/* Fills `weights` with the scores of a block of queries, for the keys that it returns. */
+static struct range score(const struct head *h, struct row_list block, int64_t head) {
+    const struct attention *a = h->call;
+    const struct range keys = range_of(first_key(h, block.rows[0]), last_key(h, block.rows[block.count - 1]));
+    read_part(h->queries, qkv_part(a, a->qkv, head), block);
+    multiply(from(h->weights, 0, keys.first), h->queries, from(h->key_columns, 0, keys.first), block.count, a->width, keys.count, false);
+    if (a->buckets) add_distances(h, block);
+    return keys;
 }
 
-static void list_rows(const struct attention *a, struct head *h, int64_t window, int64_t head) {
-    h->asking.count = h->asked.count = 0;
-    for (int64_t row = a->offsets[window]; row < a->offsets[window + 1]; row++) {
-        if (!a->gradient || has_gradient(a, (row * a->heads + head) * a->width)) h->asking.rows[h->asking.count++] = row;
+static void block_forward(const struct head *h, struct row_list block, int64_t head) {
+    const struct attention a = *h->call;
+    const struct range keys = score(h, block, head);
+    const int64_t real_keys = least(keys.count, h->asked.count - keys.first);
+    float tops[BLOCK], shares[BLOCK];
+    for (int64_t i = 0; i < block.count; i++) tops[i] = top_score(h, row_of(h->weights, i), block.rows[i], keys);
+    for (int64_t i = 0; i < block.count; i++) {
+        const int64_t row = block.rows[i], next_heads[] = {head + 1, head + 1 + a.heads, head + 1 + a.heads + a.key_heads};
+        UNROLL for (int part = 0; part < 3; part++) fetch_part(qkv_part(&a, a.qkv, next_heads[part]), row, false);
+        fetch_part(output_part(&a, a.result, head), row, true);
+        shares[i] = to_odds(row_of(h->weights, i), keys, tops[i], a.scale, a.dropout, row_key(&a.dropout, row * a.heads + head));
+    }
+    multiply(h->product, from(h->weights, 0, keys.first), from(h->values, keys.first, 0), block.count, real_keys, a.width, false);
+    for (int64_t i = 0; i < block.count; i++)
+        for (int64_t at = 0; at < a.width; at += LANES) store(row_of(h->product, i) + at, load(row_of(h->product, i) + at) * shares[i]);
+    write_part(output_part(&a, a.result, head), h->product, block);
+}
+
+static void block_backward(const struct head *h, struct row_list block, int64_t head) {
+    const struct attention a = *h->call;
+    const struct range keys = score(h, block, head);
+    const int64_t real_keys = least(keys.count, h->asked.count - keys.first);
+    const struct matrix weights = from(h->weights, 0, keys.first), slopes = from(h->slopes, 0, keys.first);
+    read_part(h->gradient, output_part(&a, a.gradient, head), block);
+    multiply(slopes, h->gradient, from(h->value_columns, 0, keys.first), block.count, a.width, keys.count, false);
+    for (int64_t i = 0; i < block.count; i++) {
+        float *scores = row_of(h->weights, i);
+        const float share = to_odds(scores, keys, top_score(h, scores, block.rows[i], keys), a.scale, (struct dropout){0}, 0);
+        softmax_backward(scores, row_of(h->slopes, i), keys, share, a.scale, a.dropout, row_key(&a.dropout, block.rows[i] * a.heads + head));
+    }
+    multiply(h->product, slopes, from(h->keys, keys.first, 0), block.count, real_keys, a.width, false);
+    multiply(from(h->of_keys, keys.first, 0), transposed(slopes), h->queries, real_keys, block.count, a.width, true);
+    multiply(from(h->of_values, keys.first, 0), transposed(weights), h->gradient, real_keys, block.count, a.width, true);
+    if (a.buckets) distances_backward(h, block);
+    write_part(qkv_part(&a, a.result, head), h->product, block);
+}
+
+static void begin_keys(struct head *h, int64_t window, int64_t key_head) {
+    const struct attention *a = h->call;
+    for (int64_t row = a->offsets[window]; row < a->offsets[window + 1]; row++)
         if (!a->is_key || a->is_key[row]) h->asked.rows[h->asked.count++] = row;
-    }
-    h->padded = round_up(h->asked.count, LANES);
+    read_part(h->keys, qkv_part(a, a->qkv, a->heads + key_head), h->asked);
+    read_part(h->values, qkv_part(a, a->qkv, a->heads + a->key_heads + key_head), h->asked);
+    transpose(h->key_columns, h->keys, h->asked.count, a->width);
+    if (a->buckets) begin_key_terms(h, a->offsets[window + 1] - a->offsets[window]);
+    if (!a->gradient) return;
+    transpose(h->value_columns, h->values, h->asked.count, a->width);
+    clear(h->of_keys, round_up(h->asked.count, ROW_PAIR), a->width);
+    clear(h->of_values, round_up(h->asked.count, ROW_PAIR), a->width);
 }
 
-static void attend(const struct attention *a, struct head *h, int64_t window, int64_t head) {
-    const int64_t hidden = a->heads * a->width, first = head * a->width;
-    const struct dropout dropout = a->dropout;
-    const float scale = 1 / sqrtf(a->width);
-    list_rows(a, h, window, head);
-    if (!h->asking.count) return;
-    read_head(h, h->queries, h->asking, a->qkv, first, 3 * hidden, a->in_bf16);
-    read_head(h, h->keys, h->asked, a->qkv, first + hidden, 3 * hidden, a->in_bf16);
-    read_head(h, h->values, h->asked, a->qkv, first + 2 * hidden, 3 * hidden, a->in_bf16);
-    pair_products(h, h->weights, h->queries, h->keys);
-    if (a->gradient) {
-        read_head(h, h->gradient, h->asking, a->gradient, first, hidden, a->in_bf16);
-        pair_products(h, h->slopes, h->gradient, h->values);
+/* One window, for the heads of queries that share a head of keys and values. */
+static void attend(struct head *h, int64_t window, int64_t key_head) {
+    const struct attention *a = h->call;
+    const int64_t sharing = a->heads / a->key_heads;
+    h->asked.count = 0;
+    for (int64_t head = key_head * sharing; head < (key_head + 1) * sharing; head++) {
+        h->asking.count = 0;
+        for (int64_t row = a->offsets[window]; row < a->offsets[window + 1]; row++)
+            if (!a->gradient || !is_zero(output_part(a, a->gradient, head), row)) h->asking.rows[h->asking.count++] = row;
+        if (h->asking.count && !h->asked.count) begin_keys(h, window, key_head);
+        for (int64_t first = 0; first < h->asking.count; first += BLOCK) {
+            const struct row_list block = {least(BLOCK, h->asking.count - first), h->asking.rows + first};
+            a->gradient ? block_backward(h, block, head) : block_forward(h, block, head);
+        }
     }
-    for (int64_t i = 0; i < h->asking.count; i++) {
-        const int64_t row = h->asking.rows[i], of_qkv = first + row * 3 * hidden;
-        const uint64_t key = row_key(&dropout, row * a->heads + head);
-        float *weights = h->weights + i * h->padded;
-        for (int part = 0; part < 3; part++) fetch_row(h, a->qkv, of_qkv + part * hidden + a->width, a->in_bf16, false); /* the next head's */
-        if (!a->gradient) fetch_row(h, a->result, first + row * hidden, a->in_bf16, true);
-        softmax_row(h, weights, scale);
-        if (a->gradient) softmax_backward_row(h, weights, h->slopes + i * h->padded, scale, &dropout, key);
-        else EACH_KEY(at, h) store(weights + at, load(weights + at) * dropout_factors(&dropout, key, at));
-    }
-    if (!a->gradient) return write_product(h, h->weights, false, h->values, a->result, first, hidden, a->in_bf16);
-    write_product(h, h->slopes, false, h->keys, a->result, first, 3 * hidden, a->in_bf16);
-    write_product(h, h->slopes, true, h->queries, a->result, first + hidden, 3 * hidden, a->in_bf16);
-    write_product(h, h->weights, true, h->gradient, a->result, first + 2 * hidden, 3 * hidden, a->in_bf16);
+    if (!a->gradient || !h->asked.count) return;
+    if (a->buckets) end_key_terms(h);
+    write_part(qkv_part(a, a->result, a->heads + key_head), h->of_keys, h->asked);
+    write_part(qkv_part(a, a->result, a->heads + a->key_heads + key_head), h->of_values, h->asked);
 }
 
 static bool attention_work(const void *call, atomic_llong *next_task) {
     const struct attention *a = call;
-    struct head h = {.width = a->width};
-    char *scratch = aligned_alloc(64, lay_out_head(&h, a->longest, NULL));
+    struct head h = {.call = a};
+    char *scratch = aligned_alloc(64, lay_out_head(&h, NULL));
     if (!scratch) return false;
-    lay_out_head(&h, a->longest, scratch);
-    /* Several heads at a time, or two threads would keep writing to the same lines of the cache. */
-    int64_t together = a->windows < 8 ? 1 : a->heads, tasks = a->windows * a->heads;
-    for (int64_t first; (first = atomic_fetch_add(next_task, together)) < tasks;)
-        for (int64_t task = first; task < first + together; task++) attend(a, &h, task / a->heads, task % a->heads);
+    lay_out_head(&h, scratch);
+    if (a->buckets) { /* one thread sums a head's gradient of the distances over all windows, so in a fixed order */
+        for (int64_t head; (head = atomic_fetch_add(next_task, 1)) < a->heads;) {
+            begin_distances(&h, head);
+            for (int64_t window = 0; window < a->windows; window++) attend(&h, window, head);
+            if (a->gradient) end_distances(&h, head);
+        }
+    } else { /* many windows go whole, or two threads would keep writing to the same lines of the cache */
+        const int64_t together = a->windows < 8 ? 1 : a->key_heads, tasks = a->windows * a->key_heads;
+        for (int64_t first; (first = atomic_fetch_add(next_task, together)) < tasks;)
+            for (int64_t task = first; task < first + together; task++) attend(&h, task / a->key_heads, task % a->key_heads);
+    }
     free(scratch);
     return true;
 }

@@ -8,14 +8,21 @@ struct dropout {
 };
 
 struct attention {
-    int64_t windows, heads, width, longest; /* `width` is one head's, a multiple of 16 */
-    int in_bf16;                            /* every array of values */
+    int64_t windows, longest;
+    int64_t heads, key_heads, width; /* several heads may share one of keys and values. `width` is a multiple of 16 */
+    int64_t behind, ahead;           /* how many rows a query reaches on either side */
+    int64_t buckets;                 /* of distances; 0 without them. With them, no heads share and every row is in reach */
+    float scale;                     /* of the scores */
+    int in_bf16;                     /* `qkv`, `gradient` and `result` */
     struct dropout dropout;
-    const int64_t *offsets; /* [windows + 1] */
-    const uint8_t *is_key;  /* [rows], optional: the rows that are attended to. Each window has one */
-    const void *qkv;        /* [rows, 3, heads, width] */
-    const void *gradient;   /* [rows, heads, width] */
-    void *result;           /* like `gradient`; in the backward pass, like `qkv` and filled with zeros */
+    const int64_t *offsets;   /* [windows + 1] */
+    const uint8_t *is_key;    /* [rows], optional: the rows that are attended to. Each window has one, and all are in reach */
+    const void *qkv;          /* [rows, heads + 2 * key_heads, width] */
+    const void *gradient;     /* [rows, heads, width] */
+    void *result;             /* like `gradient`; in the backward pass, like `qkv` and filled with zeros */
+    const int32_t *bucket_of; /* [2 * longest - 1], never falling: by the query's row minus the key's, from 1 - longest */
+    const float *distances;   /* [buckets, 2, heads, width]: each bucket's query and key */
+    float *of_distances;      /* their gradient */
 };
 
 /* LayerNorm(states + dropout(values)) */
