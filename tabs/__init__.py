@@ -4,7 +4,7 @@ import importlib.util
 import sys
 from typing import TYPE_CHECKING, Any
 
-from tabs import migrations
+from tabs.migrations.pickles import pickled_modules
 
 if TYPE_CHECKING:
     from tabs.data.api import read as read
@@ -60,7 +60,7 @@ _HOMES = {
 # `import *` would fail on a name whose extra is not installed.
 __all__ = [name for name in _HOMES if name != "SelectionCallback" or importlib.util.find_spec("lightning")]
 
-sys.modules.update(migrations.pickled_modules())
+sys.modules.update(pickled_modules())
 
 
 def __getattr__(name: str) -> Any:

@@ -40,6 +40,8 @@ def test_imports_point_one_way():
     assert [path for path in (ROOT / "kernels").rglob("*.py") if list(imported_parts(path))] == []
     for path in (ROOT / "tabs").rglob("*.py"):
         part = path.relative_to(ROOT / "tabs").parts[0].removesuffix(".py")
+        if part == "migrations" and path.stem in ("splits", "checkpoints"):  # they serve training alone
+            part = "models"
         if not part.startswith("__"):
             assert set(imported_parts(path)) <= set(LOWEST_FIRST[: LOWEST_FIRST.index(part) + 1]), path
 

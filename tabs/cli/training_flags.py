@@ -133,7 +133,7 @@ def _add_fields(group: Any, defaults: Any, **choices: list[str]) -> None:
 
 def splits(arguments: argparse.Namespace, recipe: Recipe | None = None) -> Splits:
     """For a study, whose runs all hold out the same sentences."""
-    from tabs.data.splits.resumed import dividing_for
+    from tabs.migrations.splits import dividing_for
     from tabs.models.history import load_history
     from tabs.training.study import settings_of
 

@@ -9,13 +9,13 @@ from weakref import WeakSet
 
 from torch import nn
 
-from tabs import migrations
 from tabs.encoder import binding
 from tabs.encoder.call import parameter_names
 from tabs.encoder.inspection import encoders_in, reads_text
 from tabs.encoder.quick_encoder import HeadCall, QuickEncoder
 from tabs.encoder.savings import Savings
 from tabs.errors import InputError
+from tabs.migrations.pickles import drop_old_speed_up
 
 Model = TypeVar("Model", bound=nn.Module)
 
@@ -59,7 +59,7 @@ def speed_up(model: Model, select: str = "auto") -> Model:
         raise InputError(f'select must be "auto" or "none", got {select!r}')
     encoders = encoders_in(model)
     for module in model.modules():
-        migrations.drop_old_speed_up(vars(module))
+        drop_old_speed_up(vars(module))
     for encoder in encoders:
         if binding.is_bound(encoder):
             vars(encoder)[binding.STATE].samples = select == "auto"

@@ -1,18 +1,14 @@
 """What would let a saved model predict wrongly, in silence. One without a list of contents is judged by its signs."""
 
-import json
-import re
-from contextlib import suppress
 from pathlib import Path
 
 import torch
 from torch import nn
 
-from tabs import storage
+from tabs import migrations, storage
 from tabs.errors import InputError
 from tabs.models.bilstm import CONFIG_FILE, BiLSTMStudent
 from tabs.models.manifest import CONTENTS_FILE, checksum, read_contents
-from tabs.models.records import MARGINS_FILE
 from tabs.models.student import Student
 
 CARD_TITLE = "# A token classifier trained with tabs"
@@ -20,8 +16,8 @@ _ZEROS_IN_A_ROW = 32  # a quarter of the least that a disk loses at once
 
 
 def is_own(folder: Path) -> bool:
-    has_own_file = any((folder / name).is_file() for name in (CONTENTS_FILE, MARGINS_FILE, CONFIG_FILE))
-    return has_own_file or CARD_TITLE in storage.opening(folder / "README.md")
+    has_own_file = any((folder / name).is_file() for name in (CONTENTS_FILE, CONFIG_FILE))
+    return has_own_file or migrations.held_its_margins(folder) or CARD_TITLE in storage.opening(folder / "README.md")
 
 
 def check_student(student: Student, folder: Path) -> None:
@@ -42,13 +38,7 @@ def trained_head(folder: Path) -> str | None:
     """The kind that it was saved with, by its list of contents, its card or its run's metrics."""
     if contents := read_contents(folder):
         return contents.head
-    if is_own(folder):
-        with suppress(OSError, ValueError, TypeError):
-            card = (folder / "README.md").read_text(encoding="utf-8")
-            return re.search(r"^- student: .*, with the (\w+) head$", card, re.MULTILINE)[1]  # type: ignore[index]
-        with suppress(OSError, ValueError, TypeError, KeyError):
-            return json.loads((folder.parent / "metrics.json").read_bytes())["settings"]["head"]
-    return None
+    return migrations.head_without_contents(folder) if is_own(folder) else None
 
 
 def damaged(folder: Path | str, cause: str) -> InputError:

@@ -21,10 +21,8 @@ def save_record(path: Path, record: Record, model: Path) -> None:
 def load_record(model: Path, name: str) -> Record | None:
     """None for a model that is no longer in its run's folder."""
     model = model if model.name else model.absolute()  # "." has no name
-    path = model / name  # where earlier releases put it
-    if not path.is_file() and model.name == "model":
-        path = model.with_name(name)
-    if not path.is_file():
+    path = migrations.record_in_model(model, name) or (model.with_name(name) if model.name == "model" else None)
+    if path is None or not path.is_file():
         return None
     record = state_file.load(path)
     storage.check_version(record, _VERSION, str(path))

@@ -3,17 +3,16 @@
 from collections.abc import Sequence
 from typing import Any
 
+from tabs import migrations
 from tabs.selection.epoch_record import Saved
 
 _WIDEST_GRID = 20  # tags
 ENDINGS = {
     "epochs": "that was the last one allowed (--epochs)",
     "budget": "its time was used up (--budget)",
-    "loss": "the training loss had levelled off",
-    "sentences": "it had trained on enough sentences",
     "selection": "no sentence was selected",
     "patience": "{score} did not rise after epoch {best}",
-}
+} | migrations.ENDINGS
 
 
 def table(rows: Sequence[Sequence[object]], left: int = 1) -> str:

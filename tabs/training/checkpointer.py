@@ -2,16 +2,11 @@
 
 import logging
 import time
-from collections import Counter
-from typing import Any
 
 import torch
 
-from tabs import migrations
 from tabs.errors import Interrupted
-from tabs.models.bilstm import BiLSTMStudent, read_config, word_counts
-from tabs.models.settings import BILSTM
-from tabs.models.tagger import model_folder
+from tabs.migrations.checkpoints import upgraded
 from tabs.training import snapshot
 from tabs.training.checkpoints import Checkpoints
 from tabs.training.settings import check_unchanged
@@ -32,7 +27,7 @@ class Checkpointer:
         state = world.from_first(self._checkpoints.load(_log.warning) if world.rank == 0 else None)
         if state is not None:
             check_unchanged(state["settings"], training.description, str(self._checkpoints.folder.parent))
-            current = migrations.checkpoint(state, len(training.examples), self._bilstm_words)
+            current = upgraded(state, training.tagger, training.sentences, training.recipe.model.model)
             snapshot.restore(training, current)
             if current is not state:
                 _log.warning("an earlier release began this run; it goes on under today's rules of training")
@@ -46,13 +41,6 @@ class Checkpointer:
 
     def after_epoch(self, stop_signal: int) -> None:
         self._save_if(True, stop_signal)
-
-    def _bilstm_words(self) -> tuple[Counter[str], dict[str, Any] | None]:
-        """Those of the corpus, and the vocabulary of the model that the run went on from."""
-        student, model = self._training.tagger.student, self._training.recipe.model.model
-        assert isinstance(student, BiLSTMStudent)
-        counts = word_counts([sentence.tokens for sentence in self._training.sentences], student.settings)
-        return counts, None if model == BILSTM else read_config(model_folder(model))["vocabulary"]
 
     def _save_if(self, due: bool, stop: int) -> None:
         training = self._training

@@ -1,31 +1,19 @@
 """Which files in a run's or a study's folder tabs wrote. No other file is ever replaced."""
 
 import logging
-import re
 import shutil
 from itertools import count
 from pathlib import Path
 from typing import Any
 
-from tabs import state_file, storage
+from tabs import migrations, state_file, storage
 from tabs.errors import InputError
 from tabs.models.integrity import is_own
 from tabs.models.manifest import CONTENTS_FILE, checksum, read_contents
-from tabs.models.records import MARGINS_FILE, RECORD_FILES
+from tabs.models.records import RECORD_FILES
 from tabs.reports import comparison, html, pages
 
 METRICS_VERSION = 3
-# What a model without a list of its contents may hold.
-_UNLISTED = re.compile(
-    r"(model[\w-]*|head|history|margins|teacher)\.safetensors(\.index\.json)?|merges\.txt|vocab\.(txt|json)|chat_template\.jinja"
-    r"|(config|bilstm|tokenizer|tokenizer_config|special_tokens_map|added_tokens)\.json"
-    r"|(spm|spiece|sentencepiece\.bpe|tokenizer)\.model"
-)
-_UNLISTED_CARD = re.compile(
-    rb"---\npipeline_tag: .*\n.*\n---\n\n# A token classifier trained with tabs\n\n"
-    rb"(- (student:|data:|selection:|tags:|dev|test) .*\n)+"
-    rb"\n```python\nimport tabs\n\ntabs\.load\(FOLDER\).*\n```\n(\nIt also opens in transformers: .*\n)?"
-)
 _log = logging.getLogger(__name__)
 
 
@@ -73,8 +61,7 @@ def check_records(run: Path) -> None:
 def is_a_runs_model(folder: Path) -> bool:
     has_a_run = any(folder.with_name(name).exists() for name in (*RECORD_FILES, "metrics.json"))
     contents = read_contents(folder)
-    held_its_margins = (folder / MARGINS_FILE).exists() or (contents is not None and MARGINS_FILE in contents.files)
-    return (has_a_run and is_own(folder)) or held_its_margins
+    return (has_a_run and is_own(folder)) or migrations.held_its_margins(folder, contents.files if contents else ())
 
 
 def is_whole(folder: Path) -> bool:
@@ -90,8 +77,8 @@ def retire(old: Path, model: Path) -> None:
     contents, kept = read_contents(old), []
     for path in sorted(old.iterdir()):
         if contents is None:
-            is_named = path.name == "README.md" or bool(_UNLISTED.fullmatch(path.name))
-            is_ours = is_named and path.is_file() and (path.name != "README.md" or _is_unedited_card(path))
+            is_named = migrations.is_model_file(path)
+            is_ours = is_named and path.is_file() and migrations.is_unedited(path)
         else:
             is_named = path.name in contents.files
             is_ours = is_named and path.is_file() and checksum(path) == contents.files[path.name]
@@ -106,7 +93,3 @@ def retire(old: Path, model: Path) -> None:
 def free_name(path: Path) -> Path:
     names = (path.with_name(f"{'kept-' * times}{path.name}") for times in count())
     return next(name for name in names if not (name.exists() or name.is_symlink()))
-
-
-def _is_unedited_card(path: Path) -> bool:
-    return _UNLISTED_CARD.fullmatch(path.read_bytes()) is not None

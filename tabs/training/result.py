@@ -5,7 +5,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tabs import storage
+from tabs import migrations, storage
 from tabs.errors import InputError
 from tabs.inference.predictor import Inputs, Predictor
 from tabs.models.hardware import choose_device
@@ -24,7 +24,7 @@ class Run:
 
     def predict(self, inputs: Inputs) -> Any:
         """As `tabs.load(...).predict`."""
-        return Predictor(self._tagger, self.metrics["settings"].get("cut", False)).predict(inputs)
+        return Predictor(self._tagger, migrations.settings(self.metrics["settings"])["cut"]).predict(inputs)
 
     def save(self, folder: str | os.PathLike[str]) -> None:
         """Writes the model and its card, for `tabs.load`, into a folder that is new or empty.

@@ -5,7 +5,7 @@ import pytest
 from tabs import migrations
 from tabs.data.corpus import Corpus, ReadOptions, Sentence
 from tabs.data.splits.division import read_splits
-from tabs.data.splits.resumed import dividing_for
+from tabs.migrations.splits import dividing_for
 
 TEXT = {"text": "Dr. Ada is ada@x.org", "label": [[4, 7, "PER"]]}
 BARE = (["so", "Ada", "left"], ["O", "PER", "O"])

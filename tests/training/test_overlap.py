@@ -9,7 +9,7 @@ import pytest
 from tabs import migrations
 from tabs.data.corpus import ReadOptions
 from tabs.data.splits.division import read_splits
-from tabs.data.splits.resumed import dividing_for
+from tabs.migrations.splits import dividing_for
 from tabs.models.history import load_history
 from tabs.models.records import HISTORY_FILE
 from tests import samples

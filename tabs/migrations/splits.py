@@ -1,11 +1,11 @@
-"""The splits of a run that goes on. Its vocabulary and its dev set depend on how its data was divided at the start."""
+"""Reads and divides the data as the release that began a run did, since its vocabulary and dev set depend on that."""
 
+import random
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
 
-from tabs import migrations
 from tabs.data import schemes
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
 from tabs.data.files.source import Source
@@ -16,6 +16,14 @@ from tabs.data.splits.overlap import History, Text
 from tabs.data.text.cutting import Cut
 from tabs.data.text.words import Offsets, word_offsets
 
+_FEW_ITEMS = 20  # a smaller corpus was cut into sentences before some were held out
+_HELD_OUT_SHARE = 0.1
+_LETTER = r"[[\p{L}\p{N}_[\p{M}&&[\u0300-\uffff]]]--[\u3040-\u30ff\u3400-\u9fff]]"
+_FIRST_WORDS = (  # the pattern of a word in version 1
+    r"(?V1)https?://\S*[\p{L}\p{N}_/]|(?:[A-Za-z]\.){2,}|\d+(?:[.,:/]\d+)+|['\u2019]s\b"
+    rf"|{_LETTER}+(?:(?:-|['\u2019](?!s\b)){_LETTER}+)*|\.\.\.|[^\s\x1c-\x1f][\p{{M}}&&[\u0300-\uffff]]*"
+)
+
 
 def dividing_for(begun_with: Mapping[str, Any] | None) -> Divide:
     return partial(_as_begun, begun_with) if begun_with and begun_with["splitting"] else divide
@@ -24,10 +32,10 @@ def dividing_for(begun_with: Mapping[str, Any] | None) -> Divide:
 def _as_begun(
     settings: Mapping[str, Any], corpus: Corpus, named: dict[str, Corpus], seed: int, cut: bool, history: History
 ) -> Splits:
-    """The reading that has the stored fingerprints. If none has, the caller names the difference."""
+    """Tries each earlier way of reading, until one gives the stored fingerprints. If none does, the caller says so."""
     import regex
 
-    first_words, tried = regex.compile(migrations.FIRST_WORDS), []
+    first_words, tried = regex.compile(_FIRST_WORDS), []
     with_cut_addresses = partial(_with_words, partial(word_offsets, addresses=False))
     with_first_words = partial(_with_words, lambda text: [word.span() for word in first_words.finditer(text)])
     for reading in (with_cut_addresses, with_first_words, _with_plain_tags):
@@ -56,15 +64,17 @@ def _split_again(item: Sentence, find: Callable[[str], Offsets]) -> Sentence:
 
 
 def _with_plain_tags(corpus: Corpus) -> Corpus:
-    """Types without prefixes among O, which are now read as entities."""
+    """Tags such as PER and O, without a prefix, were read as plain tags. Today they mark entities."""
     sentences = [replace(item, tags=[tag[2:] or tag for tag in item.tags], written_tags=None) for item in corpus]
     return replace(corpus, sentences=sentences, scheme=schemes.PLAIN)
 
 
 def _by_rows(corpus: Corpus, named: dict[str, Corpus], seed: int, cut: bool, history: History) -> Splits:
+    """Without a dev set, a random tenth of the items was held out, even if training had copies of them."""
     if "dev" not in named:
-        items = Cut(corpus.sentences, enabled=cut and len(corpus) < migrations.FEW_ITEMS).pieces
-        rows, name = migrations.held_out_rows(len(items), seed), f"{corpus.name} (held out)"
+        items = Cut(corpus.sentences, enabled=cut and len(corpus) < _FEW_ITEMS).pieces
+        rows = set(random.Random(seed).sample(range(len(items)), max(1, round(_HELD_OUT_SHARE * len(items)))))
+        name = f"{corpus.name} (held out)"
         dev = replace(corpus, name=name, sentences=[items[at] for at in sorted(rows)], findings=Findings())
         named = {"dev": dev} | named
         corpus = replace(corpus, sentences=[item for at, item in enumerate(items) if at not in rows])
