@@ -24,8 +24,7 @@ from tabs.data import schemes
 from tabs.data.corpus import Sentence
 from tabs.data.splits.division import Splits
 from tabs.data.text.words import located
-from tabs.data.writers import WRITERS
-from tabs.data.writers.item import Item, Output
+from tabs.data.writers import WRITERS, Item, Output
 
 Sentences = list[Sentence]
 _SENTENCES, _CAP = 2000, 2 * 2**30

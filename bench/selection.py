@@ -19,8 +19,7 @@ from bench.markdown import markdown_table
 from bench.race import MINI, TINY
 from tabs.data.corpus import ReadOptions
 from tabs.data.splits.division import read_splits
-from tabs.reports.comparison import ALL_DATA
-from tabs.reports.time_to_score import crossing
+from tabs.reports.comparison import ALL_DATA, crossing
 from tabs.training import loop
 from tabs.training.final_metrics import conclude
 from tabs.training.recipe import recipe_from

@@ -5,7 +5,7 @@ import math
 
 from tabs.cli import flags, output
 from tabs.data import schemes
-from tabs.data.writers.item import Item
+from tabs.data.writers import Item
 from tabs.errors import InputError
 from tabs.reports import html
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from tabs import keywords, storage
 from tabs.cli import flags, training_flags
 from tabs.errors import InputError
-from tabs.reports import comparison, text, time_to_score
+from tabs.reports import comparison, text
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -71,7 +71,7 @@ def run(arguments: argparse.Namespace) -> None:
         text.table(comparison.summary_rows(found), left=2),
         "",
         *comparison.verdicts(found),
-        *time_to_score.lines(runs),
+        *comparison.times_to_score(runs),
         *text.overlap_lines(runs[0].metrics),
         sep="\n",
     )

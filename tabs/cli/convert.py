@@ -4,7 +4,7 @@ import argparse
 
 from tabs.cli import flags, output
 from tabs.data.schemes import PLAIN
-from tabs.data.writers.item import Item
+from tabs.data.writers import Item
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

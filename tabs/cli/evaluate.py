@@ -8,7 +8,7 @@ from tabs.data import schemes
 from tabs.data.api import announce
 from tabs.data.corpus import Corpus
 from tabs.data.splits.division import count_unseen_tags
-from tabs.data.writers.item import as_json
+from tabs.data.writers import as_json
 from tabs.errors import InputError
 from tabs.reports import evaluation, text
 from tabs.reports.columns import Columns, gold_in

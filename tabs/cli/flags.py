@@ -10,10 +10,9 @@ from tabs import keywords
 from tabs.data.api import READING_KEYWORDS, announce, delimiter, read_options
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
 from tabs.data.formats import FORMATS
-from tabs.data.reading import read_corpus
+from tabs.data.reading import read_corpus, stream_sentences
 from tabs.data.schemes import PLAIN, SCHEMES
-from tabs.data.streaming import stream_sentences
-from tabs.data.text.offsets import COUNTINGS
+from tabs.data.text.char_spans import COUNTINGS
 from tabs.errors import InputError, harmless
 
 if TYPE_CHECKING:

@@ -7,7 +7,7 @@ from typing import Any
 from tabs.cli import flags
 from tabs.data import schemes
 from tabs.data.corpus import Corpus
-from tabs.data.writers.item import as_json
+from tabs.data.writers import as_json
 from tabs.reports import text
 
 

@@ -5,8 +5,7 @@ import sys
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from tabs.data.writers import WRITERS
-from tabs.data.writers.item import Item, Output
+from tabs.data.writers import WRITERS, Item, Output
 from tabs.errors import InputError, harmless
 
 IN_ORDER = ("jsonl", "label-studio", "doccano")  # for a list, worst first

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from tabs.cli import flags, output
-from tabs.data.writers.item import Item
+from tabs.data.writers import Item
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

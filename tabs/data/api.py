@@ -1,21 +1,22 @@
-"""`tabs.read`: a corpus from a path, or from sentences that are already in memory."""
+"""`tabs.read`, and the input of `predict`: sentences from a path, or from objects that are already in memory."""
 
 import logging
 import os
 import warnings
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sized
 from dataclasses import replace
 from typing import Any
 
 from tabs import keywords
 from tabs.data import schemes
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
-from tabs.data.files.source import Source
 from tabs.data.formats import FORMATS, arrow
 from tabs.data.reading import Held, checked, read_corpus
+from tabs.data.records.record import spelt_list
 from tabs.data.records.sentences import from_records
-from tabs.data.tables import cells
-from tabs.data.text.offsets import COUNTINGS
+from tabs.data.source import Source
+from tabs.data.text.char_spans import COUNTINGS
+from tabs.data.text.words import from_text
 from tabs.errors import InputError
 from tabs.storage import user_path
 
@@ -84,7 +85,7 @@ def as_corpus(
     if hasattr(source, "with_format"):
         corpus.sentences = arrow.from_dataset(source, in_memory)
     else:
-        items = cells.from_frame(source) if is_table(source) else list(source)
+        items = _frame_records(source) if is_table(source) else list(source)
         corpus.sentences = from_records(enumerate(_records(items), 1), in_memory, {})
         for read in corpus.sentences:  # one from a corpus is still to be scored as the text that it was
             if isinstance(given := items[read.line - 1], Sentence):
@@ -134,3 +135,51 @@ def _are_tagged_words(items: list[Any]) -> bool:
     words = [word for item in items for word in item]
     are_pairs = all(isinstance(word, tuple | list) and len(word) == 2 and isinstance(word[0], str) for word in words)
     return are_pairs and (any(len(item) != 2 for item in items) or all(isinstance(word, tuple) for word in words))
+
+
+def as_sentences(source: Data) -> list[Sentence]:
+    """One for each item, also for an empty one."""
+    if isinstance(source, os.PathLike) or is_table(source):
+        return [] if isinstance(source, Sized) and not len(source) else _read(source)
+    if not isinstance(source, Iterable):
+        raise InputError(f"inputs: expected a text, a table or a list, got {type(source).__name__}")
+    items = list(source)
+    found = list(map(_as_it_is, items))
+    # Records are read together, since the reader settles its choices once for all of them.
+    others = [item for item, sentence in zip(items, found, strict=True) if sentence is None]
+    read = _read(others) if others else []
+    if len(read) != len(others):
+        raise InputError(f"inputs: {len(others)} records hold {len(read)} sentences; read them with tabs.read first")
+    in_order = iter(read)
+    return [sentence or next(in_order) for sentence in found]
+
+
+def _as_it_is(item: Any) -> Sentence | None:
+    if isinstance(item, Sentence):
+        return item
+    if isinstance(item, str):
+        return from_text(item)
+    words = plain_list(item)
+    if isinstance(words, list) and all(isinstance(word, str) for word in words):
+        return Sentence(words, [])
+    has_numbers = isinstance(words, list) and any(isinstance(word, int | float | None) for word in words)
+    if isinstance(item, Iterable) and not has_numbers:
+        return None
+    raise InputError(f"each input must be a text or a list of words, or a record, got {item!r:.60}")
+
+
+def _read(source: Data) -> list[Sentence]:
+    corpus = as_corpus(source, ReadOptions(needs_tags=False), "inputs")
+    announce(corpus)
+    return corpus.sentences
+
+
+def _frame_records(frame: Any) -> list[dict[str, Any]]:
+    """A DataFrame's records, with None for its missing values. One that was loaded from CSV has its lists as text."""
+    records = frame.astype(object).where(frame.notna(), None).to_dict("records")
+    for name in records[0] if records else ():
+        filled = [record for record in records if record[name] is not None]
+        if all(isinstance(record[name], str) and isinstance(spelt_list(record[name]), list) for record in filled):
+            for record in filled:
+                record[name] = spelt_list(record[name])
+    return records

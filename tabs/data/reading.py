@@ -1,22 +1,26 @@
-"""From a name on the command line to a corpus."""
+"""From the name of a file or folder to its sentences: all at once, or a piece at a time."""
 
+import codecs
 import gc
 import re
+from bisect import bisect_right
 from collections.abc import Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 
 from tabs.data import schemes
 from tabs.data.corpus import MAX_SENTENCE_WORDS, MAX_TAGS, Corpus, Findings, ReadOptions, Sentence, too_many_words
-from tabs.data.files import raw_bytes
-from tabs.data.files.source import Source
 from tabs.data.formats import FORMATS, arrow, detect, is_companion
+from tabs.data.source import Intake, Source, content, opened
 from tabs.data.tables import sanity_checks
-from tabs.data.text.documents import number_documents
 from tabs.errors import InputError
 
 Held = dict[str, tuple[str, bytes]]  # the names and bytes of files that will be read again, as a pipe cannot be
 ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|changelog|contributing)(\..*)?", re.IGNORECASE)
+_ONE_WORD = re.compile(rb'"(word|token|form)s?":\s*"[^ "]*"', re.IGNORECASE)  # its sentence goes on in the next line
+_NEW_DOCUMENT = re.compile(r"-DOCSTART-|# *(newdoc\b|begin document)")
+_LIKE_PROSE = ("conll", "csv", "slashed", "rows")
 
 
 def read_corpus(
@@ -37,7 +41,7 @@ def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
     """Holds new sentences to the limits, finds their scheme, and rewrites their entity tags as IOB2."""
     if not corpus.sentences:
         raise InputError("; ".join([f"{corpus.name}: no sentences", *corpus.findings.lines()]))
-    check_lengths(corpus.sentences)
+    _check_lengths(corpus.sentences)
     counts = corpus.tag_counts()
     if set(counts) == {"O"} and any(name.endswith("left out") for name in corpus.findings.problems):
         cause = f"{corpus.name}: no label in it is a span of text with a type (--tag-column names a layer)"
@@ -63,7 +67,7 @@ def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
     return corpus
 
 
-def read_source(source: Source, is_guessed: bool) -> tuple[str, list[Sentence]]:
+def _read_source(source: Source, is_guessed: bool) -> tuple[str, list[Sentence]]:
     """Its format and its sentences."""
     with source.showing_the_line():
         name = source.options.format or detect(source)
@@ -73,7 +77,7 @@ def read_source(source: Source, is_guessed: bool) -> tuple[str, list[Sentence]]:
     return name, sentences
 
 
-def check_lengths(sentences: list[Sentence]) -> None:
+def _check_lengths(sentences: list[Sentence]) -> None:
     for sentence in sentences:
         if len(sentence.tokens) > MAX_SENTENCE_WORDS:
             raise too_many_words(f"{sentence.file}:{sentence.line}")
@@ -82,16 +86,18 @@ def check_lengths(sentences: list[Sentence]) -> None:
 def _read_files(corpus: Corpus, options: ReadOptions, held: Held | None) -> None:
     formats, encodings = {}, {}
     alike: dict[int, tuple[str, object]] = {}  # the first file of each width, and its columns
-    for file in files_in(corpus.name, options, corpus.findings):
-        content = (held or {}).get(file) or raw_bytes.content(file)
-        source = Source(*(content if held is None else held.setdefault(file, content)), options, corpus.findings)
-        name, sentences = read_source(source, options.format is None)
+    for file in _files_in(corpus.name, options, corpus.findings):
+        found = (held or {}).get(file) or content(file)
+        source = Source(*(found if held is None else held.setdefault(file, found)), options, corpus.findings)
+        name, sentences = _read_source(source, options.format is None)
         first, columns = alike.setdefault(source.unnamed_columns, (file, source.columns))
         if source.unnamed_columns and columns != source.columns:
             cause = f"words and tags seem to be the columns {columns} in {first}, but {source.columns} in {file}"
             raise InputError(f"{corpus.name}: {cause}; name them with --word-column and --tag-column")
         if name in ("conll", "conllu"):
-            number_documents(sentences, source.lines)
+            starts = [at for at, line in enumerate(source.lines, 1) if line[:1] in "-#" and _NEW_DOCUMENT.match(line)]
+            for sentence in sentences:
+                sentence.document = bisect_right(starts, sentence.line)
         if sentences:
             formats[name], encodings[source.encoding] = file, file
         else:
@@ -103,7 +109,7 @@ def _read_files(corpus: Corpus, options: ReadOptions, held: Held | None) -> None
     corpus.format, corpus.encoding = ", ".join(formats), ", ".join(encodings)
 
 
-def files_in(name: str, options: ReadOptions, findings: Findings) -> Iterator[str]:
+def _files_in(name: str, options: ReadOptions, findings: Findings) -> Iterator[str]:
     folder = Path(name)
     if name == "-" or not folder.is_dir():
         yield name
@@ -137,3 +143,70 @@ def _without_cycle_collection() -> Iterator[None]:
     finally:
         if was_enabled:
             gc.enable()
+
+
+def stream_sentences(
+    name: str, options: ReadOptions, findings: Findings, piece_bytes: int = 2**18
+) -> Iterator[list[Sentence]]:
+    """Reads input that is to be tagged a piece at a time, so that its size does not matter."""
+    options = replace(options, needs_tags=False)
+    if arrow.is_dataset(name):
+        yield arrow.read_dataset(name, options, findings)
+        return
+    for path in _files_in(name, options, findings):
+        with opened(path) as file:
+            yield from _pieces(file, options, findings, piece_bytes)
+
+
+def _pieces(file: Intake, options: ReadOptions, findings: Findings, size: int) -> Iterator[list[Sentence]]:
+    name, data, line_offset = file.name, file.block(size), 0
+    if not data and not name.endswith(".ann"):
+        return
+    whole_lines = data if len(data) < size else data[: data.rfind(b"\n") + 1]
+    wide = b"\0" in data[:4096] or not whole_lines  # UTF-16, a binary format, or one enormous line
+    is_guessed = options.format is None
+    if is_guessed and not wide:
+        options = replace(options, format=detect(Source(name, whole_lines, options, Findings())))
+        if options.format in _LIKE_PROSE:
+            findings.chose(f"read as {options.format}; for raw text, pass --format text")
+    ends_sentence = None if wide else _sentence_end(str(options.format), data)
+    while True:
+        data = file.whole(data) if ends_sentence is None else data + _rest_of_sentence(file, ends_sentence)
+        source = Source(name, data, options, findings, line_offset)
+        try:
+            _, sentences = _read_source(source, is_guessed and not line_offset)
+        except InputError as error:
+            if is_guessed and not line_offset and options.format in (*_LIKE_PROSE, "brackets", "text"):
+                cause, *line = str(error).partition("\n")
+                raise InputError(f"{cause}. If it is raw text, pass --format text{''.join(line)}") from error
+            raise
+        _check_lengths(sentences)
+        yield sentences
+        if source.encoding not in ("utf-8", "binary"):
+            options = replace(options, encoding=source.encoding)
+        if source.columns is not None:  # a header, and the evidence for a choice, stand in the first piece
+            options = replace(options, word_column=str(source.columns[0]), tag_column=None)
+        data, line_offset = file.block(size), line_offset + data.count(b"\n")
+        if not data:
+            return
+
+
+def _rest_of_sentence(file: Intake, ends_sentence: str) -> bytes:
+    """It stops far past the limit on words, where the reader is sure to refuse the sentence."""
+    rest = [file.line()]
+    while rest[-1] and ends_sentence != "line" and (len(rest) == 1 or rest[-1].strip()):
+        rest.append(file.line() if len(rest) < 4 * MAX_SENTENCE_WORDS else b"")
+    return b"".join(rest)
+
+
+def _sentence_end(format_name: str, opening: bytes) -> str | None:
+    """Where a piece may end. None for what can only be read whole."""
+    first_line = opening.removeprefix(codecs.BOM_UTF8).lstrip().split(b"\n", 1)[0].rstrip()
+    if format_name == "json":
+        is_record = first_line.startswith(b"{") and first_line.endswith(b"}")
+        return "line" if is_record and not _ONE_WORD.search(first_line) else None
+    if b"global.columns" in first_line:
+        return None
+    if format_name == "slashed" and len(first_line.split()) == 1:
+        return "blank line"
+    return {"text": "line", "slashed": "line", "conll": "blank line", "conllu": "blank line"}.get(format_name)

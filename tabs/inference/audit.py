@@ -12,9 +12,9 @@ from torch import Tensor
 
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
-from tabs.data.text.alignment import retagged
 from tabs.data.text.cutting import Cut
 from tabs.data.text.word_parts import in_parts
+from tabs.data.text.words import retagged
 from tabs.models.margins import margins_of, recorded_margins
 from tabs.models.records import Record
 from tabs.models.tagger import Tagger

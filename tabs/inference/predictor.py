@@ -1,20 +1,21 @@
-"""`tabs.load`: tags and entities for text or words."""
+"""`tabs.load`: tags and entities for a text or for words, and the errors that a model is surest of."""
 
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from tabs.data import schemes
-from tabs.data.api import Data
+from tabs.data.api import Data, as_sentences
 from tabs.data.corpus import Sentence
 from tabs.data.text.word_parts import ToTag
-from tabs.data.text.words import located
-from tabs.data.unlabelled import as_sentences
-from tabs.data.writers.item import with_input
+from tabs.data.text.words import covering, located, retagged
+from tabs.data.writers import with_input
 from tabs.models import hardware
 from tabs.models.tagger import Tagger
 
 Inputs = Data | Sentence | Mapping[str, Any]
+_ERRORS_SHOWN = 20
+_CONTEXT = 40  # words on either side, of an item that is a whole document
 
 
 class Prediction(NamedTuple):
@@ -108,3 +109,16 @@ def _result(sentence: Sentence, confidences: list[float], has_entities: bool) ->
     ]
     found = {"tokens": sentence.tokens, "tags": tags, "confidences": confidences, "entities": entities}
     return with_input(sentence, found if sentence.text is None else {"text": text} | found)
+
+
+def worst_errors(tagger: Tagger, sentences: Sequence[Sentence], cut: bool = True) -> list[dict[str, Any]]:
+    found = []
+    for sentence, (tagged, result) in zip(sentences, predictions(tagger, sentences, cut), strict=True):
+        tags = retagged(tagged, sentence.tokens, tagger.has_entities)
+        confidences = [result["confidences"][at] for at in covering(tagged.tokens, sentence.tokens)]
+        if wrong := [at for at, tag in enumerate(tags) if tag != sentence.tags[at]]:
+            worst = max(wrong, key=confidences.__getitem__)
+            near = slice(max(0, worst - _CONTEXT), worst + _CONTEXT + 1)
+            shown = {"tokens": sentence.tokens[near], "gold": sentence.tags[near], "tags": tags[near]}
+            found.append({"line": sentence.line, "confidence": confidences[worst], **shown})
+    return sorted(found, key=lambda error: -error["confidence"])[:_ERRORS_SHOWN]

@@ -8,11 +8,11 @@ from typing import Any
 
 from tabs.data import schemes
 from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
-from tabs.data.files.source import Source
-from tabs.data.records.char_spans import Mark, Marked, split_at_edges, to_sentences
 from tabs.data.schemes import Span
+from tabs.data.source import Source
 from tabs.data.splits.division import Divide, Splits, divide, with_overlap
 from tabs.data.splits.overlap import History, Text
+from tabs.data.text.char_spans import Mark, Marked, split_at_edges, to_sentences
 from tabs.data.text.cutting import Cut
 from tabs.data.text.words import Offsets, word_offsets
 

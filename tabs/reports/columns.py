@@ -5,13 +5,12 @@ from collections import Counter
 from dataclasses import replace
 from enum import IntEnum
 
-from tabs.data import schemes
+from tabs.data import clues, schemes
 from tabs.data.api import Data, as_corpus
+from tabs.data.clues import names_gold, names_predictions, names_tags, plain_name
 from tabs.data.corpus import Corpus, Findings, ReadOptions
 from tabs.data.reading import Held
-from tabs.data.tables import tag_layers
-from tabs.data.tables.names import names_gold, names_predictions, names_tags, plain_name
-from tabs.data.text import alignment
+from tabs.data.text.words import retagged
 from tabs.errors import InputError
 from tabs.reports.pairing import aligned, have_words
 
@@ -59,9 +58,7 @@ class Columns:
         except InputError:
             return False
         has_entities = gold.scheme != schemes.PLAIN
-        return all(
-            a.tags == (alignment.retagged(b, a.tokens, has_entities) if have_words(a, b) else b.tags) for a, b in pairs
-        )
+        return all(a.tags == (retagged(b, a.tokens, has_entities) if have_words(a, b) else b.tags) for a, b in pairs)
 
     def _try(self, column: str | None) -> Findings:
         options, findings = replace(self.options, tag_column=column or self.options.tag_column), Findings()
@@ -164,7 +161,7 @@ def _likeness(name: str, tags: Counter[str] | None, gold: Counter[str], has_enti
     usual = set(map(schemes.usual_spelling, tags))
     are_numbers = all(map(str.isdecimal, tags))
     if has_entities:
-        are_chunks = [tag_layers.rank("", own).kind == tag_layers.Kind.CHUNKS for own in (tags, gold)]
+        are_chunks = [clues.rank("", own).kind == clues.Kind.CHUNKS for own in (tags, gold)]
         has_prefixes = any(len(tag) > 2 and schemes.is_span_tag(tag) for tag in usual)
         types = {"O", "o", *(tag[2:] or tag for tag in gold)}
         has_types = 4 * sum(tags[tag] for tag in types) > tags.total()
@@ -173,8 +170,8 @@ def _likeness(name: str, tags: Counter[str] | None, gold: Counter[str], has_enti
     else:
         is_alike = 2 * sum(tags[tag] for tag in gold) > tags.total()
         is_alike &= not are_numbers or names_tags(name) or names_gold(name) or names_predictions(name)
-        has_prefixes = tag_layers.rank("", tags).has_prefixes
-        is_unsure = bool(set(tags) & set(gold)) or (not has_prefixes and all(map(tag_layers.looks_like_tag, tags)))
+        has_prefixes = clues.rank("", tags).has_prefixes
+        is_unsure = bool(set(tags) & set(gold)) or (not has_prefixes and all(map(clues.looks_like_tag, tags)))
     return Likeness.ALIKE if is_alike else Likeness.UNSURE if is_unsure or names_predictions(name) else Likeness.NONE
 
 

@@ -9,7 +9,7 @@ from markupsafe import Markup
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from tabs.reports import comparison, html, text, time_to_score
+from tabs.reports import comparison, html, text
 from tabs.reports.comparison import Group, Run
 
 RUN_TITLE, COMPARISON_TITLE = "Training run", "Does selection help?"
@@ -47,7 +47,7 @@ def comparison_page(runs: Sequence[Run]) -> str:
         "comparison",
         COMPARISON_TITLE,
         settings=runs[0].metrics["settings"],
-        verdicts=[*comparison.verdicts(found), *time_to_score.lines(runs), *text.overlap_lines(runs[0].metrics)],
+        verdicts=[*comparison.verdicts(found), *comparison.times_to_score(runs), *text.overlap_lines(runs[0].metrics)],
         summary=comparison.summary_rows(found),
         costs=_costs(found),
         curves=_curves(found),

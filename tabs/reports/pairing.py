@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from tabs.data import schemes
 from tabs.data.corpus import Corpus, Findings, Sentence
-from tabs.data.text import alignment
+from tabs.data.text.words import characters
 from tabs.errors import InputError
 
 
@@ -38,10 +38,10 @@ def _without_unlabelled(gold: Corpus, predicted: Corpus) -> Corpus:
     """`predict` also tags the rejected and unlabelled texts of a file, which its reading as gold skips."""
     if len(predicted) <= len(gold) or not all(sentence.is_text for sentence in gold):
         return predicted
-    texts = [alignment.characters(sentence.tokens) for sentence in gold]
+    texts = [characters(sentence.tokens) for sentence in gold]
     kept = replace(predicted, sentences=[])
     for sentence in predicted:
-        if texts[len(kept) : len(kept) + 1] == [alignment.characters(sentence.tokens)]:
+        if texts[len(kept) : len(kept) + 1] == [characters(sentence.tokens)]:
             kept.sentences.append(sentence)
         else:
             kept.findings.count("text without gold labels, not scored", f"{sentence.file}:{sentence.line}")
@@ -57,7 +57,7 @@ def _check_aligned(gold: Corpus, predicted: Corpus) -> None:
         if not have_words(ours, theirs):
             if len(ours.tags) != len(theirs.tags):
                 raise InputError(f"{here}: {len(theirs.tags)} tags, but {there} has {len(ours.tags)}")
-        elif ours.tokens != theirs.tokens and alignment.characters(ours.tokens) != alignment.characters(theirs.tokens):
+        elif ours.tokens != theirs.tokens and characters(ours.tokens) != characters(theirs.tokens):
             raise InputError(f"{here}: this sentence's words differ from those at {there}")
     if len(gold) != len(predicted):
         raise InputError(f"{predicted.name} has {len(predicted)} sentences, but {gold.name} has {len(gold)}")

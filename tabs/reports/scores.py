@@ -9,7 +9,7 @@ import numpy as np
 
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
-from tabs.data.text import alignment
+from tabs.data.text.words import retagged, word_edges
 
 Tags = Sequence[Sequence[str]]
 Item = tuple[str, int, int]  # what is counted: an entity or a plain tag, with its first and last word
@@ -60,12 +60,12 @@ def matched(
     for at, (ours, theirs) in enumerate(zip(gold, predicted, strict=True)):
         if ours.tokens != theirs.tokens:
             wanted[at], given[at] = _in_characters(wanted[at], ours), _in_characters(given[at], theirs)
-            tags[at] = alignment.retagged(theirs, ours.tokens, entities)
+            tags[at] = retagged(theirs, ours.tokens, entities)
     return Matched(wanted, given, [sentence.tags for sentence in gold], tags)
 
 
 def _in_characters(found: set[Item], sentence: Sentence) -> set[Item]:
-    edges = alignment.edges(sentence.tokens)
+    edges = word_edges(sentence.tokens)
     return {(kind, edges[first], edges[last + 1]) for kind, first, last in found}
 
 

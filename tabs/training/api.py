@@ -11,7 +11,7 @@ from tabs import keywords, storage
 from tabs.data.api import READING_KEYWORDS, Data, announce, read_options, warn_if_already_read
 from tabs.data.splits.division import Splits, read_splits
 from tabs.errors import InputError
-from tabs.inference.errors import worst_errors
+from tabs.inference.predictor import worst_errors
 from tabs.migrations.splits import dividing_for
 from tabs.models import hardware
 from tabs.models.history import load_history

@@ -2,7 +2,7 @@ import csv
 
 import pytest
 
-from tabs.reports import comparison, time_to_score
+from tabs.reports import comparison
 from tabs.training import loop
 
 
@@ -81,7 +81,7 @@ def test_times_sooner_is_read_off_the_curves_of_the_means():
         *curve("auto", {10: 87, 40: 93, 160: 92}, seed=1),
     ]
     # 89.5 lies halfway between two budgets for both: at 80 s and at 20 s.
-    near, far = time_to_score.lines(runs)
+    near, far = comparison.times_to_score(runs)
     assert near == (
         "To dev F1 89.50, 0.5 below all data's best: auto is 4.00 times sooner "
         "(20.0 s against 80.0 s; 3.36 to 4.49 seed by seed)."
@@ -99,6 +99,6 @@ def test_times_sooner_is_read_off_the_curves_of_the_means():
     ],
 )
 def test_times_sooner_is_never_extrapolated(theirs, ours, wanted):
-    near, _ = time_to_score.lines(curve("none", theirs, entities=False) + curve("auto", ours, entities=False))
+    near, _ = comparison.times_to_score(curve("none", theirs, entities=False) + curve("auto", ours, entities=False))
     assert near.startswith("To dev accuracy 89.80, 0.2 below")
     assert wanted in near

@@ -16,8 +16,7 @@ import atheris
 with atheris.instrument_imports(include=["tabs"]):
     from tabs.data.corpus import Findings, ReadOptions
     from tabs.data.formats import FORMATS
-    from tabs.data.reading import read_corpus
-    from tabs.data.streaming import stream_sentences
+    from tabs.data.reading import read_corpus, stream_sentences
     from tabs.errors import InputError
 
 from tests.data import test_annotation_tools, test_any_json, test_formats

@@ -8,7 +8,7 @@ import pytest
 
 import tabs
 from tabs.data.corpus import Findings, ReadOptions
-from tabs.data.streaming import stream_sentences
+from tabs.data.reading import stream_sentences
 from tabs.errors import InputError
 from tests.data.files import entities, lines
 

@@ -7,7 +7,7 @@ import pytest
 
 import tabs
 from tabs.data.corpus import Findings, ReadOptions
-from tabs.data.streaming import stream_sentences
+from tabs.data.reading import stream_sentences
 from tabs.errors import InputError
 from tests.data.files import lines, table
 
@@ -187,7 +187,6 @@ def test_parquet_with_a_word_a_row(tmp_path):
     assert pairs(tabs.read(tmp_path / "words")) == WANTED
 
 
-def test_sentences_of_a_word_a_record_stay_whole_when_streamed(saved, monkeypatch):
-    monkeypatch.setattr("tabs.data.streaming._PIECE_BYTES", 150)
-    pieces = stream_sentences(str(saved(READ["a word a record"][0])), ReadOptions(), Findings())
+def test_sentences_of_a_word_a_record_stay_whole_when_streamed(saved):
+    pieces = stream_sentences(str(saved(READ["a word a record"][0])), ReadOptions(), Findings(), piece_bytes=150)
     assert [sentence.tokens for piece in pieces for sentence in piece] == WORDS

@@ -1,6 +1,7 @@
 """Spreadsheets, JSON and a sentence a line; round trips; and a fuzzer over every parser of ours."""
 
 import csv
+import functools
 import gzip
 import io
 import json
@@ -9,9 +10,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from tabs.data import schemes, streaming
+from tabs.data import schemes
 from tabs.data.corpus import Findings, ReadOptions
-from tabs.data.reading import read_corpus
+from tabs.data.reading import read_corpus, stream_sentences
 from tabs.errors import InputError
 from tests.samples import workbook
 
@@ -101,8 +102,8 @@ def pairs(corpus):
     return [(sentence.tokens, sentence.tags) for sentence in corpus.sentences]
 
 
-def streamed(name, options):
-    return [[sentence.tokens for sentence in piece] for piece in streaming.stream_sentences(name, options, Findings())]
+def streamed(name, options, **size):
+    return [[sentence.tokens for sentence in piece] for piece in stream_sentences(name, options, Findings(), **size)]
 
 
 @pytest.mark.parametrize("name", FILES)
@@ -154,9 +155,8 @@ def test_broken_files_are_named_with_their_line(read, content, message):
 
 @pytest.mark.parametrize("name", ["conll", "jsonl", "word/TAG"])
 @pytest.mark.parametrize("pack", [bytes, gzip.compress])
-def test_input_to_be_tagged_comes_in_pieces(read, name, pack, monkeypatch):
-    monkeypatch.setattr(streaming, "_PIECE_BYTES", 500)
-    pieces = read(pack(FILES[name].encode() * 40), streamed)
+def test_input_to_be_tagged_comes_in_pieces(read, name, pack):
+    pieces = read(pack(FILES[name].encode() * 40), functools.partial(streamed, piece_bytes=500))
     assert len(pieces) > 3
     assert [words for piece in pieces for words in piece] == [words for words, _ in WANTED] * 40
 

@@ -11,10 +11,10 @@ import openpyxl
 import pytest
 
 import tabs
+from tabs.data import source
 from tabs.data.corpus import Findings, ReadOptions
-from tabs.data.files import raw_bytes
 from tabs.data.formats import arrow
-from tabs.data.streaming import stream_sentences
+from tabs.data.reading import stream_sentences
 from tabs.errors import InputError
 from tests import samples
 
@@ -105,8 +105,8 @@ def test_endless_input_is_refused(monkeypatch, opening, repeated, message):
 
 
 def test_a_packed_file_is_not_held_while_it_is_measured(tmp_path, monkeypatch, peak):
-    monkeypatch.setattr(raw_bytes, "MAX_FILE_BYTES", 2**26)
-    monkeypatch.setattr(raw_bytes, "_HELD_IN_MEMORY", 2**20)
+    monkeypatch.setattr(source, "MAX_FILE_BYTES", 2**26)
+    monkeypatch.setattr(source, "_HELD_IN_MEMORY", 2**20)
     (tmp_path / "a").write_bytes(gzip.compress(b"a O\n\n" * 2**18) * 60)
     peak()
     with pytest.raises(InputError, match="once unpacked"):

@@ -11,8 +11,7 @@ from hypothesis import strategies as st
 import tabs
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
-from tabs.data.writers import WRITERS
-from tabs.data.writers.item import Item, Output
+from tabs.data.writers import WRITERS, Item, Output
 from tests import samples
 
 TEXT = "😀 old friend\r\nmet Dana\r\nEide 👩\u200d🔬 in  Oslo"

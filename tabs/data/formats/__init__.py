@@ -6,13 +6,12 @@ One whose files come in groups also has `is_companion(path)`, for those that are
 from importlib import import_module
 from pathlib import Path
 
-from tabs.data.files.source import Source
+from tabs.data.source import Source
 
 # Tried in this order: binary formats first, and the least particular last.
 _MARKED = ("arrow", "xlsx", "docbin", "brat", "parallel", "json", "webanno", "pubtator", "hipe", "conllu", "brackets")
 _NAMES = (*_MARKED, "ontonotes", "rows", "slashed", "csv", "text", "conll")
-_MODULES = {"json": "json_records", "csv": "delimited", "conll": "columns"}
-FORMATS = {name: import_module(f"{__name__}.{_MODULES.get(name, name)}") for name in _NAMES}
+FORMATS = {name: import_module(f"{__name__}.{name}") for name in _NAMES}
 
 
 def detect(source: Source) -> str:

@@ -4,11 +4,10 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
+from tabs.data.clues import names_words
 from tabs.data.corpus import MAX_FILE_BYTES, MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence, too_many_words
-from tabs.data.files.raw_bytes import too_large
-from tabs.data.files.source import Source
 from tabs.data.records.sentences import from_records
-from tabs.data.tables.names import names_words
+from tabs.data.source import Source, too_large
 from tabs.errors import InputError
 
 HUB_PREFIX = "hf:"

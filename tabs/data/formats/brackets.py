@@ -3,7 +3,7 @@
 import re
 
 from tabs.data.corpus import MAX_NESTING, Sentence
-from tabs.data.files.source import Source
+from tabs.data.source import Source
 
 _PIECE = re.compile(r"[()]|[^()\s]+")
 _TREE_START = re.compile(r"\s*\(\s*([^()\s]+\s*)?\(\s*[^()\s]+\s*(\(|[^()\s]+\s*\))")

@@ -8,10 +8,16 @@ from pathlib import Path
 from typing import Any
 
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
-from tabs.data.records import hints
-from tabs.data.records.char_spans import GAP, Mark, Marked, to_sentences
-from tabs.data.text.offsets import Ruler, countings_that_differ
+from tabs.data.source import Source
+from tabs.data.text.char_spans import (
+    GAP,
+    Mark,
+    Marked,
+    Ruler,
+    apply_hints,
+    countings_that_differ,
+    to_sentences,
+)
 
 _SUFFIXES = (".ann", ".a1")  # the second is BioNLP's
 _SPAN = re.compile(r"T\S*\s+(\S+)\s(\d{1,18}\s\d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\s(.*))?")
@@ -52,7 +58,7 @@ def read(source: Source) -> list[Sentence]:
             raise marks.error(number, "not like T1<tab>TYPE START END<tab>text, nor any other line of brat's")
     if path.with_suffix(".json").is_file():
         item.fields |= _fields(source.sibling(path.with_suffix(".json")))
-        hints.apply(item, marks)
+        apply_hints(item, marks)
     return to_sentences([item], marks)
 
 

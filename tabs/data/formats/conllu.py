@@ -2,11 +2,11 @@
 
 import re
 
+from tabs.data.clues import names_predictions
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
 from tabs.data.schemes import is_entity_tag, usual_spelling
-from tabs.data.tables.column_choice import Table, split_cells
-from tabs.data.tables.names import names_predictions
+from tabs.data.source import Source
+from tabs.data.tables.table import Table, split_cells
 
 _COLUMNS = ("ID", "FORM", "LEMMA", "UPOS", "XPOS", "FEATS", "HEAD", "DEPREL", "DEPS", "MISC")
 _DECLARATION = re.compile(r"\s*#\s*global\.columns\s*=(.*)")

@@ -5,8 +5,7 @@ from itertools import accumulate
 
 from tabs.data import schemes
 from tabs.data.corpus import MAX_FILE_BYTES, Sentence
-from tabs.data.files.raw_bytes import too_large
-from tabs.data.files.source import Source
+from tabs.data.source import Source, too_large
 from tabs.errors import InputError
 
 _ATTRIBUTES = {"pos": "pos_", "upos": "pos_", "tag": "tag_", "xpos": "tag_"}

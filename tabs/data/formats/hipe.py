@@ -3,10 +3,10 @@
 import csv
 import re
 
+from tabs.data.clues import plain_name
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
-from tabs.data.tables.column_choice import Table, split_cells
-from tabs.data.tables.names import plain_name
+from tabs.data.source import Source
+from tabs.data.tables.table import Table, split_cells
 
 _DOCUMENT = re.compile(r"# *(?:\w+:)?document_id *= *(.*?)\s*")
 _ALL_QUOTED = re.compile(r'(?:"(?:[^"\t]|"")*+"(?:\t|$))++')

@@ -5,8 +5,8 @@ from collections import Counter
 from itertools import groupby
 
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
 from tabs.data.schemes import is_span_tag
+from tabs.data.source import Source
 
 _SPAN_CELL = re.compile(r"\(([^()*]+)(?:\*\)?|\))|\*\)?")
 _OPENS = re.compile(r"\(.*\*|\([A-Z]{2}")  # unlike (a) in prose

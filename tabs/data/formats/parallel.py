@@ -5,9 +5,8 @@ from itertools import zip_longest
 from pathlib import Path
 
 from tabs.data.corpus import Sentence
-from tabs.data.files.raw_bytes import opened
-from tabs.data.files.source import Source
-from tabs.data.tables.column_choice import Table
+from tabs.data.source import Source, opened
+from tabs.data.tables.table import Table
 
 _FOR_WORDS = ("in", "input", "src", "source", "word", "words", "tokens", "text", "texts", "sentences", "sents")
 _FOR_TAGS = ("out", "output", "tgt", "target", "tag", "tags", "label", "labels", "ner", "bio", "slots")

@@ -3,8 +3,8 @@
 import re
 
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
-from tabs.data.records.char_spans import Mark, Marked, to_sentences
+from tabs.data.source import Source
+from tabs.data.text.char_spans import Mark, Marked, to_sentences
 
 _PASSAGE = re.compile(r"([^|\s]+)\|([ta])\|(.*)")
 _MENTION = re.compile(r"([^\t]+)\t(\d{1,18})\t(\d{1,18})\t([^\t]*)\t([^\t]+)(\t.*)?")

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 
+from tabs.data.clues import shows_tags
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
-from tabs.data.tables.column_choice import Table, shows_tags
+from tabs.data.source import Source
+from tabs.data.tables.table import Table
 
 _SEPARATORS = "|/_\\"
 _TAG = re.compile(r"[\w$+*.:-]+|\W+")

@@ -1,9 +1,8 @@
 """Raw text to be tagged: a sentence or a document a line."""
 
+from tabs.data.clues import is_unspaced_prose, shows_tags
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
-from tabs.data.tables.column_choice import shows_tags
-from tabs.data.tables.sanity_checks import is_unspaced_prose
+from tabs.data.source import Source
 from tabs.data.text.words import from_text
 
 _MANY_ROWS = 20

@@ -4,11 +4,11 @@ import re
 from collections import Counter
 from collections.abc import Iterator
 
+from tabs.data.clues import names_predictions, only_predictions
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
-from tabs.data.records.char_spans import Mark, Marked, to_sentences
-from tabs.data.tables.column_choice import split_cells
-from tabs.data.tables.names import names_predictions, only_predictions
+from tabs.data.source import Source
+from tabs.data.tables.table import split_cells
+from tabs.data.text.char_spans import Mark, Marked, to_sentences
 from tabs.data.text.words import located
 
 Row = tuple[int, list[str]]

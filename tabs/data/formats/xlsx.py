@@ -6,9 +6,9 @@ import zipfile
 from collections.abc import Iterator, Sequence
 
 from tabs.data.corpus import MAX_FILE_BYTES, Sentence
-from tabs.data.files.raw_bytes import too_large
-from tabs.data.files.source import Source
-from tabs.data.tables import cells, sheet
+from tabs.data.formats.rows import from_rows, layout
+from tabs.data.source import Source, too_large
+from tabs.data.tables import sheet
 from tabs.errors import InputError
 
 _MOST_CELLS, _MOST_ROWS = 50_000_000, 2**21
@@ -21,13 +21,13 @@ def matches(source: Source) -> bool:
 def read(source: Source) -> list[Sentence]:
     sheets = {title: rows for title, rows in _sheets(source).items() if any(any(row) for _, row in rows)}
     openings = {title: [row for _, row in rows[:100]] for title, rows in sheets.items()}
-    layouts = {title: cells.layout(rows, source.options, is_table=True) for title, rows in openings.items()}
+    layouts = {title: layout(rows, source.options, is_table=True) for title, rows in openings.items()}
     headers = {title: layouts[title] or sheet.find_header(rows, source.options) for title, rows in openings.items()}
     with_header = [title for title in sheets if headers[title] is not None]
     sentences = []
     for title, rows in sheets.items():
-        if layout := layouts[title]:
-            sentences += cells.from_rows(rows, *layout, source)
+        if found := layouts[title]:
+            sentences += from_rows(rows, *found, source)
         elif title in with_header or not with_header:
             sentences += sheet.from_rows(rows, source)
         else:

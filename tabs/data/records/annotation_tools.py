@@ -4,11 +4,11 @@ from collections.abc import Iterator
 from itertools import zip_longest
 from typing import Any
 
+from tabs.data.clues import names_predictions, only_predictions, text_field
 from tabs.data.corpus import Task
-from tabs.data.files.source import Source
-from tabs.data.records.char_spans import UNLABELLED
 from tabs.data.records.record import Record, as_rows, fields_of
-from tabs.data.tables.names import names_predictions, only_predictions, text_field
+from tabs.data.source import Source
+from tabs.data.text.char_spans import UNLABELLED
 
 TASK_TEXT, TASK_SPANS = "tabs_text", "tabs_spans"  # a task's own data may have any usual name
 TASK_WORK = ("annotations", "completions", "predictions", "drafts")

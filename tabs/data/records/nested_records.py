@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+from tabs.data.clues import ID_FIELD, SENTENCE_ID, is_list_of, names_tags, names_words, text_field
 from tabs.data.corpus import EXAMPLE
-from tabs.data.files.source import Source
 from tabs.data.records import span_layouts
 from tabs.data.records.annotation_tools import is_task
-from tabs.data.records.record import DEEPEST, Record, as_rows, is_list_of, with_paths
-from tabs.data.tables.names import names_tags, names_words, text_field
-from tabs.data.text.documents import ID_FIELD, SENTENCE_ID
+from tabs.data.records.record import DEEPEST, Record, as_rows, with_paths
+from tabs.data.source import Source
 
 
 def records_in(values: Iterable[tuple[int, Any]], source: Source) -> Iterator[Record]:

@@ -9,8 +9,9 @@ from contextlib import suppress
 from itertools import filterfalse
 from typing import Any
 
+from tabs.data.clues import is_list_of
 from tabs.data.corpus import Task
-from tabs.data.records.char_spans import Mark
+from tabs.data.text.char_spans import Mark
 
 DEEPEST = 4  # objects in objects
 STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
@@ -50,10 +51,6 @@ def fields_of(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
         for key in filterfalse(fields.get, record):
             fields[key] = fields.get(key) if record[key] is None else record[key]
     return fields
-
-
-def is_list_of(value: Any, kind: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
 
 
 def spelt_list(cell: str) -> Any:

@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 from itertools import chain
 from typing import Any
 
+from tabs.data import clues
+from tabs.data.clues import Kind, holds_words, is_list_of
 from tabs.data.corpus import EXAMPLE
-from tabs.data.files.source import Source
-from tabs.data.records import hints, span_layouts
-from tabs.data.records.record import Record, fields_of, is_list_of
+from tabs.data.records import span_layouts
+from tabs.data.records.record import Record, fields_of
 from tabs.data.records.span_layouts import listed
 from tabs.data.schemes import is_entity_tag
-from tabs.data.tables import names, tag_layers
-from tabs.data.tables.sanity_checks import holds_words
-from tabs.data.tables.tag_layers import Kind
+from tabs.data.source import Source
+from tabs.data.text.char_spans import SPANS_HINT
 
 TagNames = Mapping[str, Sequence[str]]  # the names behind a field's numbered tags
 DERIVED = ("entities", "confidences", "suggested")  # what tabs itself writes beside tags
@@ -23,12 +23,12 @@ _OPENING, _SAMPLE = 20, 1000  # records
 def words_and_text(records: list[Record], source: Source) -> tuple[str, str]:
     """The field with a list of words, and the one with a text; one may be "". A record's own come first."""
     asked, own, fields = source.options.word_column, fields_of(record.own for record in records), fields_of(records)
-    if asked is not None and asked not in fields and names.text_field(fields, asked) is None:
+    if asked is not None and asked not in fields and clues.text_field(fields, asked) is None:
         asked = list(own)[source.column("--word-column", asked, list(own))]
     lists = [key for key, value in fields.items() if isinstance(value, list) and not listed(value)]
     for visible in (fields,) if asked in fields else (own, fields):
-        text = names.text_field(visible, asked) or ""
-        named = [key for key in lists if (key == asked if asked in fields else names.names_words(key))]
+        text = clues.text_field(visible, asked) or ""
+        named = [key for key in lists if (key == asked if asked in fields else clues.names_words(key))]
         named = [key for key in named if key in visible and (fields[key] or not text)]
         if len(named) > 1:
             source.findings.chose(f"fields {', '.join(named)} hold words; using {named[-1]} (--word-column)")
@@ -48,25 +48,25 @@ def labels(records: list[Record], words: str, source: Source, tag_names: TagName
     spans = span_layouts.span_fields(records, source.options.span_fields)
     others = [key for key, value in fields_of(records[:_SAMPLE]).items() if key != words and not listed(value)]
     tags = {key: own for key in others if (own := _tags(records, key, words, tag_names))}
-    blank = [key for key, value in fields.items() if value == [] or (value is None and names.names_predictions(key))]
+    blank = [key for key, value in fields.items() if value == [] or (value is None and clues.names_predictions(key))]
     layers = {key: Counter(tags.get(key, ())) for key in (*tags, *blank)} | dict.fromkeys(spans)
-    ours = "tags" if {"tags", *DERIVED[:2]} <= set(fields) else str(fields.get(hints.SPAN_FIELD, ""))
+    ours = "tags" if {"tags", *DERIVED[:2]} <= set(fields) else str(fields.get(SPANS_HINT, ""))
     source.findings.layers = {ours: layers[ours]} if ours in layers else layers
 
     # Lists under a usual name, which are all empty or hold spans of an unknown layout.
-    usual = [key for key in fields if names.plain_name(key) in span_layouts.USUAL_FIELDS and key not in spans]
+    usual = [key for key in fields if clues.plain_name(key) in span_layouts.USUAL_FIELDS and key not in spans]
     usual = [key for key in usual if any(listed(record.get(key)) is not None for record in records)]
-    wanted = names.plain_name(asked or (ours if ours in (*spans, *blank) else ""))
-    found = [key for name in (names.plain_name, names.last_name) for key in fields if wanted and name(key) == wanted]
+    wanted = clues.plain_name(asked or (ours if ours in (*spans, *blank) else ""))
+    found = [key for name in (clues.plain_name, clues.last_name) for key in fields if wanted and name(key) == wanted]
     if found or (asked and not (spans or usual)):
         key = found[0] if found else list(fields)[source.column("--tag-column", wanted, list(fields))]
         return key, key in spans or (key not in tags and listed(fields[key]) is not None)
 
-    predicted = list(filter(names.names_predictions, [*spans, *tags]))
+    predicted = list(filter(clues.names_predictions, [*spans, *tags]))
     usual = [key for key in usual if fields[key] or (isinstance(fields[words], str) and not predicted)]
     for visible in (fields_of(record.own for record in records), fields):
         keys = [key for key in (*spans, *tags) if key in visible and key not in predicted]
-        keys = keys if set(spans).isdisjoint(gold := list(filter(names.names_gold, keys))) else gold
+        keys = keys if set(spans).isdisjoint(gold := list(filter(clues.names_gold, keys))) else gold
         own_spans, own_tags = [key for key in keys if key in spans], {key: tags[key] for key in keys if key in tags}
         if key := _best_tags(records, own_tags, words, bool(own_spans or asked), source):
             return key, False
@@ -75,7 +75,7 @@ def labels(records: list[Record], words: str, source: Source, tag_names: TagName
     if not source.options.needs_tags:
         return "", True
     unnamed = (f"if {key} has the tags, pass --tag-column {key}" for key in tags if is_column(records, key, words))
-    causes = chain(map(names.only_predictions, predicted), unnamed, [_inner_records(fields), _span_advice(fields)])
+    causes = chain(map(clues.only_predictions, predicted), unnamed, [_inner_records(fields), _span_advice(fields)])
     cause = next(filter(None, causes), f"write them {EXAMPLE}")
     raise source.error(records[0].line, f"none of its records has spans or tags; {cause}")
 
@@ -105,18 +105,18 @@ def _tags(records: list[Record], key: str, words: str, tag_names: TagNames) -> l
     filled = [record for record in records[:_SAMPLE] if isinstance(record.get(key), str | list)]
     fits = [_look_like_tags(as_list(record[key]), record.words(words)) for record in filled[:_OPENING]]
     are_lists = all(isinstance(record.get(name), list) for record in filled[:1] for name in (key, words))
-    if names.names_words(key) or not (are_lists or 2 * sum(fits) > len(fits)):
+    if clues.names_words(key) or not (are_lists or 2 * sum(fits) > len(fits)):
         return []
     values = [value for record in filled for value in as_list(record[key])]
     is_flat = all(isinstance(value, str | int | None) for value in values)
-    return [cell(value, tag_names.get(key)) for value in values] if is_flat or names.names_predictions(key) else []
+    return [cell(value, tag_names.get(key)) for value in values] if is_flat or clues.names_predictions(key) else []
 
 
 def _look_like_tags(tags: list[Any], words: list[Any]) -> bool:
     """Beside a text, a list or a string is more often something else, such as keywords."""
     if not (tags and all(isinstance(tag, str) for tag in tags)):
         return False
-    fits = len(tags) == len(words) > 1 and (len(tags) > 3 or all(map(tag_layers.looks_like_tag, tags)))
+    fits = len(tags) == len(words) > 1 and (len(tags) > 3 or all(map(clues.looks_like_tag, tags)))
     return fits or all(map(is_entity_tag, tags))
 
 
@@ -124,13 +124,13 @@ def _best_tags(records: list[Record], tags: dict[str, list[str]], words: str, ha
     """Spans win over parts of speech, and over the list of types that GLiNER's files have."""
     ranks = {}
     for key, own in tags.items():
-        rank, fits = tag_layers.rank(key, Counter(own)), is_column(records, key, words)
+        rank, fits = clues.rank(key, Counter(own)), is_column(records, key, words)
         may_be_entities = rank.kind == Kind.OTHER and all(tag == "O" or tag.isdecimal() for tag in set(own))
         beats_spans = rank.is_named and (rank.kind == Kind.ENTITIES or may_be_entities)
         if beats_spans if has_spans else rank.is_named or (rank.kind == Kind.ENTITIES and fits):
             ranks[key] = (fits or rank.has_prefixes, rank)
     best = max(ranks.values(), default=None)
-    chosen = tag_layers.fullest({key: tags[key] for key in ranks if ranks[key] == best}) if ranks else ""
+    chosen = clues.fullest({key: tags[key] for key in ranks if ranks[key] == best}) if ranks else ""
     if len(ranks) > 1 and source.options.needs_tags:
         source.findings.chose(f"fields {', '.join(ranks)} hold tags; using {chosen} (--tag-column)")
     return chosen

@@ -6,16 +6,15 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
+from tabs.data.clues import holds_tags, holds_words, is_list_of, names_tags, names_words, plain_name
 from tabs.data.corpus import EXAMPLE, Findings, Sentence
-from tabs.data.files.source import Source
-from tabs.data.records import annotation_tools, hints, record_fields, span_layouts, word_spans
-from tabs.data.records.char_spans import Marked, to_sentences
+from tabs.data.records import annotation_tools, record_fields, span_layouts, word_spans
 from tabs.data.records.nested_records import records_in
-from tabs.data.records.record import Record, fields_of, is_list_of
+from tabs.data.records.record import Record, fields_of
 from tabs.data.records.record_fields import TagNames, as_list, cell, is_column
+from tabs.data.source import Source
 from tabs.data.tables import sheet
-from tabs.data.tables.names import names_tags, names_words, plain_name
-from tabs.data.tables.sanity_checks import holds_tags, holds_words
+from tabs.data.text.char_spans import Marked, apply_hints, checked_words, to_sentences
 from tabs.data.text.words import aligned
 from tabs.errors import InputError
 
@@ -80,10 +79,10 @@ def _from_texts(records: list[Record], text: str, words: str, spans: str, source
         item = Marked(record[text] or "", record.marks, record.line, fields, task=record.task)
         if is_list_of(tokens := record.get(words), dict):  # Prodigy's own
             places = [[token.get("start"), token.get("end")] for token in record[words]]
-            item.words = [at for at in hints.checked_words(places, item, source) if item.text[slice(*at)].strip()]
+            item.words = [at for at in checked_words(places, item, source) if item.text[slice(*at)].strip()]
         elif is_list_of(tokens, str) and all(record[words]):
             item.words = aligned(record[words], item.text)
-        hints.apply(item, source)
+        apply_hints(item, source)
         items.append(item)
     # Label Studio exports the place of an uploaded file, and not the text in it.
     found = [item for item in items if _ADDRESS.fullmatch(item.text)]

@@ -6,11 +6,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from itertools import pairwise
 from typing import Any
 
-from tabs.data.files.source import Source
+from tabs.data.clues import is_list_of, last_name
 from tabs.data.records.annotation_tools import is_rejected
-from tabs.data.records.char_spans import GAP, Mark
-from tabs.data.records.record import Record, as_rows, is_list_of, spelt_list, with_paths
-from tabs.data.tables.names import last_name
+from tabs.data.records.record import Record, as_rows, spelt_list, with_paths
+from tabs.data.source import Source
+from tabs.data.text.char_spans import GAP, Mark
 
 USUAL_FIELDS = ("spans", "entities", "label", "labels", "annotations", "annotation", "ents", "ner")
 # The keys of a span's parts, in lower case without underscores. The earlier wins.

@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from itertools import pairwise
 
-from tabs.data.files.source import Source
-from tabs.data.records import hints
-from tabs.data.records.char_spans import Mark, cuts_a_word, tags_from
+from tabs.data.clues import ID_FIELD
 from tabs.data.records.record import Record
 from tabs.data.schemes import Span
-from tabs.data.text.documents import ID_FIELD
+from tabs.data.source import Source
+from tabs.data.text.char_spans import HINTS, Mark, cuts_a_word, tags_from
 from tabs.data.text.words import aligned, word_offsets
 
 
@@ -50,7 +49,7 @@ def count_from_sentences(records: list[Record], key: str, source: Source) -> Non
         if not (record.continues if is_nested else all(last.get(name) == record.get(name) for name in ids)):
             before = 0
         elif moved := [mark._replace(start=mark.start - before, end=mark.end - before) for mark in record.marks]:
-            if hints.FIELD in record or not (is_nested or all(_fit(mark, own) for mark in moved)):
+            if HINTS in record or not (is_nested or all(_fit(mark, own) for mark in moved)):
                 return
             lead += sum(_fit(mark, own) for mark in moved) - sum(_fit(mark, own) for mark in record.marks)
             later.append((record, moved))

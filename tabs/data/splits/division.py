@@ -1,19 +1,24 @@
-"""The training, dev and test sentences of one run, kept apart."""
+"""Reads the training, dev and test sets of a run, keeps them apart, and holds out a dev set if none is given."""
 
 import random
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tabs.data import schemes
 from tabs.data.api import Data, as_corpus
-from tabs.data.corpus import Corpus, Findings, ReadOptions
-from tabs.data.splits.holding_out import FEW, HELD_OUT_SHARE, MOST_SEEN, choose_dev
+from tabs.data.clues import ID_FIELD
+from tabs.data.corpus import Corpus, Findings, ReadOptions, Sentence
 from tabs.data.splits.overlap import History, Text, keys_of, without
 from tabs.data.text.cutting import Cut
 from tabs.errors import InputError
 
 _NEW_MODEL = History()
+HELD_OUT_SHARE = 0.1
+FEW = 10  # fewer documents, or texts, have no tenth
+MOST_SEEN = 0.1  # of the words of a text, or of a split, that still counts as unseen
+_ENOUGH_TO_SCORE = 50  # items
 
 
 @dataclass(frozen=True)
@@ -130,7 +135,7 @@ def _held_out(
     texts: list[Text], seed: int, cut: bool, history: History, dev: Corpus
 ) -> tuple[list[Text], list[Text], int]:
     """What to train on, what to score, and how many further copies of that were left out. `dev` is told why."""
-    held_out = choose_dev(texts, seed, history)
+    held_out = _choose_dev(texts, seed, history)
     own = {id(text) for text in held_out}
     train, copies = without([text for text in texts if id(text) not in own], keys_of(held_out), cut)
     if not (held_out and train):
@@ -151,3 +156,43 @@ def _share_in(texts: list[Text], keys: frozenset[int]) -> float:
 
 def _with(corpus: Corpus, texts: list[Text]) -> Corpus:
     return replace(corpus, sentences=[text.item for text in texts])
+
+
+def _choose_dev(texts: Sequence[Text], seed: int, history: History) -> list[Text]:
+    """In the corpus's order. Empty if nothing can be spared, or the model has seen everything."""
+    first_copies: dict[int, Text] = {}
+    for text in texts:
+        first_copies.setdefault(text.key, text)
+    distinct = list(first_copies.values())
+    if len(distinct) < min(FEW, len(texts)):  # a few examples, repeated so that they are learnt
+        return []
+    unseen = [text for text in distinct if text.share_in(history.trained) <= MOST_SEEN]
+    # What an earlier run held out stays held out, so that scores compare and new data is mostly trained on.
+    chosen = {text.key for text in unseen if text.share_in(history.held_out) > 0.5}
+    new = [text for text in unseen if text.key not in chosen]
+    tenth = max(1, round(HELD_OUT_SHARE * len(distinct)))
+    lacking = min(tenth, _ENOUGH_TO_SCORE) - len(chosen)
+    count = max(round(HELD_OUT_SHARE * len(new)), min(lacking, len(new) // 2))
+    chosen |= _by_document(distinct, new, count, seed) or {text.key for text in random.Random(seed).sample(new, count)}
+    return [text for text in distinct if text.key in chosen]
+
+
+def _by_document(texts: Sequence[Text], new: Sequence[Text], count: int, seed: int) -> set[int]:
+    """The keys of about `count` new texts that make up whole documents. Empty if the documents do not allow that."""
+    documents, new_keys = defaultdict(list), {text.key for text in new}
+    for text in texts:
+        documents[_document_of(text.item)].append(text.key)
+    if len(documents) < FEW:
+        return set()
+    chosen: set[int] = set()
+    for keys in random.Random(seed).sample(list(documents.values()), len(documents)):
+        own = new_keys.intersection(keys)
+        if 2 * len(own) > len(keys) and len(chosen) < count and len(chosen) + len(own) <= 2 * count:
+            chosen |= own
+    return chosen if 2 * len(chosen) >= count else set()
+
+
+def _document_of(sentence: Sentence) -> tuple[object, ...]:
+    """Equal for sentences with the same file, the same mark before them, and the same document id."""
+    ids = (str(value) for name, value in (sentence.fields or {}).items() if ID_FIELD.fullmatch(str(name)))
+    return sentence.file, sentence.document, *ids

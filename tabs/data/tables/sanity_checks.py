@@ -6,10 +6,9 @@ from collections import Counter
 from itertools import islice
 
 from tabs.data import schemes
+from tabs.data.clues import looks_like_tag
 from tabs.data.corpus import EXAMPLE, Sentence
-from tabs.data.files.source import Source
-from tabs.data.tables.tag_layers import looks_like_tag
-from tabs.data.text.words import word_offsets
+from tabs.data.source import Source
 from tabs.errors import InputError
 
 _GUESSED = ("conll", "csv", "xlsx", "slashed", "parallel")  # the formats that no mark of their own gives away
@@ -39,20 +38,6 @@ def _check_untagged(format_name: str, sentences: list[Sentence], source: Source)
         is_table = format_name in ("conll", "csv", "xlsx") and 2 * sum(map(_is_sentence, words)) > len(words)
     if is_table:
         raise source.error(1, "a table of sentences needs a header; call its column text, or name it by --word-column")
-
-
-def is_unspaced_prose(text: str) -> bool:
-    """Too long for a word of Chinese or Thai."""
-    return max(text[:100], default="") >= "\u0e00" and len(word_offsets(text[:100])) > 6
-
-
-def holds_words(cell: str) -> bool:
-    return len(cell.split()) > 1 or len(cell) > 30 or is_unspaced_prose(cell)
-
-
-def holds_tags(cells: list[str]) -> bool:
-    """One entity tag in each shows a word a row, even if words hold spaces, as in Vietnamese."""
-    return bool(cells) and all(schemes.is_span_tag(cell) and len(cell.replace(",", " ").split()) == 1 for cell in cells)
 
 
 def _is_sentence(word: str) -> bool:

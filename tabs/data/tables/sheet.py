@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from itertools import pairwise
 
+from tabs.data.clues import names_words, plain_name
 from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.files.source import Source
-from tabs.data.tables.column_choice import Table, is_header
-from tabs.data.tables.names import names_words, plain_name
+from tabs.data.source import Source
+from tabs.data.tables.table import Table, is_header
 
 Row = tuple[int, list[str]]  # its line, and its cells
 HEADER_WITHIN = 20  # rows; a title may stand above it

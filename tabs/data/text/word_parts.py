@@ -8,9 +8,8 @@ from typing import Any, TypeVar
 
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
-from tabs.data.text.alignment import retagged
 from tabs.data.text.cutting import Cut
-from tabs.data.text.words import Attached, is_address, word_offsets
+from tabs.data.text.words import Attached, is_address, retagged, word_offsets
 from tabs.migrations import CUT_ADDRESSES
 
 Value = TypeVar("Value")

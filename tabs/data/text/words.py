@@ -1,9 +1,12 @@
-"""Raw text to words, keeping where each one stands."""
+"""Splits a text into words, finds where words stand in their text, and matches two ways of splitting it."""
 
 import functools
+from bisect import bisect_right
+from collections.abc import Sequence
 from itertools import accumulate, islice
 from typing import Any
 
+from tabs.data import schemes
 from tabs.data.corpus import MAX_SENTENCE_WORDS, Sentence, too_many_words
 
 Offsets = list[tuple[int, int]]
@@ -89,3 +92,36 @@ def located(sentence: Sentence) -> tuple[str, Offsets]:
     ends = accumulate(len(token) + 1 for token in sentence.tokens)
     offsets = [(end - 1 - len(token), end - 1) for token, end in zip(sentence.tokens, ends, strict=True)]
     return " ".join(sentence.tokens), offsets
+
+
+def characters(words: Sequence[str]) -> str:
+    return "".join(map(_visible, words))
+
+
+def word_edges(words: Sequence[str]) -> list[int]:
+    """Where each word starts among the `characters`, and where the last one ends."""
+    return [0, *accumulate(len(_visible(word)) for word in words)]
+
+
+def covering(words: Sequence[str], others: Sequence[str]) -> list[int]:
+    """For each of the others, the word that holds its first character."""
+    if words == others:
+        return list(range(len(words)))
+    starts = word_edges(words)[:-1]
+    return [bisect_right(starts, start) - 1 for start in word_edges(others)[:-1]]
+
+
+def retagged(sentence: Sentence, words: Sequence[str], entities: bool) -> list[str]:
+    """The sentence's tags, on these words."""
+    if sentence.tokens == words:
+        return list(sentence.tags)
+    places = covering(sentence.tokens, words)
+    tags = [sentence.tags[at] for at in places]
+    if not entities:
+        return tags
+    inside = [schemes.continued(tag) if a == b else tag for tag, a, b in zip(tags, [-1, *places], places, strict=False)]
+    return schemes.spell(schemes.spans(inside), len(words))  # an entity may have lost its start
+
+
+def _visible(word: str) -> str:
+    return (word if word.isprintable() else "".join(filter(str.isprintable, word))).replace(" ", "")

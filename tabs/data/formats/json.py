@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
 from tabs.data.records.sentences import from_records
+from tabs.data.source import Source
 
 _FIRST_STRING = r'"(?:[^"\\\n]|\\.)*+"\s*+,\s*+'
 _OF_OBJECTS = rf'(?:\[\s*+){{0,2}}+(?:{_FIRST_STRING})?\{{\s*+"[^"\n]*"\s*:'

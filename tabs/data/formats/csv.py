@@ -4,10 +4,10 @@ import csv
 import re
 from collections import Counter
 
+from tabs.data.clues import shows_tags
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
+from tabs.data.source import Source
 from tabs.data.tables import sheet
-from tabs.data.tables.column_choice import shows_tags
 
 _EXCEL_HINT = re.compile(r"sep=(.)\n")
 

@@ -5,13 +5,12 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
+from tabs.data.clues import looks_like_tag, names_tags
 from tabs.data.corpus import Sentence
-from tabs.data.files.source import Source
 from tabs.data.schemes import is_entity_tag, is_span_tag
-from tabs.data.tables.column_choice import Table, is_header, split_cells
-from tabs.data.tables.names import names_tags
+from tabs.data.source import Source
 from tabs.data.tables.sanity_checks import unknown_layout
-from tabs.data.tables.tag_layers import looks_like_tag
+from tabs.data.tables.table import Table, is_header, split_cells
 
 ESCAPED_MARK = re.compile(r"\\+-DOCSTART-")  # as tabs writes a word that would pass for a document's start
 _KEY_VALUE_COMMENT = re.compile(r"#+ *[\w. -]+ =( |$)|# *new(doc|par)\b|#(begin|end) document|# id \S+\s\w+=")

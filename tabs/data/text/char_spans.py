@@ -1,5 +1,6 @@
-"""From text with character spans, whichever tool marked them, to words with tags."""
+"""From a text with spans of characters, whichever tool marked them, to words with tags."""
 
+import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from collections import Counter
@@ -8,14 +9,19 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tabs.data import schemes
+from tabs.data.clues import is_list_of
 from tabs.data.corpus import Findings, Sentence, Task
-from tabs.data.files.source import Source
 from tabs.data.schemes import Span
-from tabs.data.text.offsets import Ruler, countings_that_differ
+from tabs.data.source import Source
 from tabs.data.text.words import Offsets, word_offsets
 
 UNLABELLED = "record that is rejected, unlabelled or empty, skipped"
 GAP = "span with a gap, whose parts became entities of their own"
+HINTS = "tabs_hints"
+SPANS_HINT = f"{HINTS}.spans"  # names our spans, where the metadata has some too
+_ASTRAL = "[\U00010000-\U0010ffff]"
+# In utf-16, as in a browser, most emoji count as two. With crlf, CRLF counts as one. An inclusive end is the last.
+COUNTINGS = ("plain", "utf-16", "crlf", "utf-16+crlf", "inclusive")
 
 
 class Mark(NamedTuple):
@@ -207,3 +213,56 @@ def split_at_edges(words: Offsets, entities: list[Span]) -> Offsets:
 def in_words(entities: list[Span], words: Offsets) -> list[Span]:
     starts, ends = [start for start, _ in words], [end for _, end in words]
     return [Span(kind, bisect_right(ends, start), bisect_left(starts, end)) for kind, start, end in entities]
+
+
+def apply_hints(item: Marked, source: Source) -> None:
+    """`words` has their offsets, `offsets` the counting, `types` the true names, and `plain` says what spans mean."""
+    if isinstance(meta := item.fields.get("meta"), dict) and HINTS in meta:  # where Label Studio keeps them
+        item.fields |= {"meta": {key: meta[key] for key in meta if key != HINTS}, HINTS: meta[HINTS]}
+        item.fields = {key: value for key, value in item.fields.items() if (key, value) != ("meta", {})}
+    if (hints := item.fields.pop(HINTS, None)) is None:
+        return
+    types = hints.get("types", {}) if isinstance(hints, dict) else None
+    if not isinstance(types, dict) or not all(isinstance(name, str) for name in types.values()):
+        raise source.error(item.line, f"{HINTS} is not as tabs wrote it; remove it")
+    item.marks = [mark._replace(type=types.get(mark.type, mark.type)) for mark in item.marks]
+    item.is_plain = hints.get("plain") is True
+    item.counting = hints["offsets"] if hints.get("offsets") in COUNTINGS else item.counting
+    if "words" in hints:
+        item.words = checked_words(hints["words"], item, source)
+
+
+def checked_words(pairs: Any, item: Marked, source: Source) -> Offsets:
+    sound = isinstance(pairs, list) and all(is_list_of(pair, int) and len(pair) == 2 for pair in pairs)
+    if not sound or any(b < a for a, b in pairwise([0, *(edge for pair in pairs for edge in pair), len(item.text)])):
+        raise source.error(item.line, "each word needs a start and an end, in order and inside the text")
+    return [(start, end) for start, end in pairs if start < end]
+
+
+def countings_that_differ(text: str) -> list[str]:
+    """Those that may drift from Python's own on this text, after "plain" itself."""
+    astral, crlf = not text.isascii() and re.search(_ASTRAL, text) is not None, "\r\n" in text
+    return ["plain", *["utf-16"] * astral, *["crlf"] * crlf, *["utf-16+crlf"] * (astral and crlf)]
+
+
+class Ruler:
+    """Turns offsets into one text from a tool's counting into Python's, and back."""
+
+    def __init__(self, text: str, name: str) -> None:
+        self._ours, self._theirs, self._last = [0], [0], int(name == "inclusive")  # where the two part ways
+        patterns = [_ASTRAL] * ("utf-16" in name) + ["\r\n"] * ("crlf" in name)
+        for match in re.finditer("|".join(patterns), text) if patterns else ():
+            drift = self._theirs[-1] - self._ours[-1] + (-1 if match[0] == "\r\n" else 1)
+            self._ours.append(match.end())
+            self._theirs.append(match.end() + drift)
+
+    def read(self, start: int, end: int) -> tuple[int, int]:
+        return _moved(start, self._theirs, self._ours), _moved(end + self._last, self._theirs, self._ours)
+
+    def write(self, start: int, end: int) -> tuple[int, int]:
+        return _moved(start, self._ours, self._theirs), _moved(end, self._ours, self._theirs) - self._last
+
+
+def _moved(offset: int, source: list[int], target: list[int]) -> int:
+    at = max(0, bisect_right(source, offset) - 1)
+    return offset - source[at] + target[at]

@@ -1,23 +1,36 @@
-"""A file's bytes, and its text in the right encoding."""
+"""A file's bytes, unpacked and checked against the limits, and its text in the right encoding."""
 
 import functools
+import os
 import re
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import sys
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
-from tabs.data.corpus import MAX_LINE_CHARACTERS, MAX_SENTENCE_WORDS, Findings, ReadOptions, Sentence, too_many_words
-from tabs.data.files import raw_bytes
-from tabs.data.tables.names import plain_name
+from tabs.data.clues import plain_name
+from tabs.data.corpus import (
+    MAX_FILE_BYTES,
+    MAX_LINE_CHARACTERS,
+    MAX_SENTENCE_WORDS,
+    Findings,
+    ReadOptions,
+    Sentence,
+    too_many_words,
+)
 from tabs.errors import InputError
 
 _FEW_ACCENTS = re.compile(rb"[\0-\x7f]*+(?:[\x80-\xff]{1,3}+(?:[\0-\x7f]++|\Z)){1,12}+")
 _BREAK = re.compile(r"\n(?:[^\S\n]*+(?=\n)|-DOCSTART-)")
 _LARGE = 2**23  # characters
 _SHOWN = 100  # characters of a refused line
+_LONGEST_LINE = 4 * MAX_LINE_CHARACTERS  # bytes; a shorter one is measured in characters once it is decoded
+_BLOCK, _HELD_IN_MEMORY = 2**22, 2**27
+_WITHOUT_LINES = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"PK\x03\x04")
 
 
 class Source:
@@ -62,7 +75,7 @@ class Source:
         return f"{self.name}:{self.line_offset + line}"
 
     def sibling(self, path: Path) -> "Source":
-        return Source(*raw_bytes.content(str(path)), self.options, self.findings)
+        return Source(*content(str(path)), self.options, self.findings)
 
     @contextmanager
     def showing_the_line(self) -> Iterator[None]:
@@ -101,7 +114,7 @@ class Source:
         # Not splitlines: it also breaks at U+0085 and U+2028, which occur inside words.
         lines = self.text.replace("\n\ufeff", "\n").split("\n")
         if len(longest := max(lines, key=len)) > MAX_LINE_CHARACTERS:
-            raise raw_bytes.line_too_long(self.name, self.line_offset + lines.index(longest) + 1)
+            raise line_too_long(self.name, self.line_offset + lines.index(longest) + 1)
         return lines
 
     @functools.cached_property
@@ -147,3 +160,74 @@ def _is_partly_utf8(data: bytes) -> bool:
         return True
     latin, other = (len(re.findall(f"[{letters}]", lenient)) for letters in ("\xc0-\xff", "^\0-\x7f"))
     return 10 * latin >= damaged or other >= 2 * damaged
+
+
+class Intake:
+    def __init__(self, name: str, stream: IO[bytes]) -> None:
+        self.name, self._stream, self._line = name, stream, 1
+
+    def block(self, size: int) -> bytes:
+        return self._taken(self._stream.read, size)
+
+    def line(self) -> bytes:
+        """The rest of the line."""
+        if len(found := self._taken(self._stream.readline, _LONGEST_LINE)) == _LONGEST_LINE:
+            raise line_too_long(self.name, self._line)
+        return found
+
+    def whole(self, begun: bytes = b"") -> bytes:
+        block, unbroken = begun or self.block(_BLOCK), 0
+        has_lines = not block.startswith(_WITHOUT_LINES)
+        # A file of JSON may be one line, so there the limit is on a string.
+        breaks = b'\n\r"' if re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*[\[{]", block) else b"\n\r"
+        with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as spool:
+            while block:
+                last = max(map(block.rfind, breaks))
+                unbroken = unbroken + len(block) if last < 0 else len(block) - last - 1
+                if has_lines and unbroken > _LONGEST_LINE:
+                    raise line_too_long(self.name, self._line)
+                if spool.tell() + len(block) > MAX_FILE_BYTES:
+                    raise too_large(self.name)
+                spool.write(block)
+                block = self.block(_BLOCK)
+            spool.seek(0)
+            return spool.read()
+
+    def _taken(self, read: Callable[[int], bytes], size: int) -> bytes:
+        try:
+            data = read(size)
+        except Exception as error:  # each kind of compression raises its own
+            raise InputError(f"{self.name}: a damaged gzip file (or bzip2, xz or zstd); was it cut short?") from error
+        self._line += data.count(b"\n")
+        return data
+
+
+def content(name: str) -> tuple[str, bytes]:
+    """With the name for messages."""
+    with opened(name) as file:
+        if name != "-" and Path(name).stat().st_size > MAX_FILE_BYTES:
+            raise too_large(name)
+        return file.name, file.whole()
+
+
+@contextmanager
+def opened(name: str) -> Iterator[Intake]:
+    """`name` is a path, or - for standard input."""
+    from xopen import xopen
+
+    with ExitStack() as stack:
+        try:
+            # Without its name, so that the content decides: a browser may unpack a file and leave it called .gz.
+            file = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
+            nameless = file if name == "-" else stack.enter_context(os.fdopen(file.fileno(), "rb", closefd=False))
+        except OSError as error:
+            raise InputError(f"{name}: {error.strerror}") from error
+        yield Intake("<stdin>" if name == "-" else name, xopen(nameless, "rb", threads=0))
+
+
+def too_large(name: str) -> InputError:
+    return InputError(f"{name}: larger than {MAX_FILE_BYTES >> 30} GiB, once unpacked; split it into a folder of files")
+
+
+def line_too_long(name: str, line: int) -> InputError:
+    return InputError(f"{name}:{line}: a line of more than {MAX_LINE_CHARACTERS:,} characters")

@@ -1,4 +1,4 @@
-"""Which column holds the words, and which the tags. Every format with columns asks here."""
+"""Sentences as rows of cells, and the choice of the columns with the words and the tags."""
 
 import re
 from collections import Counter
@@ -7,20 +7,22 @@ from dataclasses import dataclass, field
 from itertools import chain, islice, pairwise
 from typing import Any
 
+from tabs.data import clues
+from tabs.data.clues import (
+    Kind,
+    looks_like_tag,
+    names_predictions,
+    names_tags,
+    names_words,
+    only_predictions,
+    plain_name,
+)
 from tabs.data.corpus import ReadOptions, Sentence
-from tabs.data.files.source import Source
-from tabs.data.schemes import is_entity_tag, is_span_tag, usual_spelling
-from tabs.data.tables import tag_layers
-from tabs.data.tables.names import names_predictions, names_tags, names_words, only_predictions, plain_name
-from tabs.data.tables.tag_layers import Kind, looks_like_tag
+from tabs.data.schemes import is_entity_tag, is_span_tag
+from tabs.data.source import Source
 from tabs.errors import InputError
 
 _ADDRESS = re.compile(r"\d+[-:_]\d+")  # a word's number in its sentence, or its offsets
-_PARTS_OF_SPEECH = frozenset(  # Universal Dependencies' and the Penn Treebank's
-    "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB CC CD DT EX FW IN JJ JJR JJS MD "  # noqa: SIM905
-    "NN NNS NNP NNPS PDT POS PRP PRP$ RB RBR RBS RP TO UH VB VBD VBG VBN VBP VBZ WDT WP WRB".split()
-)
-_MANY_CELLS = 20
 _BLANKS = {"", "_", "-"}
 _SAMPLE_ROWS = 5000
 
@@ -30,20 +32,6 @@ def split_cells(line: str, width: int, delimiter: str = "\t") -> list[str]:
     cells = line.rstrip(" " + delimiter).split(delimiter)
     cells = [cell.strip(" ") or cell for cell in cells] if " " in line else cells
     return cells if len(cells) >= width else cells + [""] * (min(width, line.count(delimiter) + 1) - len(cells))
-
-
-def shows_tags(cells: Sequence[str], has_breaks: bool = False) -> bool:
-    """Whether input that needs no tags has them all the same. Prose too may end its lines in "Plan B" or "IBM"."""
-    entities = [tag for tag in map(usual_spelling, cells) if tag == "O" or (len(tag) > 2 and is_span_tag(tag))]
-    if 10 * len(entities) > 6 * len(cells):
-        return "O" in entities or all(tag[0] in "BI" and tag[2:].isupper() for tag in entities)
-    words = [cell for cell in cells if any(map(str.isalpha, cell))]
-    if 2 * len(words) < len(cells):
-        return False
-    if 10 * sum(cell in _PARTS_OF_SPEECH for cell in words) > 7 * len(words):
-        return True
-    repeats = len(cells) >= _MANY_CELLS and 3 * len(set(cells)) < len(cells)
-    return repeats and has_breaks and 10 * sum(map(looks_like_tag, cells)) > 9 * len(cells)
 
 
 def is_header(fields: Sequence[str], options: ReadOptions) -> bool:
@@ -154,9 +142,9 @@ class _Columns:
             return next((column for column in untagged if not self.is_tag_like[column]), most_varied)
         return most_varied if 3 * self.variety[first] < self.variety[most_varied] else first
 
-    def ranks(self, word: int) -> dict[int, tag_layers.Rank]:
+    def ranks(self, word: int) -> dict[int, clues.Rank]:
         filled = [column for column in self.free if column != word and set(self.counts[column]) - _BLANKS]
-        return {column: tag_layers.rank(self.names[column], self.counts[column]) for column in filled}
+        return {column: clues.rank(self.names[column], self.counts[column]) for column in filled}
 
     def _tag_column(self, word: int) -> int:
         predicted = [column for column in self.free if column != word and names_predictions(self.names[column])]
@@ -174,7 +162,7 @@ class _Columns:
         equals = [at for at in equals if not self._labels_whole_sentences(at)] or equals
         blanks = {at: sum(value in _BLANKS for value in self.values[at]) for at in equals}
         equals = [at for at in equals if 2 * blanks[at] <= len(self.values[at])] or equals
-        chosen = tag_layers.fullest({column: self.values[column] for column in equals})
+        chosen = clues.fullest({column: self.values[column] for column in equals})
         if len(candidates := sorted(candidates + predicted)) > 1:
             shown = {at: f"{at} ({self.table.names[at]})" if self.table.names else str(at) for at in candidates}
             listed = ", ".join(shown.values())

@@ -1,1 +1,0 @@
-"""From a path to bytes and text, within the limits."""
