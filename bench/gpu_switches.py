@@ -15,7 +15,7 @@ from tabs.benchmarks.timing import wait_for
 from tabs.data.splits.division import Splits
 from tabs.models.batch import pack
 from tabs.models.hardware import autocast, without_cudnn_attention
-from tabs.training.state import Training
+from tabs.training.setup import Training
 from tabs.training.step import step
 
 SWITCHES = ["TABS_VARLEN", "TABS_COMPILE"]

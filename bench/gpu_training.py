@@ -22,8 +22,7 @@ from tabs.selection.settings import SelectionSettings, TeacherSettings
 from tabs.selection.timing import Stopwatch
 from tabs.training import loop
 from tabs.training.settings import Recipe
-from tabs.training.setup import set_up
-from tabs.training.state import Training
+from tabs.training.setup import Training, set_up
 
 _SENTENCES, _LONGEST, _EPOCHS = (20, 4, 2) if REHEARSAL else (6000, 28, 3)
 _WORDS, _TAGS = 5000, 9

@@ -26,8 +26,7 @@ from tabs.reports.comparison import Spread
 from tabs.selection.settings import SelectionSettings
 from tabs.training import loop
 from tabs.training.settings import Recipe, TrainingSettings
-from tabs.training.setup import set_up
-from tabs.training.state import Training
+from tabs.training.setup import Training, set_up
 
 
 def train(splits: Splits, sentences: list[Sentence], selection: SelectionSettings, seed: int = 0, batch_size: int = 32):

@@ -14,8 +14,7 @@ from bench.race import MINI
 from tabs.data.splits.division import Splits
 from tabs.models.batch import Batch, pack
 from tabs.training.recipe import recipe_from
-from tabs.training.setup import set_up
-from tabs.training.state import Training
+from tabs.training.setup import Training, set_up
 from tabs.training.step import step
 
 _PRODUCTS = ("mm", "addmm", "_linear_pointwise")

@@ -1,10 +1,10 @@
-"""The one error that the command line shows without a traceback."""
+"""The errors that the command line shows without a traceback."""
 
 import re
 
 
 def harmless(text: str) -> str:
-    """With control characters spelt out, but for tabs and line ends: a user's text must not steer the terminal."""
+    """Escapes control characters other than tab and newline, so that a user's text cannot control the terminal."""
     return re.sub("[\0-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: ascii(found[0])[1:-1], text)
 
 

@@ -1,4 +1,4 @@
-"""From keywords, which are named as the flags are, to the frozen settings that they fill."""
+"""Checks keyword arguments, and fills dataclasses of settings with them. A keyword has the name of its flag."""
 
 import difflib
 import math
@@ -15,13 +15,13 @@ _KINDS = {int: "a whole number", float: "a number", str: "text", bool: "True or 
 
 
 def names(*kinds: Any) -> list[str]:
-    """The keywords of these settings, and of those inside them."""
+    """The fields of these dataclasses, and of the dataclasses nested in them."""
     parts = (field for kind in kinds for field in fields(kind))
     return [name for field in parts for name in (names(field.type) if is_dataclass(field.type) else [field.name])]
 
 
 def given(keywords: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]:
-    """Without those that are None."""
+    """The keywords that are not None. An unknown one raises TypeError."""
     found = {}
     for name, value in keywords.items():
         if name not in known:
@@ -33,7 +33,7 @@ def given(keywords: Mapping[str, Any], known: Collection[str]) -> dict[str, Any]
 
 
 def filled(kind: type[Settings], keywords: Mapping[str, Any]) -> Settings:
-    """A field without a keyword keeps its default."""
+    """An instance of the dataclass `kind`. A field without a keyword keeps its default."""
     values: dict[str, Any] = {}
     for field in fields(kind):  # type: ignore[arg-type]
         if is_dataclass(field.type):
@@ -43,12 +43,19 @@ def filled(kind: type[Settings], keywords: Mapping[str, Any]) -> Settings:
     return kind(**values)
 
 
+def flattened(*settings: Any) -> dict[str, Any]:
+    """The reverse of `filled`: the fields of these dataclasses, and then those of the ones nested in them."""
+    values = {name: value for part in settings for name, value in vars(part).items()}
+    nested = [values.pop(name) for name in list(values) if is_dataclass(values[name])]
+    return values | flattened(*nested) if nested else values
+
+
 def check_choice(name: str, value: object, choices: Collection[str]) -> None:
     if value not in choices:
         raise InputError(f"{name} must be one of {', '.join(choices)}; got {value!r}")
 
 
-def check_range(name: str, value: float | None, least: float, most: float) -> None:
+def check_range(name: str, value: float | None, least: float, most: float = math.inf) -> None:
     if value is not None and value < least:
         raise InputError(f"{name} must be at least {least}, got {value}")
     if value is not None and value > most:
@@ -65,7 +72,7 @@ def seconds(time: str) -> float:
 
 
 def _typed(name: str, value: Any, kind: Any) -> Any:
-    """As a plain value, which JSON can hold."""
+    """Checks the value's type, and returns it as a plain Python value, which JSON can hold."""
     is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
     if is_number and kind in (int, float) and isinstance(value, numbers.Integral):
         if abs(int(value)) >= 2**63:

@@ -46,7 +46,7 @@ def load(path: Path) -> dict[str, Any]:
 
 
 def peek(path: Path, key: str) -> Any:
-    """One value that holds no tensor, unchecked; None if it cannot be read."""
+    """Reads one value that holds no tensor, without verifying the checksum. None if it cannot be read."""
     try:
         with safe_open(path, "pt") as file:
             return json.loads(file.metadata()["state"])[key]

@@ -15,7 +15,7 @@ class NewerVersion(InputError):
 
 
 def user_path(name: str | os.PathLike[str]) -> Path:
-    """With ~ as the home folder, since in Python no shell has seen to that."""
+    """Expands ~ to the home folder, as a shell would."""
     return Path(os.path.expanduser(name))  # noqa: PTH111, which would raise on a name such as ~draft
 
 
@@ -89,7 +89,7 @@ def check_version(content: object, newest_version: int, name: str) -> None:
 
 
 def opening(path: Path) -> str:
-    """Enough of a file's start to tell who wrote it."""
+    """The start of a file, which is enough to tell whether tabs wrote it."""
     if not path.is_file():
         return ""
     with path.open(encoding="utf-8", errors="replace") as file:

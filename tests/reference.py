@@ -9,7 +9,7 @@ from pathlib import Path
 import tabs
 from tabs.cli import build_parser
 from tabs.inference.predictor import Predictor
-from tabs.training.result import Run
+from tabs.training.api import Run
 
 PAGE = Path(__file__).parents[1] / "docs/api.md"
 FLAGS_PAGE = PAGE.with_name("flags.md")

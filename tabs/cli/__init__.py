@@ -5,6 +5,7 @@ import importlib
 import io
 import logging
 import os
+import signal
 import sys
 import warnings
 from collections.abc import Iterator, Sequence
@@ -49,8 +50,8 @@ class _Notes(logging.Handler):
 
 
 @contextmanager
-def _library_speaks() -> Iterator[None]:
-    """What tabs logs, and any warning, as plain lines on standard error."""
+def _logging_to_stderr() -> Iterator[None]:
+    """Prints what tabs logs, and any warning, as plain lines."""
     log, handler = logging.getLogger("tabs"), _Notes()
     before = log.level, log.propagate
     log.addHandler(handler)
@@ -71,7 +72,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):  # whatever the locale; JSON may also bring lone surrogates
         sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
-        with _library_speaks():
+        with _logging_to_stderr():
             status = arguments.run(arguments) or 0
         sys.stdout.flush()
     except BrokenPipeError:  # the reader, such as `head`, has had enough
@@ -88,5 +89,5 @@ def main(argv: Sequence[str] | None = None) -> int:
         return 128 + stop.signal_number
     except KeyboardInterrupt:
         print("interrupted", file=sys.stderr)
-        return 130
+        return 128 + signal.SIGINT
     return status

@@ -9,6 +9,8 @@ from tabs.cli import flags, training_flags
 from tabs.errors import InputError
 from tabs.reports import comparison, text
 
+_MOST_SEEDS = 10_000  # more is a mistyped number
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     training_flags.add_data_and_model(parser)
@@ -19,9 +21,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="POLICY",
         help="the policies to compare with all data (default: auto)",
     )
-    parser.add_argument(
-        "--keep", type=float, metavar="SHARE", help="the share kept by random, topk and infobatch (default: 0.5)"
-    )
+    flags.add(parser, training_flags.KEEP)
     parser.add_argument("--seeds", type=int, default=3, metavar="N", help="how many seeds (default: 3)")
     parser.add_argument(
         "--budgets",
@@ -36,13 +36,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     from tabs.reports import pages
     from tabs.selection.policies import POLICIES, check_settings
-    from tabs.training import ownership
+    from tabs.training.folder import ownership
     from tabs.training.study import Study
 
     names = [name for name in dict.fromkeys(arguments.select) if name != comparison.ALL_DATA]
     if not names or arguments.seeds < 1:
         raise InputError("nothing to compare: give at least one seed, and a policy other than none")
-    keywords.check_range("--seeds", arguments.seeds, 1, 10_000)
+    keywords.check_range("--seeds", arguments.seeds, 1, _MOST_SEEDS)
     out, recipe, policies = Path(arguments.out), training_flags.study_recipe(arguments, names), []
     for name in names:
         keep = arguments.keep if POLICIES[name].sampler.default_keep else None
@@ -52,18 +52,12 @@ def run(arguments: argparse.Namespace) -> None:
     if arguments.keep is not None and all(policy.keep is None for policy in policies):
         check_settings(names[0], None, None, arguments.keep)
 
-    def check_free() -> None:
-        ownership.check_page(out / "report.html", pages.COMPARISON_TITLE)
-        ownership.check_results(out / "results.csv")
-        if (out / "metrics.json").exists():
-            raise InputError(f"{out} holds a run of tabs train, whose page would be lost; choose another --out")
-
     study = Study(out, training_flags.splits(arguments, recipe), recipe.model, recipe.training, flags.note)
     ownership.check_folders(out, out / "runs")
     with storage.locked(out):
-        check_free()
+        ownership.check_study(out)
         runs = study.compare(policies, arguments.budgets, range(arguments.seeds))
-        check_free()
+        ownership.check_study(out)  # someone may have put a file here meanwhile
         storage.write_text(out / "results.csv", comparison.as_csv(runs))
         storage.write_text(out / "report.html", pages.comparison_page(runs))
     found = comparison.groups(runs)

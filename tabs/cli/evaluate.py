@@ -20,15 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--pred", metavar="FILE", help="the predicted tags; alone, a file that has the right ones too")
     source.add_argument("--model", metavar="MODEL", help="predict with this model, in place of --pred")
-    parser.add_argument(
-        "--pred-column", metavar="NAME|N", help="the predictions' column or field; --tag-column is the gold file's"
-    )
+    flags.add(parser, {"--pred-column NAME|N": "the predictions' column or field; --tag-column is the gold file's"})
     parser.add_argument(
         "--mode", choices=evaluation.MODES, default="conlleval", help="strict drops ill-formed entities"
     )
     parser.add_argument("--device", default="auto", help=flags.DEVICE_HELP)
-    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
-    flags.add_cutting(parser)
+    flags.add(parser, flags.JSON | flags.CUTTING)
     flags.add_reading(parser)
 
 

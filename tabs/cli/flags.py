@@ -3,7 +3,7 @@
 import argparse
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TextIO
 
 from tabs import keywords
@@ -19,6 +19,21 @@ if TYPE_CHECKING:
     from tabs.models.tagger import Tagger
 
 DEVICE_HELP = "where to compute (default: cuda if there is one, else cpu)"
+CUTTING = {"--no-cut": "do not cut long items into sentences (training: up to 2,000 words)"}
+JSON = {"--json": "print JSON in place of the table"}
+_READING = {
+    "--tag-column NAME|N": "the tags' column or field, counted from 0 (default: entities, or else the last)",
+    "--word-column NAME|N": "the words' column or field",
+    "--sentence-column NAME|N": "a spreadsheet's column of sentence ids",
+    "--records PATH": "where JSON has its records, such as data.examples",
+    "--span-fields START,END,LABEL": "the keys or places of a span's parts; or POSITIONS,LABEL",
+    "--keep-unfinished": "also read an annotation tool's drafts and unconfirmed labels",
+    "--spaced-words": "a line's surplus columns belong to its word",
+    "--format": "the file's layout",
+    "--encoding ENCODING": "the text's encoding, such as utf-8, utf-16, latin-1 or windows-1252",
+    "--scheme": "how tags mark entities; plain takes tags as they are, as for POS",
+    "--offsets": "how a span's start and end are counted",
+}
 
 
 def given(arguments: argparse.Namespace, names: Iterable[str]) -> dict[str, Any]:
@@ -31,7 +46,7 @@ def reading(arguments: argparse.Namespace) -> ReadOptions:
 
 
 def is_first_process() -> bool:
-    """Under torchrun, only one process speaks and writes."""
+    """Under torchrun, only the first process prints and writes."""
     return os.environ.get("RANK", "0") == "0"
 
 
@@ -63,43 +78,48 @@ def positive(text: str) -> int:
     return int(text)
 
 
+# A flag's value is parsed by the name that it has in the usage line. Any other name stands for text.
+_VALUE_TYPES: dict[str, Callable[[str], Any]] = {
+    "N": int,
+    "RANK": int,
+    "X": float,
+    "SHARE": float,
+    "RATE": float,
+    "TIME": duration,
+}
+
+
+def add(group: Any, table: Mapping[str, str], **choices: Iterable[str]) -> None:
+    """Adds flags from their usage, such as "--epochs N", and their help. Each is None unless it is given.
+
+    One without a value takes one of the `choices` under its name, or else is a switch. --no-cut sets `cut` to False.
+    """
+    for usage, meaning in table.items():
+        flag, _, value = usage.partition(" ")
+        name = keyword_of(usage)
+        if value:
+            group.add_argument(flag, type=_VALUE_TYPES.get(value, str), metavar=value, help=meaning)
+        elif name in choices:
+            group.add_argument(flag, choices=list(choices[name]), help=meaning)
+        else:
+            group.add_argument(
+                flag,
+                dest=name.removeprefix("no_"),
+                action="store_const",
+                const=not name.startswith("no_"),
+                help=meaning,
+            )
+
+
+def keyword_of(usage: str) -> str:
+    return usage.split()[0].removeprefix("--").replace("-", "_")
+
+
 def add_reading(parser: argparse.ArgumentParser) -> None:
-    group = parser.add_argument_group("reading files (by default, told from their content)")
-    group.add_argument(
-        "--tag-column",
-        metavar="NAME|N",
-        help="the tags' column or field, counted from 0 (default: entities, or else the last)",
-    )
-    group.add_argument("--word-column", metavar="NAME|N", help="the words' column or field")
-    group.add_argument("--sentence-column", metavar="NAME|N", help="a spreadsheet's column of sentence ids")
-    group.add_argument("--records", metavar="PATH", help="where JSON has its records, such as data.examples")
-    group.add_argument(
-        "--span-fields", metavar="START,END,LABEL", help="the keys or places of a span's parts; or POSITIONS,LABEL"
-    )
-    group.add_argument(
-        "--keep-unfinished", action="store_true", help="also read an annotation tool's drafts and unconfirmed labels"
-    )
-    group.add_argument("--format", choices=list(FORMATS), help="the file's layout")
-    group.add_argument("--encoding", help="the text's encoding, such as utf-8, utf-16, latin-1 or windows-1252")
-    group.add_argument(
-        "--scheme", choices=[*SCHEMES, PLAIN], help="how tags mark entities; plain takes tags as they are, as for POS"
-    )
-    group.add_argument("--offsets", choices=list(COUNTINGS), help="how a span's start and end are counted")
-    group.add_argument(
-        "--delimiter", type=_as_flag_type(delimiter), help="between columns: tab, space or one character"
-    )
+    group = parser.add_argument_group("reading files (by default, detected from their content)")
+    add(group, _READING, format=FORMATS, scheme=[*SCHEMES, PLAIN], offsets=COUNTINGS)
+    group.add_argument("--delimiter", type=_as_flag_type(delimiter), help="between columns: tab, space or a character")
     group.add_argument("--comments", action=argparse.BooleanOptionalAction, help="whether # starts a comment line")
-    group.add_argument("--spaced-words", action="store_true", help="a line's surplus columns belong to its word")
-
-
-def add_cutting(parser: Any) -> None:
-    parser.add_argument(
-        "--no-cut",
-        dest="cut",
-        action="store_false",
-        default=None,
-        help="do not cut long items into sentences (training: up to 2,000 words)",
-    )
 
 
 def corpus(name: str, arguments: argparse.Namespace) -> Corpus:

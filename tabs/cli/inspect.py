@@ -16,22 +16,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "others", nargs="*", metavar="OTHER", help="other splits, to count the sentences that FILE shares"
     )
-    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    flags.add(parser, flags.JSON)
     flags.add_reading(parser)
 
 
 def run(arguments: argparse.Namespace) -> None:
-    found = describe(
-        flags.corpus(arguments.file, arguments), [flags.corpus(name, arguments) for name in arguments.others]
-    )
+    corpus, *others = (flags.corpus(name, arguments) for name in [arguments.file, *arguments.others])
+    found = describe(corpus, others)
     if arguments.json:
         print(as_json(found, indent=1))
         return
-    print(
-        text.table(
-            [(name.replace("_", " "), value) for name, value in found.items() if not isinstance(value, dict)], left=2
-        )
-    )
+    rows = [(name.replace("_", " "), value) for name, value in found.items() if not isinstance(value, dict)]
+    print(text.table(rows, left=2))
     for name, counts in found.items():
         if isinstance(counts, dict) and counts:
             print(f"\n{name.replace('_', ' ')}\n{text.table([(f'  {key}', count) for key, count in counts.items()])}")

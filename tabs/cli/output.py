@@ -8,7 +8,7 @@ from pathlib import Path
 from tabs.data.writers import WRITERS, Item, Output
 from tabs.errors import InputError, harmless
 
-IN_ORDER = ("jsonl", "label-studio", "doccano")  # for a list, worst first
+IN_ORDER = ("jsonl", "label-studio", "doccano")  # the layouts that keep the order of a ranked list
 
 
 def add_arguments(parser: argparse.ArgumentParser, choices: Sequence[str] = tuple(WRITERS)) -> None:
@@ -16,12 +16,12 @@ def add_arguments(parser: argparse.ArgumentParser, choices: Sequence[str] = tupl
     group.add_argument("--to", choices=list(choices), default="jsonl", help="the output's layout (default: jsonl)")
     if "brat" in choices:
         group.add_argument("--out", type=Path, metavar="DIR", help="for brat: a folder that is new or empty")
-    group.add_argument("--from-name", metavar="NAME", help="of Label Studio's Labels (default: the file's, or label)")
-    group.add_argument("--to-name", metavar="NAME", help="of Label Studio's Text (default: the file's, or text)")
+    group.add_argument("--from-name", metavar="NAME", help="Label Studio's Labels name (default: the file's, or label)")
+    group.add_argument("--to-name", metavar="NAME", help="Label Studio's Text name (default: the file's, or text)")
 
 
 def check(arguments: argparse.Namespace) -> None:
-    """Before any work is done."""
+    """Call it before any work is done, so that a wrong flag fails at once."""
     folder = getattr(arguments, "out", None)
     if (arguments.to == "brat") != (folder is not None):
         raise InputError("--to brat and --out DIR go together; the other formats go to standard output")
@@ -39,6 +39,6 @@ def write(pieces: Iterable[list[Item]], arguments: argparse.Namespace, has_entit
 
 
 def show(text: str) -> None:
-    """A file or a pipe gets the words as they are."""
+    """Control characters are escaped for a terminal, but not for a file or a pipe."""
     sys.stdout.write(harmless(text) if sys.stdout.isatty() else text)
     sys.stdout.flush()

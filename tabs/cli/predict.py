@@ -10,7 +10,7 @@ from tabs.data.writers import Item
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     flags.add_model_and_file(parser)
-    flags.add_cutting(parser)
+    flags.add(parser, flags.CUTTING)
     output.add_arguments(parser)
 
 

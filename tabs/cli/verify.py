@@ -5,9 +5,11 @@ import json
 import os
 import sys
 
+from tabs.cli import flags
+
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", action="store_true", help="print JSON in place of the table")
+    flags.add(parser, flags.JSON)
 
 
 def run(arguments: argparse.Namespace) -> int:

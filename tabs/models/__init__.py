@@ -1,1 +1,1 @@
-"""Students, and the tagger that is built on one."""
+"""The models that `tabs train` trains. A tagger is a student (an encoder with its classifier) and a head."""

@@ -22,7 +22,7 @@ class Windows:
 
     tokens: list[NDArray[np.int32]]
     first_tokens: list[NDArray[np.int32]]  # per window, the positions of the words that are read from it
-    ends: list[int] = field(default_factory=list)  # per window, where the last of those ends; only with sub-words
+    ends: list[int] = field(default_factory=list)  # per window, where its last such word ends; empty for a BiLSTM
 
     def __len__(self) -> int:
         return sum(map(len, self.tokens))
@@ -36,7 +36,7 @@ class Example(NamedTuple):
 class Batch(NamedTuple):
     ids: Tensor  # [sentences], into the corpus; on the host
     ids_on_device: Tensor
-    packing: Packing  # how `tokens` falls into windows
+    packing: Packing  # where each window starts in `tokens`
     tokens: Tensor  # [tokens], or [tokens, parts] where a token has several ids
     first_tokens: Tensor  # [all words], into `tokens`
     words: Tensor  # [sentences, words], true where there is a word
@@ -49,7 +49,7 @@ class Batch(NamedTuple):
 
 
 def pack(examples: Sequence[Example], ids: Sequence[int], device: torch.device) -> Batch:
-    """All but the ids reach the device, in one copy."""
+    """Builds the batch of these examples, and sends it to the device in one copy."""
     chosen = [examples[index] for index in ids]
     windows = [tokens for example in chosen for tokens in example.encoded.tokens]
     offsets = np.cumsum([0, *map(len, windows)])

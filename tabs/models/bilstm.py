@@ -25,13 +25,14 @@ CONFIG_FILE = "bilstm.json"
 _FORMAT_VERSION = 3
 _PADDING, _UNKNOWN, _WORD_EDGE, _RESERVED = 0, 1, 2, 3
 _SPELLING_WIDTH = 16  # a longer word keeps its two ends, where the affixes are
-_CHARACTER_SIZE = 32
+_CHARACTER_SIZE = 32  # the width of a character's embedding
+_HIDDEN_SHARE = 0.5  # of the words seen once, which are replaced by the unknown word in a training step
 _DIGIT = re.compile(r"\d")
 
 
 class BiLSTMStudent(Student):
     learning_rate = 4e-3
-    _is_rare: Tensor  # for each id, whether the corpus in training has that word once. It is never saved
+    _is_rare: Tensor  # for each id, whether the word occurs just once in the training data; never saved
 
     def __init__(
         self, settings: BiLSTMSettings, labels: Sequence[str], word_hashes: list[str], characters: list[str]
@@ -59,16 +60,14 @@ class BiLSTMStudent(Student):
         cls, settings: BiLSTMSettings, labels: Sequence[str], sentences: Sequence[Sequence[str]]
     ) -> "BiLSTMStudent":
         counts = word_counts(sentences, settings)
-        # Sorting only when saving would not do: a rare word's vector stays near its seeded start, which shows its row.
+        # Sorted from the start: a rare word's vector stays near its seeded value, which would betray its first row.
         return cls(settings, labels, sorted(counts), sorted(_characters_of(sentences)))._with_rare_words(counts)
 
     def with_words_of(self, sentences: Sequence[Sequence[str]]) -> "BiLSTMStudent":
         """A copy that also knows these words and characters. Each starts as the unknown one, so no score changes."""
         counts = word_counts(sentences, self.settings)
-        words, characters = (
-            sorted({*self._word_ids, *counts}),
-            sorted({*self._character_ids, *_characters_of(sentences)}),
-        )
+        words = sorted({*self._word_ids, *counts})
+        characters = sorted({*self._character_ids, *_characters_of(sentences)})
         grown, weights = type(self)(self.settings, self.labels, words, characters), self.state_dict()
         tables = {"words.weight": (self._word_ids, words), "characters.weight": (self._character_ids, characters)}
         for name, (ids, keys) in tables.items():
@@ -131,8 +130,8 @@ class BiLSTMStudent(Student):
         positions = torch.arange(word_ids.shape[1], device=word_ids.device)
         mirrored = torch.where(positions < lengths, lengths - 1 - positions, positions)
         if self.training:
-            # Words seen once stand in for unknown ones half of the time, or the unknown word would never be learnt.
-            hidden = self._is_rare[word_ids] & (torch.rand(word_ids.shape, device=word_ids.device) < 0.5)
+            # Otherwise the vector of the unknown word would never be trained.
+            hidden = self._is_rare[word_ids] & (torch.rand(word_ids.shape, device=word_ids.device) < _HIDDEN_SHARE)
             word_ids = word_ids.masked_fill(hidden, _UNKNOWN)
         states = self.words(word_ids)
         if spellings is not None:
@@ -194,7 +193,7 @@ def read_config(folder: Path) -> dict[str, Any]:
 
 
 def word_counts(sentences: Sequence[Sequence[str]], settings: BiLSTMSettings) -> Counter[str]:
-    """By hash, in the order of their first use."""
+    """How often each word occurs, by its hash, in the order of first use."""
     counts = Counter(_word_key(word, settings) for word in chain.from_iterable(sentences))
     return Counter({_word_hash(word): count for word, count in counts.items()})
 
@@ -208,5 +207,5 @@ def _word_hash(key: str) -> str:
 
 
 def _word_key(word: str, settings: BiLSTMSettings) -> str:
-    """Numbers share their shape's vector. Case is dropped only where the characters carry it."""
+    """Every digit becomes 0. Case is dropped only if the character features still see it."""
     return _DIGIT.sub("0", word.lower() if settings.char_features else word)

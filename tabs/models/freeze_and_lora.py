@@ -10,7 +10,7 @@ from tabs.models.student import Student
 
 
 def freeze_lowest(student: Student, count: int) -> None:
-    """So many layers, and what lies below them: the embeddings."""
+    """Freezes the embeddings and the lowest `count` layers."""
     layers = student.layer_stack()
     if count > len(layers):
         raise InputError(f"--freeze {count}, but the model has only {len(layers)} layers")

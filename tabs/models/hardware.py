@@ -11,12 +11,12 @@ import torch
 
 from tabs.errors import InputError
 
-_NARROWEST_FOR_BF16 = 256  # on a CPU, casting costs a narrower model more than its products gain
+_NARROWEST_FOR_BF16 = 256  # on a CPU, a narrower model loses more time to casting than its products gain
 
 
 @contextmanager
 def torchrun_group(device_name: str) -> Iterator[None]:
-    """Joins the other processes, if torchrun started this one and nobody has yet. Let no DDP model outlive the block.
+    """Under torchrun, opens the process group unless it is open. No DistributedDataParallel may outlive the block.
 
     gloo's threads end only when nothing refers to their group, and one that runs into Python's exit aborts the process.
     """
@@ -53,7 +53,7 @@ def choose_device(name: str) -> torch.device:
 
 
 def uses_bf16(precision: str, device: torch.device, hidden: int) -> bool:
-    """By the hardware's features, not by a trial: a timing could choose differently in two runs of one seed."""
+    """Goes by the hardware's features. A timing could choose differently in two runs with the same seed."""
     if precision != "auto":
         return precision == "bf16"
     if device.type == "cuda":
@@ -73,7 +73,7 @@ def needs_warm_up(device: torch.device) -> bool:
 
 @contextmanager
 def without_cudnn_attention() -> Iterator[None]:
-    """It builds a plan for each new shape, and batches by length have dozens. torch's other attentions need none."""
+    """cuDNN's attention builds a plan for each new shape, and a run has dozens. torch's other kinds need none."""
     was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
     torch.backends.cuda.enable_cudnn_sdp(False)
     try:

@@ -19,7 +19,7 @@ from tabs.models.tagger import Tagger, head_for, load_student, model_folder
 
 _log = logging.getLogger(__name__)
 _CLASSIFIER_SCALE = 0.02  # of new weights, as in transformers
-_NEW_TAG_HANDICAP = 5.0  # in logits
+_NEW_TAG_HANDICAP = 5.0  # in logits; a new tag then starts at under 1% of the probability of the tag that it copies
 
 
 class Start(NamedTuple):
@@ -67,7 +67,7 @@ def start(settings: ModelSettings, labels: Sequence[str], sentences: Sequence[Se
 
 
 def _is_same_task(name: str, known: Sequence[str], labels: Sequence[str]) -> bool:
-    """A shared O says little, unless the model is the user's own. Two sets of plain tags may share a few by chance."""
+    """Entity tags must share more than O, unless tabs trained the model. Plain tags must share more than half."""
     shared = set(known) & set(labels)
     if mark_spans(known) and mark_spans(labels):
         in_iob2 = all(label[0] in "OBI" for label in known)
@@ -112,7 +112,7 @@ def _grown_classifier(student: Student, added: int) -> nn.Linear:
 
 
 def _with_new_tags(values: Tensor, axis: int, known: Sequence[str], count: int, is_input: bool = False) -> Tensor:
-    """They start like O, which no scheme forbids, or else like the mean tag. What reads their scores starts at 0."""
+    """Adds `count` tags as copies of O, or else of the mean tag. Weights that take their scores as input start at 0."""
     before, after = values.tensor_split([len(known)], axis)
     like = before.narrow(axis, known.index("O"), 1) if "O" in known else before.mean(dim=axis, keepdim=True)
     return torch.cat([before, *[like * (not is_input)] * count, after], axis)

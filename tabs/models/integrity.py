@@ -1,6 +1,15 @@
-"""What would let a saved model predict wrongly, in silence. One without a list of contents is judged by its signs."""
+"""Notices a damaged model, which would otherwise predict wrongly without an error.
 
+tabs saves a model with contents.json, which lists its files and their checksums. A model without that list is checked
+for the usual marks of damage instead: NaN, and runs of zeros.
+"""
+
+import re
+import zlib
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import torch
 from torch import nn
@@ -8,14 +17,50 @@ from torch import nn
 from tabs import migrations, storage
 from tabs.errors import InputError
 from tabs.models.bilstm import CONFIG_FILE, BiLSTMStudent
-from tabs.models.manifest import CONTENTS_FILE, checksum, read_contents
 from tabs.models.student import Student
 
+CONTENTS_FILE, _VERSION = "contents.json", 1
 CARD_TITLE = "# A token classifier trained with tabs"
-_ZEROS_IN_A_ROW = 32  # a quarter of the least that a disk loses at once
+_ZEROS_IN_A_ROW = 32  # a disk loses at least one sector at once, which holds 128 floats
+
+
+class Contents(NamedTuple):
+    head: str
+    labels: list[str]
+    files: dict[str, str]  # each file's checksum
+
+    @property
+    def weights(self) -> dict[str, str]:
+        return {name: value for name, value in self.files.items() if re.fullmatch(r"model[\w-]*\.safetensors", name)}
+
+
+def write_contents(folder: Path, head: str, labels: Sequence[str]) -> None:
+    files = {path.name: checksum(path) for path in sorted(folder.iterdir()) if path.is_file()}
+    storage.write_json(folder / CONTENTS_FILE, _VERSION, Contents(head, list(labels), files)._asdict())
+
+
+def read_contents(folder: Path) -> Contents | None:
+    """None if the model has no such list."""
+    path = folder / CONTENTS_FILE
+    if not path.is_file():
+        return None
+    found = storage.read_json(path, _VERSION)
+    values = [found.get(name) for name in Contents._fields]
+    if list(map(type, values)) != [str, list, dict]:
+        raise InputError(f"{path}: is not as tabs wrote it; delete it to use the model unchecked")
+    return Contents(*values)  # type: ignore[arg-type]
+
+
+def checksum(path: Path) -> str:
+    value = 0
+    with path.open("rb") as file:
+        for block in iter(partial(file.read, 2**20), b""):
+            value = zlib.crc32(block, value)
+    return f"{value:08x}"
 
 
 def is_own(folder: Path) -> bool:
+    """Whether tabs saved this model."""
     has_own_file = any((folder / name).is_file() for name in (CONTENTS_FILE, CONFIG_FILE))
     return has_own_file or migrations.held_its_margins(folder) or CARD_TITLE in storage.opening(folder / "README.md")
 
@@ -35,7 +80,7 @@ def check_student(student: Student, folder: Path) -> None:
 
 
 def trained_head(folder: Path) -> str | None:
-    """The kind that it was saved with, by its list of contents, its card or its run's metrics."""
+    """The kind of head that tabs saved this model with, if that is known."""
     if contents := read_contents(folder):
         return contents.head
     return migrations.head_without_contents(folder) if is_own(folder) else None

@@ -1,4 +1,4 @@
-"""How each training label fared while the student learnt. A wrong label loses for long before it is memorised."""
+"""Records each training label's margin, for `tabs audit`. A wrong label scores low until it is memorised."""
 
 from collections.abc import Callable, Sequence
 
@@ -11,7 +11,7 @@ from tabs.models.batch import Batch
 from tabs.models.records import Record
 
 _FIRST_EPOCH_WEIGHT = 0.01  # its margins mostly show how early a sentence came
-_VISITS = 3  # after the first epoch; later ones mostly show memorising
+_VISITS = 3  # that count after the first epoch; later ones mostly show what the model has memorised
 
 
 def margins_of(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,7 +24,7 @@ def margins_of(scores: Tensor, labels: Tensor) -> tuple[Tensor, Tensor]:
 class Margins:
     def __init__(self, lengths: Sequence[int], device: torch.device) -> None:
         self._starts = torch.tensor([0, *lengths], device=device).cumsum(0)
-        words = sum(lengths) + 1  # the last takes what padding and late visits write
+        words = sum(lengths) + 1  # the extra one absorbs the writes of padding and of later visits
         self._sums = torch.zeros(words, device=device)
         self._rivals = torch.zeros(words, dtype=torch.int32, device=device)
         self._visits = torch.zeros(words, device=device)
@@ -44,7 +44,7 @@ class Margins:
         self._visits[places] = visits + weight
 
     def pool(self, total: Callable[[Tensor], Tensor], largest: Callable[[Tensor], Tensor]) -> None:
-        """Joins what several processes saw."""
+        """Combines the margins of all processes."""
         self._sums, self._visits, self._rivals = total(self._sums), total(self._visits), largest(self._rivals)
 
     def state_dict(self) -> dict[str, Tensor]:
@@ -59,7 +59,7 @@ class Margins:
         return {
             "keys": torch.tensor([tagged_key(sentence.tokens, sentence.tags) for sentence in sentences]),
             "starts": self._starts,
-            "margins": (self._sums / self._visits)[:-1].half(),  # NaN where training never came
+            "margins": (self._sums / self._visits)[:-1].half(),  # NaN for a word that was never trained on
             "rivals": self._rivals[:-1].short(),
         }
 

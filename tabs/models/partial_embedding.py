@@ -7,7 +7,7 @@ from tabs.encoder.embedding import look_up
 
 
 class PartialEmbedding(nn.Module):
-    """Without weight decay, Adam leaves unused rows as they are; this spares it the visit."""
+    """Without weight decay Adam would not change the other rows, but it would still spend time on them."""
 
     slots: Tensor
     rows: Tensor

@@ -1,20 +1,30 @@
-"""What a run knows of its sentences. A hash confirms a guess, so these files lie beside `model/`, and never in it."""
+"""A run's two records of its training sentences: which they were (the history), and each label's margin.
+
+A later run reads the history, so as not to score the model on text that it has seen. Sentences are stored as hashes.
+Anyone who guesses a sentence can confirm it by its hash, so the records lie beside `model/` and not inside it.
+"""
 
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from tabs import migrations, state_file, storage
-from tabs.models.manifest import read_contents
+from tabs.data.splits.overlap import History
+from tabs.models.integrity import read_contents
+from tabs.models.settings import BILSTM
+from tabs.models.tagger import model_folder
 
 HISTORY_FILE, MARGINS_FILE = "history.safetensors", "margins.safetensors"
 RECORD_FILES = HISTORY_FILE, MARGINS_FILE
 _VERSION = 2
+_KEY_SETS = "trained", "held_out", "trained_with_tags"
 
 Record = dict[str, Any]
 
 
 def save_record(path: Path, record: Record, model: Path) -> None:
-    """It names the weights in `model`, so that it is not taken for the record of a model that replaces them."""
+    """Stores the checksums of `model`'s weights too, so that the record is ignored if another model replaces it."""
     state_file.save(path, {"format_version": _VERSION, "model": _weights_of(model), **record})
 
 
@@ -32,6 +42,27 @@ def load_record(model: Path, name: str) -> Record | None:
 
 
 def _weights_of(model: Path) -> dict[str, str]:
-    """Their checksums. There are none once someone has changed the model on purpose."""
+    """The checksums of the model's weights. There are none if someone has deleted contents.json to edit the model."""
     contents = read_contents(model)
     return contents.weights if contents else {}
+
+
+def history_record(history: History) -> Record:
+    """Only hashes, and sorted, so that the file shows neither the texts nor their order."""
+    keys = {name: torch.tensor(sorted(getattr(history, name)), dtype=torch.int64) for name in _KEY_SETS}
+    return keys | {"is_complete": history.is_complete}
+
+
+def has_history(model: str) -> bool:
+    return any(load_record(model_folder(model), name) for name in RECORD_FILES)
+
+
+def load_history(model: str) -> History:
+    """Empty for a new model, and for one that came without its run's folder."""
+    if model == BILSTM:
+        return History()
+    if saved := load_record(model_folder(model), HISTORY_FILE):
+        trained, held_out, trained_with_tags = (frozenset(saved[name].tolist()) for name in _KEY_SETS)
+        return History(trained, held_out, trained_with_tags, saved["is_complete"])
+    margins = load_record(model_folder(model), MARGINS_FILE)
+    return History(trained_with_tags=frozenset(margins["keys"].tolist() if margins else ()))

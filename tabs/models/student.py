@@ -20,9 +20,9 @@ class Student(nn.Module, ABC):
 
     labels: list[str]
     learning_rate: float  # a good default
-    saved_with: str | None = None  # the kind of head, where its own files say
-    splitting: str | None = None  # of words into parts, likewise
-    quick_encoder: "QuickEncoder | None" = None  # of a transformers model
+    saved_with: str | None = None  # the kind of head, if the model's files name it
+    splitting: str | None = None  # how it splits words into parts, if its files say
+    quick_encoder: "QuickEncoder | None" = None  # only a transformers model has one
 
     @abstractmethod
     def forward(self, batch: Batch) -> Tensor:
@@ -45,15 +45,15 @@ class Student(nn.Module, ABC):
 
     @abstractmethod
     def save(self, folder: Path, head: str = "softmax") -> None:
-        """`head` is the kind that goes with it."""
+        """`head` is the kind of head that it was trained with."""
 
     @abstractmethod
     def for_export(self, batch: Batch) -> tuple[nn.Module, dict[str, Tensor]]:
         """A module from padded ids to scores, for another runtime, and its positional inputs."""
 
     def skips_padding(self, batch: Batch) -> bool:
-        """Whether a batch of unlike lengths costs no more than one of like lengths. `batch` is a sample to try."""
+        """Whether it spends no work on padding. `batch` is a sample to try that on."""
         return False
 
     def freeze_unused_words(self, encoded: Sequence[Windows]) -> None:
-        """Keeps the optimiser from the embedding rows that these sentences never use, where that pays."""
+        """Hides from the optimizer the embedding rows that these sentences never use, if that saves time."""

@@ -1,4 +1,4 @@
-"""Words to sub-word windows. Every word keeps one position, however long the sentence or odd the word."""
+"""Splits sentences into windows of sub-words. Every word gets a position, even in a very long sentence."""
 
 from bisect import bisect_left, bisect_right
 from collections.abc import Sequence
@@ -10,13 +10,13 @@ import numpy as np
 from tabs.data.text.words import Attached
 from tabs.models.batch import Windows
 
-_LARGEST_CACHE = 500_000
+_LARGEST_CACHE = 500_000  # words; it bounds the memory when an endless stream is tagged
 
 
 class WordSplitter:
     def __init__(self, tokenizer: Any, max_positions: int) -> None:
         self._tokenizer = tokenizer
-        self._pieces: dict[str | tuple[str], list[int]] = {}  # an attached part stands in a tuple
+        self._pieces: dict[str | tuple[str], list[int]] = {}  # an attached part's key is a tuple
         probe = tokenizer(["a"], is_split_into_words=True, return_special_tokens_mask=True)
         ids, special = probe["input_ids"], probe["special_tokens_mask"]
         self._prefix, self._suffix = ids[: special.index(0)], ids[len(ids) - special[::-1].index(0) :]
@@ -49,7 +49,7 @@ class WordSplitter:
         )["input_ids"]
 
     def _attached_ids(self, parts: list[str]) -> list[list[int]]:
-        """As inside a word, without the space that some tokenizers put in front: so each is read after a stand-in."""
+        """Tokenises each part behind a dummy character, since some tokenizers would put a space in front of it."""
         stand_ins = ["-" if part[0].isalnum() else "x" for part in parts]
         joined = [before + part for before, part in zip(stand_ins, parts, strict=True)]
         return [

@@ -19,12 +19,11 @@ from tabs.models import bilstm, integrity
 from tabs.models.batch import IGNORED, Batch, Example, pack, token_counts
 from tabs.models.hardware import autocast, without_cudnn_attention
 from tabs.models.heads import HEADS
-from tabs.models.manifest import write_contents
 from tabs.models.student import Student
 
-INFERENCE_TOKENS = 2048
+INFERENCE_TOKENS = 2048  # in a batch without gradients; it bounds the memory, and changes no tag
 _HEAD_FILE, _HEAD_VERSION = "head.safetensors", 1
-_NEVER = -1e4
+_NEVER = -1e4  # a score that cannot win, but is finite, so that no loss turns NaN
 
 
 class Scored(NamedTuple):
@@ -41,7 +40,7 @@ class Tagger(nn.Module):
         in_iob2 = mark_spans(self.labels) and all(tag[0] in "OBI" for tag in self.labels)
         self.head = HEADS[head](len(self.labels), self.labels if in_iob2 else None, **head_options)
         repeated = [label for label, count in Counter(self.labels).items() if count > 1]
-        self._twins = [[at for at, label in enumerate(self.labels) if label == tag] for tag in repeated]
+        self._rows_of_one_tag = [[at for at, label in enumerate(self.labels) if label == tag] for tag in repeated]
 
     @classmethod
     def load(cls, name: str) -> "Tagger":
@@ -66,7 +65,7 @@ class Tagger(nn.Module):
         return tagger.eval()
 
     def save(self, folder: Path) -> None:
-        """The list of contents comes last, and names all that is in the folder by then."""
+        """contents.json is written last, and lists every file that is in the folder by then."""
         folder.mkdir(parents=True, exist_ok=True)
         self.student.splitting = self.splitting
         self.student.save(folder, self._head_config["head"])
@@ -74,7 +73,7 @@ class Tagger(nn.Module):
             state_file.save(
                 folder / _HEAD_FILE, {"format_version": _HEAD_VERSION, **self._head_config, "weights": weights}
             )
-        write_contents(folder, self._head_config["head"], self.labels)
+        integrity.write_contents(folder, self._head_config["head"], self.labels)
 
     @property
     def has_entities(self) -> bool:
@@ -106,20 +105,20 @@ class Tagger(nn.Module):
 
     @torch.no_grad()
     def scored(self, examples: Sequence[Example], ids: Sequence[int], bf16: bool = False) -> Scored:
-        """Without dropout."""
+        """Runs one batch, without dropout."""
         self.eval()
         batch = pack(examples, ids, self.device)
         with without_cudnn_attention(), autocast(self.device, bf16):
             features = self(batch)
         scores = self.scores(features)
-        for rows in self._twins:  # labels that stand for one tag, such as B-O and I-O, pool their odds in the last
+        for rows in self._rows_of_one_tag:  # such as B-O and I-O; the last row gets their summed probability
             pooled = scores[..., rows].logsumexp(dim=-1)
             scores[..., rows], scores[..., rows[-1]] = _NEVER, pooled
         return Scored(batch, features, scores)
 
-    def scored_batches(self, examples: Sequence[Example]) -> Iterator[Scored]:
-        """All of them, by length."""
-        return (self.scored(examples, ids) for ids in for_inference(token_counts(examples), INFERENCE_TOKENS))
+    def scored_batches(self, examples: Sequence[Example], bf16: bool = False) -> Iterator[Scored]:
+        """Runs all the examples, in batches of similar length."""
+        return (self.scored(examples, ids, bf16) for ids in for_inference(token_counts(examples), INFERENCE_TOKENS))
 
     @torch.no_grad()
     def tag_examples(self, examples: Sequence[Example]) -> tuple[list[list[str]], float]:
@@ -160,7 +159,7 @@ def _read_student(name: str) -> tuple[Student, list[str]]:
 
 
 def saved_head(name: str) -> dict[str, Any] | None:
-    """Its kind under "head", its "options" and its "weights". The softmax head has no file."""
+    """A dict of the head's kind ("head"), "options" and "weights". None for the softmax head, which has no file."""
     path = model_folder(name) / _HEAD_FILE
     if not path.is_file():
         return None
@@ -170,7 +169,7 @@ def saved_head(name: str) -> dict[str, Any] | None:
 
 
 def head_for(student: Student, name: str) -> dict[str, Any] | None:
-    """The saved head, if it is the one that the student was trained with."""
+    """As `saved_head`, but raises unless it is the head that the student was trained with."""
     folder, saved = model_folder(name), saved_head(name)
     wanted, found = integrity.trained_head(folder) or student.saved_with, saved["head"] if saved else "softmax"
     if wanted not in (None, found):
@@ -180,7 +179,6 @@ def head_for(student: Student, name: str) -> dict[str, Any] | None:
     if saved is not None:
         sizes = {saved["weights"][name].shape[axes[0]] for name, axes in HEADS[found]._tag_axes.items()}
         if min(sizes) != len(student.labels):
-            raise integrity.damaged(
-                folder, f"it has {len(student.labels)} labels, but {_HEAD_FILE} is for {min(sizes)}"
-            )
+            cause = f"it has {len(student.labels)} labels, but {_HEAD_FILE} is for {min(sizes)}"
+            raise integrity.damaged(folder, cause)
     return saved

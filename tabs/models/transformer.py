@@ -1,6 +1,6 @@
 """Any transformers encoder with a token-classification head."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,17 +10,18 @@ import torch
 import transformers
 from torch import Tensor, nn
 
+from tabs.encoder.dropout import QuickDropout
 from tabs.encoder.quick_encoder import HeadCall, QuickEncoder
 from tabs.encoder.tokens import first_position, from_packing
+from tabs.encoder.views import shallow_copy
 from tabs.errors import InputError
 from tabs.models.batch import Batch, Windows
-from tabs.models.head_views import classifier_input
 from tabs.models.partial_embedding import PartialEmbedding
 from tabs.models.student import CLASSIFIER_NAMES, Student
 from tabs.models.subwords import WordSplitter
 from tabs_kernels.encoder import Grid
 
-_USUAL_POSITIONS = 512
+_USUAL_POSITIONS = 512  # BERT's, for a model that states no longest input
 
 
 class TransformerStudent(Student):
@@ -36,7 +37,7 @@ class TransformerStudent(Student):
         self.labels = [model.config.id2label[index] for index in range(model.config.num_labels)]
         self.saved_with = getattr(model.config, "tabs_head", None)
         self.splitting = getattr(model.config, "tabs_splitting", None)
-        # Small encoders want far larger steps: 5e-4 at width 128, 4e-5 at 768.
+        # Small encoders need far larger steps: 5e-4 at width 128, 4e-5 at 768.
         self.learning_rate = float(np.interp(self.classifier.in_features, [128, 384, 768], [5e-4, 2e-4, 4e-5]))
         self._splitter = WordSplitter(tokenizer, _max_positions(model, tokenizer))
         self._padding = tokenizer.pad_token_id or 0
@@ -82,11 +83,13 @@ class TransformerStudent(Student):
         verdict = self.quick_encoder.verdict(encoder, tokens)
         if verdict.packed_path is None:
             grid = batch.packing.grid
-            padded = classifier_input(self.model, self._classifier_name, self._encode_padded, self._padded(batch, grid))
+            padded = _classifier_input(
+                self.model, self._classifier_name, self._encode_padded, self._padded(batch, grid)
+            )
             return batch.by_sentence(padded.flatten(0, 1).index_select(0, grid.cells[wanted]))
         states = self.quick_encoder.encode(encoder, verdict.packed_path, tokens, wanted)
         output = verdict.output_type(last_hidden_state=states[None])
-        features = classifier_input(
+        features = _classifier_input(
             self.model, self._classifier_name, lambda *_, **__: output, {"input_ids": wanted[None]}
         )
         return batch.by_sentence(features.squeeze(0))
@@ -104,7 +107,7 @@ class TransformerStudent(Student):
         raise InputError(f"{type(self.model).__name__} has no plain stack of layers, so none can be frozen")
 
     def for_export(self, batch: Batch) -> tuple[nn.Module, dict[str, Tensor]]:
-        """The usual signature, with a row of logits for each sub-word."""
+        """It takes the tokenizer's output, and gives a row of logits for each sub-word."""
         inputs = self._padded(batch, batch.packing.grid)
         if getattr(self.model.config, "type_vocab_size", 0) > 1:
             inputs["token_type_ids"] = torch.zeros_like(inputs["input_ids"])
@@ -118,7 +121,7 @@ class TransformerStudent(Student):
 
     def save(self, folder: Path, head: str = "softmax") -> None:
         self.model.config.tabs_head, self.model.config.tabs_splitting = head, self.splitting
-        self.tokenizer.model_max_length = _max_positions(self.model, self.tokenizer)  # or a long text crashes pipelines
+        self.tokenizer.model_max_length = _max_positions(self.model, self.tokenizer)  # pipelines cut long texts by it
         embedding = self.model.get_input_embeddings()
         if isinstance(embedding, PartialEmbedding):
             self.model.set_input_embeddings(embedding.merged())
@@ -135,6 +138,33 @@ class TransformerStudent(Student):
     def _padded(self, batch: Batch, grid: Grid) -> dict[str, Tensor]:
         input_ids = batch.tokens[grid.rows].where(grid.filled, self._padding)
         return {"input_ids": input_ids, "attention_mask": grid.filled.long()}
+
+
+def _classifier_input(
+    model: Any, classifier_name: str, encode: Callable[..., Any], inputs: Mapping[str, Tensor]
+) -> Tensor:
+    """The input of the model's last layer. It runs a copy that has `encode` as its encoder, and lacks that layer."""
+    view = shallow_copy(model, type(model))
+    for name, child in model._modules.items():
+        if child is model.base_model:
+            view._modules[name] = _StandIn(child, encode)
+        elif type(child) is nn.Dropout:
+            view._modules[name] = shallow_copy(child, QuickDropout)
+    view._modules[classifier_name] = nn.Identity()
+    return type(view).forward(view, **inputs, return_dict=True).logits
+
+
+class _StandIn:
+    """Has the attributes of `encoder`, but calls `encode`."""
+
+    def __init__(self, encoder: nn.Module, encode: Callable[..., Any]) -> None:
+        self._encoder, self._encode = encoder, encode
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self._encode(*args, **kwargs)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._encoder, name)
 
 
 class _Logits(nn.Module):

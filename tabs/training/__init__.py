@@ -1,1 +1,1 @@
-"""Our own training loop, and the run folder that it writes."""
+"""The training loop of `tabs train`. Read `api`, `setup`, `loop` and `step`, in that order."""

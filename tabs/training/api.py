@@ -1,39 +1,41 @@
-"""`tabs.train`: from data to a trained model, in memory or kept safe in a folder."""
+"""`tabs.train`: reads the data, sets up a run, drives the loop, and returns the result."""
 
 import logging
 import os
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, closing
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from tabs import keywords, storage
+from tabs import keywords, migrations, storage
 from tabs.data.api import READING_KEYWORDS, Data, announce, read_options, warn_if_already_read
-from tabs.data.splits.division import Splits, read_splits
+from tabs.data.corpus import Sentence
+from tabs.data.splits.division import read_splits
 from tabs.errors import InputError
-from tabs.inference.predictor import worst_errors
+from tabs.inference.predictor import Inputs, Predictor, worst_errors
 from tabs.migrations.splits import dividing_for
 from tabs.models import hardware
-from tabs.models.history import load_history
+from tabs.models.records import load_history
 from tabs.models.settings import BILSTM
+from tabs.models.tagger import Tagger
 from tabs.reports import text
+from tabs.reports.card import save_card
 from tabs.selection.distributed import World
 from tabs.selection.settings import SelectionSettings
-from tabs.training import loop, tensorboard_log
-from tabs.training.checkpointer import Checkpointer
-from tabs.training.diagnostics import warn_of_little_learnt
+from tabs.training import loop
 from tabs.training.final_metrics import conclude
-from tabs.training.folder import RunFolder
-from tabs.training.ownership import METRICS_VERSION
+from tabs.training.folder.checkpointer import Checkpointer
+from tabs.training.folder.ownership import METRICS_VERSION
+from tabs.training.folder.run_folder import RunFolder
+from tabs.training.folder.tensorboard_log import TensorBoardLog, writer_class
 from tabs.training.recipe import RECIPE_KEYWORDS, check_policy_settings, recipe_from
-from tabs.training.result import Run
-from tabs.training.settings import FolderSettings, Recipe, check_unchanged, describe
-from tabs.training.setup import set_up
-from tabs.training.signals import stop_requests
-from tabs.training.state import Training
+from tabs.training.settings import FolderSettings, check_unchanged, describe
+from tabs.training.setup import Training, set_up
 
 OnEpoch = Callable[[dict[str, Any]], object]
 KEYWORDS = [*READING_KEYWORDS, *RECIPE_KEYWORDS, *keywords.names(FolderSettings)]
+_FEW_STEPS = 100  # a run that was planned to be shorter gets a warning, since it can have learnt little
 _log = logging.getLogger(__name__)
 
 
@@ -46,7 +48,7 @@ def train(
     *,
     on_epoch: OnEpoch | None = None,
     **flags: Any,
-) -> Run:
+) -> "Run":
     """Trains a tagger, as `tabs train` does.
 
     Args:
@@ -78,12 +80,12 @@ def train(
     if on_epoch is not None and not callable(on_epoch):
         raise InputError(f"on_epoch must be a function, got {on_epoch!r:.60}")
     if keeping.log:
-        tensorboard_log.writer_class()
+        writer_class()  # fails before any work is done, if tensorboard is missing
     check_policy_settings(given, [given.get("select", SelectionSettings.select)])
 
     hardware.join_torchrun(given.get("device", "auto"))
     world = World.current()
-    is_resumed_here = folder is not None and keeping.resume and world.rank == 0  # only it has to see the folder
+    is_resumed_here = folder is not None and keeping.resume and world.rank == 0  # the others may not see the folder
     begun_with = world.from_first(folder.settings() if folder and is_resumed_here else None)
     recipe = recipe_from(given, begun_with)
     settings, history = recipe.training, load_history(recipe.model.model)
@@ -92,81 +94,109 @@ def train(
     warn_if_already_read(given, train, dev, test)
     for corpus in splits.corpora:
         announce(corpus)
-    if folder is None:
-        return _in_memory(splits, recipe, on_epoch)
-    if ended := world.from_first(is_resumed_here and folder.last_metrics()):
+    if folder and (ended := world.from_first(is_resumed_here and folder.last_metrics())):
         now = describe(splits, recipe)
         if splits.undivided and ended["settings"].get("undivided_data"):
             del now["train_data"], now["dev_data"]  # they depend on the starting model, which may be gone or replaced
         check_unchanged(ended["settings"], now, str(folder.path))
-    if finished := world.from_first(is_resumed_here and folder.finished_metrics()):
-        return Run(splits.overlap() | finished, folder.path, recipe.training.device)
-    return _in_folder(splits, recipe, on_epoch, folder, keeping)
+        if finished := world.from_first(is_resumed_here and folder.finished_metrics()):
+            return Run(splits.overlap() | finished, folder.path, settings.device)
+    if folder and world.rank == 0:
+        folder.check_free(keeping)
 
-
-def _in_memory(splits: Splits, recipe: Recipe, on_epoch: OnEpoch | None) -> Run:
-    training, dev = set_up(splits, recipe), None
-    for pause in _announced(training):
-        if (dev := pause.dev) and on_epoch:
-            on_epoch(dict(training.epochs[-1]))
-    return _result(training, conclude(training, dev)[0], None)
-
-
-def _in_folder(
-    splits: Splits, recipe: Recipe, on_epoch: OnEpoch | None, folder: RunFolder, keeping: FolderSettings
-) -> Run:
-    writes, dev = World.current().rank == 0, None
-    if writes:
-        folder.check_free(keeping.resume, keeping.overwrite)
     training = set_up(splits, recipe)
+    metrics = _train_in_folder(training, on_epoch, folder, keeping) if folder else _train(training, on_epoch)[0]
+    _warn_of_little_learnt(metrics)
+    metrics = {"format_version": METRICS_VERSION, **metrics}
+    return Run(metrics, folder.path if folder else None, tagger=training.tagger.eval())
+
+
+def _train_in_folder(
+    training: Training, on_epoch: OnEpoch | None, folder: RunFolder, keeping: FolderSettings
+) -> dict[str, Any]:
+    writes = training.world.rank == 0
     checkpointer = Checkpointer(training, folder.checkpoints, keeping.checkpoint_every)
     with ExitStack() as stack:
         if writes:
-            stack.enter_context(folder.claimed(keeping.resume, keeping.overwrite))
+            stack.enter_context(folder.claimed(keeping))
         if keeping.resume:
             checkpointer.resume()
-        curves = (
-            stack.enter_context(closing(tensorboard_log.TensorBoardLog(folder.tensorboard, training)))
-            if writes and keeping.log
-            else None
-        )
-        request = stack.enter_context(stop_requests(training.world.size))
-        for pause in _announced(training):
-            if curves:
-                curves.write(pause)
-            if (dev := pause.dev) is None:
-                checkpointer.before_step(request.signal)
-                continue
-            checkpointer.after_epoch(request.signal)  # first, so that an error in the user's function loses nothing
-            if on_epoch:
-                on_epoch(dict(training.epochs[-1]))
-        metrics, mistagged = conclude(training, dev)
+        curves = []
+        if writes and keeping.log:
+            curves.append(stack.enter_context(closing(TensorBoardLog(folder.tensorboard, training))))
+        stack.enter_context(checkpointer.deferring_signals())
+        metrics, mistagged = _train(training, on_epoch, [*curves, checkpointer])
         if writes:
-            folder.finish(training, metrics, worst_errors(training.tagger, mistagged, recipe.training.cut))
+            folder.finish(training, metrics, worst_errors(training.tagger, mistagged, training.recipe.training.cut))
     training.world.wait_for_all()  # what follows may read the folder
-    return _result(training, metrics, folder.path)
+    return metrics
 
 
-def _announced(training: Training) -> Iterator[loop.Pause]:
+def _train(
+    training: Training, on_epoch: OnEpoch | None, writers: Sequence[TensorBoardLog | Checkpointer] = ()
+) -> tuple[dict[str, Any], list[Sentence]]:
     sentences, tags = len(training.examples), len(training.tagger.labels)
     if (items := len(training.splits.train)) < sentences:
         _log.info("cut %d items into %d sentences (--no-cut)", items, sentences)
     _log.info("training on %d sentences with %d tags; the vote runs on %s", sentences, tags, training.backend)
     score = text.score_name({"entities": training.splits.has_entities, **training.splits.overlap()})
+    dev = None
     for pause in loop.pauses(training):
-        if pause.dev:
+        if dev := pause.dev:
             _log.info("%s", text.epoch_line(training.epochs[-1], sentences, score))
-        yield pause
+        for writer in writers:
+            writer.write(pause)
+        if dev and on_epoch:  # after the checkpoint, so that an error in the user's function loses nothing
+            on_epoch(dict(training.epochs[-1]))
+    return conclude(training, dev)
 
 
-def _result(training: Training, metrics: dict[str, Any], folder: Path | None) -> Run:
-    warn_of_little_learnt(metrics)
-    metrics = {"format_version": METRICS_VERSION, **metrics}
-    return Run(metrics, folder, tagger=training.tagger.eval())
+def _warn_of_little_learnt(metrics: dict[str, Any]) -> None:
+    steps, remedy = metrics["steps"], "raise --epochs or --budget, lower --batch-size, or label more"
+    if metrics["entities"] and all(set(given) == {"O"} for given in metrics["dev"]["confusion"].values()):
+        _log.warning("after %d steps the model finds no entity in the dev set; %s", steps, remedy)
+    elif metrics["saved"]["planned_steps"] < _FEW_STEPS:  # steps that selection saved were not needed
+        _log.warning("this run took only %d steps, which is too few for a new model to learn; %s", steps, remedy)
 
 
 def _plain_values(given: Mapping[str, Any]) -> dict[str, Any]:
-    """Times as seconds, and a device by its name."""
+    """Turns times such as "10m" into seconds, and a torch.device into its name."""
     times = {name: given[name] for name in ("budget", "checkpoint_every") if isinstance(given.get(name), str)}
     device = {"device": str(given["device"])} if "device" in given else {}
     return {**given, **device, **{name: keywords.seconds(time) for name, time in times.items()}}
+
+
+class Run:
+    """A finished run. `metrics` is what metrics.json holds, and `folder` is `out`, or None."""
+
+    def __init__(
+        self, metrics: dict[str, Any], folder: Path | None, device: str = "auto", tagger: Tagger | None = None
+    ) -> None:
+        self.metrics, self.folder, self._device, self._trained = metrics, folder, device, tagger
+
+    def predict(self, inputs: Inputs) -> Any:
+        """As `tabs.load(...).predict`."""
+        return Predictor(self._tagger, migrations.settings(self.metrics["settings"])["cut"]).predict(inputs)
+
+    def save(self, folder: str | os.PathLike[str]) -> None:
+        """Writes the model and its card, for `tabs.load`, into a folder that is new or empty.
+
+        Like a run's `model/`, it can be published, since it has no record of the training sentences. A later run
+        therefore cannot keep them out of its dev set. If you need that, give this run an `out`.
+        """
+        folder = storage.user_path(folder)
+        if any(folder.glob("*")):
+            raise InputError(f"{folder} is not empty; choose another folder")
+        tagger = self._tagger
+        folder.mkdir(parents=True, exist_ok=True)
+        save_card(folder, self.metrics, tagger)
+        tagger.save(folder)
+
+    def __repr__(self) -> str:
+        score = f"{text.split_name(self.metrics)} score {100 * self.metrics['dev']['f1']:.2f}"
+        return f"<Run: {score} after {self.metrics['steps']} steps>"
+
+    @cached_property
+    def _tagger(self) -> Tagger:
+        """A run that an earlier process finished is opened only when it is needed."""
+        return self._trained or Tagger.load(str(self.folder)).to(hardware.choose_device(self._device))

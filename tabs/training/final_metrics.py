@@ -1,17 +1,15 @@
-"""What a run has come to: its scores, its final model and its metrics."""
+"""Ends a run: settles the model to keep, scores it, and gathers the metrics."""
 
 from typing import Any
 
 from tabs.data.corpus import Sentence
 from tabs.models.freeze_and_lora import merge_lora
-from tabs.training.best import best_epoch
-from tabs.training.state import Training
-from tabs.training.stopping import ended_by
-from tabs.training.validation import Evaluation, ToScore
+from tabs.training.setup import Training
+from tabs.training.validation import Evaluation, ToScore, best_epoch
 
 
 def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any], list[Sentence]]:
-    """Makes the tagger the one to keep. Returns what metrics.json holds, and the dev sentences with an error.
+    """Returns what metrics.json holds, and the dev sentences that the model tags wrongly.
 
     `last` is the last epoch's evaluation on dev, if this process made it.
     """
@@ -38,15 +36,25 @@ def conclude(training: Training, last: Evaluation | None) -> tuple[dict[str, Any
         "seconds": selection.seconds,
         "training_sentences": len(training.examples),
         "ended_early": selection.progress.done < 1,
-        "out_of_patience": ended_by(training) == "patience",
-        "ended_by": ended_by(training),
+        "out_of_patience": _ended_by(training) == "patience",
+        "ended_by": _ended_by(training),
         "entities": splits.has_entities,
         "settings": training.description,
     }, dev.mistagged
 
 
+def _ended_by(training: Training) -> str:
+    """A key of `reports.text.ENDINGS`."""
+    progress = training.selection.progress
+    if not progress.finished:
+        return "patience"
+    if progress.done < 1:
+        return "selection"
+    return "budget" if progress.seconds >= progress.limits.seconds else "epochs"
+
+
 def _selecting_steps(training: Training) -> int | None:
-    """Those whose backward pass was sampled, or None if the run did not ask for that."""
+    """How many steps had a sampled backward pass, or None if the run did not allow any."""
     if not training.recipe.samples:
         return None
     encoder = training.tagger.student.quick_encoder

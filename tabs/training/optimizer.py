@@ -9,12 +9,12 @@ from tabs.models.tagger import Tagger
 from tabs.selection.progress import Progress, scheduled_share
 from tabs.training.settings import Recipe
 
-# At the encoder's rate a new classifier stays small for most of a short run, and the encoder must bend to suit it.
+# At the encoder's rate, a new classifier's weights would stay small for most of a short run.
 _CLASSIFIER_BOOST = 10
 _LARGEST_LOGIT_STEP = 2.0  # Adam moves a logit by about the rate times the width
-_LEAST_HEAD_LR = 4e-3
+_LEAST_HEAD_LR = 4e-3  # a head starts untrained, so it gets the rate of the BiLSTM, which does too
 _LORA_BOOST = 10  # an adapter is a product of two small matrices, one of which starts at 0
-_LARGEST_GRADIENT = 1.0
+_LARGEST_GRADIENT = 1.0  # the norm to clip at, as in transformers' Trainer
 
 
 class Optimizer:
@@ -37,11 +37,11 @@ class Optimizer:
 
     @property
     def rate(self) -> float:
-        """Of the lowest part that learns, in the last step."""
+        """The last step's learning rate for the encoder, or for the classifier if the encoder is frozen."""
         return self.adam.param_groups[0]["lr"]
 
     def step(self, summed_loss: Tensor, progress: Progress, by_policy: float = 1.0) -> None:
-        """`by_policy` multiplies the rate, unless that is to be constant."""
+        """Runs the backward pass too. `by_policy` multiplies the learning rate, unless the schedule is constant."""
         (summed_loss / self._words_per_batch).backward()
         norm = _total_norm([p.grad for p in self._parameters if p.grad is not None])
         # Fused Adam divides the gradients by this as it reads them, which spares clipping a pass of its own.

@@ -14,18 +14,12 @@ from tabs.selection.settings import LEARNING_SETTINGS, SelectionSettings
 from tabs.training.settings import Recipe, TrainingSettings
 
 RECIPE_KEYWORDS = keywords.names(ModelSettings, SelectionSettings, TrainingSettings)
-_INHERITED = (
-    "head",
-    "schedule",
-    "fit_head",
-    "beta2",
-    "cut",
-    "new_classifier",
-)  # whose defaults have not always been so
+# A resumed run keeps these unless they are given, since their defaults may have been others when it began.
+_INHERITED = ("head", "schedule", "fit_head", "beta2", "cut", "new_classifier")
 
 
 def recipe_from(given: Mapping[str, Any], begun_with: Mapping[str, Any] | None = None) -> Recipe:
-    """`begun_with` has the settings of the run or study that is to go on."""
+    """`begun_with` has the stored settings of the run or study that is being resumed."""
     values: dict[str, Any] = {}
     model = keywords.filled(ModelSettings, {"model": given["model"]}).model
     if model != BILSTM and (saved := saved_head(model)):
@@ -42,7 +36,7 @@ def recipe_from(given: Mapping[str, Any], begun_with: Mapping[str, Any] | None =
 
 
 def check_policy_settings(given: Mapping[str, Any], policies: Sequence[str]) -> None:
-    """Warns of each setting that none of these policies reads. Those of a teacher that is not trained are refused."""
+    """Warns of each setting that none of these policies reads. One for training the teacher is refused instead."""
     for policy in policies:
         keywords.check_choice("select", policy, POLICIES)
     stated = [name for name, value in given.items() if (name, value) != ("crop", True)]

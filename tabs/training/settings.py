@@ -1,20 +1,22 @@
 """How to train. Free of torch, so that the command line can show the defaults at once."""
 
 import math
-from dataclasses import dataclass, field, is_dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from tabs import migrations
 from tabs.data.splits.division import Splits
 from tabs.errors import InputError
-from tabs.keywords import check_choice, check_range
-from tabs.models.settings import ModelSettings
+from tabs.keywords import check_choice, check_range, flattened
+from tabs.models.settings import MOST_PATHS, ModelSettings
 from tabs.selection.settings import SelectionSettings
 
 SCHEDULES = ("held", "linear", "constant")
 PRECISIONS = ("auto", "fp32", "bf16")
 CLOCKS = ("wall", "cpu")
 LOGS = ("tensorboard",)
+_LARGEST_BATCH = 10**12  # more than any corpus; it keeps the arithmetic on batch sizes within int64
+_LARGEST_RATE = 1e30  # past that, the optimizer's float32 overflows
 
 
 @dataclass(frozen=True)
@@ -30,7 +32,7 @@ class LossSettings:
         for name in ("pretrain", "scheduled_sampling"):
             if not 0 <= (getattr(self, name) or 0) <= 1:
                 raise InputError(f"{name} must be from 0 to 1, got {getattr(self, name)}")
-        check_range("n_best", self.n_best, 1, 10_000)
+        check_range("n_best", self.n_best, 1, MOST_PATHS)
 
 
 @dataclass(frozen=True)
@@ -49,26 +51,25 @@ class TrainingSettings:
     beta2: float = 0.98  # Adam's
     keep_best: bool = False
     patience: int | None = None  # epochs
-    cut: bool = True  # long items into sentences
+    cut: bool = True  # whether long items are cut into sentences
 
     def __post_init__(self) -> None:
-        check_range("batch_size", self.batch_size, 1, 10**12)
+        check_range("batch_size", self.batch_size, 1, _LARGEST_BATCH)
         for name, rate in (("lr", self.lr), ("classifier_lr", self.classifier_lr)):
             if rate is not None and not 0 < rate < math.inf:
                 raise InputError(f"{name} must be positive, got {rate}")
-            check_range(name, rate, 0, 1e30)  # past that, the optimiser's float32 overflows
+            check_range(name, rate, 0, _LARGEST_RATE)
         if not 0 <= self.seed < 2**63:
             raise InputError(f"seed must be from 0 to 2**63 - 1, got {self.seed}")
         if not 0 <= self.beta2 < 1:
             raise InputError(f"beta2 must be from 0 to below 1, got {self.beta2}")
-        if self.patience is not None and self.patience < 1:
-            raise InputError(f"patience must be at least 1, got {self.patience}")
+        check_range("patience", self.patience, 1)
         for name, choices in (("schedule", SCHEDULES), ("precision", PRECISIONS), ("clock", CLOCKS)):
             check_choice(name, getattr(self, name), choices)
 
 
 class Recipe(NamedTuple):
-    """With the data, everything that decides a run."""
+    """Everything but the data that decides a run's result."""
 
     model: ModelSettings
     selection: SelectionSettings = SelectionSettings()
@@ -82,7 +83,7 @@ class Recipe(NamedTuple):
 
 @dataclass(frozen=True)
 class FolderSettings:
-    """How a run is kept. None of this changes its result."""
+    """How a run uses its folder. None of this changes its result."""
 
     resume: bool = False
     overwrite: bool = False
@@ -97,21 +98,14 @@ class FolderSettings:
 
 
 def describe(splits: Splits, recipe: Recipe) -> dict[str, Any]:
-    """Flat, and fit for JSON."""
+    """The settings and the data's fingerprints as one flat dict, which checkpoints and metrics.json store."""
     described: dict[str, Any] = {"train": splits.train.name, "undivided_data": splits.undivided}
     described |= splits.fingerprints() | {"splitting": splits.splitting}
-    pending: list[Any] = list(recipe)
-    while pending:
-        for name, value in vars(pending.pop(0)).items():
-            if is_dataclass(value):
-                pending.append(value)
-            else:
-                described[name] = value
-    return described
+    return described | flattened(*recipe)
 
 
 def check_unchanged(before: dict[str, Any], now: dict[str, Any], place: str) -> None:
-    """The data may move: only its content counts."""
+    """Refuses to resume a run with other settings or data. Only the data's content counts, so its files may move."""
     changed = [
         f"{name} was {was!r} and is {now[name]!r}"
         for name, was in migrations.settings(before).items()

@@ -1,7 +1,8 @@
-"""Builds the parts of a run. That checks every setting, so nothing that the user gave can fail once it has begun."""
+"""Builds the parts of a run. Every setting is checked here, so that none can fail once training has begun."""
 
 import time
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import torch
 from torch.nn.parallel import DistributedDataParallel
@@ -16,9 +17,9 @@ from tabs.errors import InputError
 from tabs.models import freeze_and_lora, hardware
 from tabs.models.batch import Example, pack, token_counts
 from tabs.models.heads import Softmax
-from tabs.models.history import has_history
 from tabs.models.initialization import start
 from tabs.models.margins import Margins
+from tabs.models.records import has_history
 from tabs.models.settings import BILSTM
 from tabs.models.tagger import Tagger
 from tabs.selection.distributed import World
@@ -26,20 +27,43 @@ from tabs.selection.policies import check_settings
 from tabs.selection.sampler import find_copies
 from tabs.selection.selection import Selection
 from tabs.selection.settings import SelectionSettings
-from tabs.training.best import Best
-from tabs.training.epoch_loss import EpochLoss
 from tabs.training.objective import Objective
 from tabs.training.optimizer import Optimizer
 from tabs.training.settings import Recipe, TrainingSettings, describe
-from tabs.training.state import Training
-from tabs.training.validation import ToScore
+from tabs.training.validation import Best, ToScore
 from tabs_kernels.vote.dispatch import backend_for
 from tabs_kernels.vote.problem import MAX_CLASSES
 
-_CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
-_WARMUP_SHARE = 0.1  # of a full epoch
+_WARMUP_SHARE = 0.1  # the learning rate rises over this share of an epoch on all data
 # Adam's first steps move every weight by the whole rate, which can cost a trained model ten points of F1.
 _TRAINED_WARMUP_STEPS = 30
+
+
+@dataclass(frozen=True)
+class Training:
+    # These never change.
+    splits: Splits
+    sentences: list[Sentence]  # those to train on, with long items cut
+    examples: list[Example]
+    dev: ToScore
+    recipe: Recipe
+    description: dict[str, Any]  # the settings, as in metrics.json
+    objective: Objective
+    world: World
+    backend: str  # the kernel that votes
+    bf16: bool
+    fits_head: bool
+    skips_padding: bool
+
+    # The loop changes these, and a checkpoint holds them.
+    tagger: Tagger
+    encoder: torch.nn.Module  # the tagger, wrapped in DistributedDataParallel if there are several processes
+    optimizer: Optimizer
+    selection: Selection
+    margins: Margins
+    loss_totals: torch.Tensor  # this epoch's summed loss and its count of words, on the device
+    best: Best
+    epochs: list[dict[str, Any]]  # as in metrics.json
 
 
 def set_up(splits: Splits, recipe: Recipe) -> Training:
@@ -77,7 +101,7 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
     encoder: torch.nn.Module = tagger
     if world.size > 1:
         encoder = DistributedDataParallel(tagger, broadcast_buffers=False)
-        torch.manual_seed(settings.seed + world.rank)  # the same weights, but dropout of its own
+        torch.manual_seed(settings.seed + world.rank)  # each process has the same weights, but its own dropout
 
     words = [len(example.labels) for example in examples]
     warmup_steps = int(_WARMUP_SHARE * len(examples) / settings.batch_size / world.size)
@@ -104,7 +128,7 @@ def set_up(splits: Splits, recipe: Recipe) -> Training:
         optimizer=Optimizer(tagger, recipe, warmup_steps, settings.batch_size * sum(words) / len(words)),
         selection=selection_for(tagger, examples, selection, settings),
         margins=Margins(words, device),
-        loss=EpochLoss(device, world),
+        loss_totals=torch.zeros(2, device=device),
         best=Best(),
         epochs=[],
     )
@@ -114,7 +138,7 @@ def selection_for(
     tagger: Tagger, examples: list[Example], selection: SelectionSettings, settings: TrainingSettings
 ) -> Selection:
     decoder = None if isinstance(tagger.head, Softmax) else tagger.head
-    clock = _CLOCKS[settings.clock]
+    clock = time.process_time if settings.clock == "cpu" else time.perf_counter
     built = Selection(selection, len(examples), tagger.student.classifier, decoder, settings.seed, clock)
     contents = (b"".join(tokens.tobytes() for tokens in example.encoded.tokens) for example in examples)
     built.sampler.note_copies(find_copies(contents))
@@ -122,7 +146,7 @@ def selection_for(
 
 
 def _with_inner_tags(labels: list[str], sentences: list[Sentence], has_subwords: bool) -> list[str]:
-    """A type whose entities are all one word long still needs its I tag, for their parts and sub-words."""
+    """A type whose entities are all one word long still needs its I- tag, since a word may be split further."""
     inner = map(continued, labels) if has_subwords else (tag for sentence in sentences for tag in sentence.tags)
     return sorted({*labels, *inner}, key=lambda tag: (tag != "O", tag))
 

@@ -1,7 +1,7 @@
 """Many runs on one corpus. Each is saved as it ends, so an interrupted study goes on where it stopped."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import product
 from pathlib import Path
 from typing import Any
@@ -13,29 +13,26 @@ from tabs.reports.comparison import ALL_DATA, FULL, Run
 from tabs.reports.text import split_name
 from tabs.selection.settings import SelectionSettings
 from tabs.training import loop
-from tabs.training.ownership import METRICS_VERSION, read_metrics
+from tabs.training.folder.ownership import METRICS_VERSION, read_metrics
 from tabs.training.settings import Recipe, TrainingSettings, check_unchanged, describe
 from tabs.training.setup import set_up
 
-_SHORTER, _LONGER = (0.5, 0.25), 2
+_SHORTER, _LONGER = (0.5, 0.25), 2  # multiples of the first policy's time, for the curves of score against time
 
 
 def settings_of(folder: Path) -> dict[str, Any] | None:
-    """Those of a run that the study has already made."""
+    """The settings of a run that the study in this folder has already made."""
     first = min((folder / "runs").glob("*-*-seed[0-9]*.json"), default=None)
     return migrations.settings(read_metrics(first)["settings"]) if first else None
 
 
+@dataclass(frozen=True)
 class Study:
-    def __init__(
-        self,
-        folder: Path,
-        splits: Splits,
-        model: ModelSettings,
-        settings: TrainingSettings,
-        announce: Callable[[str], None],
-    ) -> None:
-        self.folder, self.splits, self.model, self.settings, self.announce = folder, splits, model, settings, announce
+    folder: Path
+    splits: Splits
+    model: ModelSettings
+    settings: TrainingSettings
+    announce: Callable[[str], None]
 
     def run(self, selection: SelectionSettings, budget_name: str, seed: int) -> Run:
         recipe = Recipe(self.model, selection, replace(self.settings, seed=seed))
@@ -57,17 +54,16 @@ class Study:
     def compare(
         self, policies: Sequence[SelectionSettings], budgets: Sequence[float], seeds: Sequence[int]
     ) -> list[Run]:
-        """All data to the end, then every policy and all data again at each budget.
+        """For each seed, trains on all data to the end, and then with each policy and all data at each budget.
 
-        Without budgets, the first policy runs to its own end, and the others get the time that it took. It and all
-        data then run at other shares of that time too, which gives their curves.
+        Without `budgets`, the first policy runs to its own end, and the others get the time that it took.
         """
         all_data = replace(policies[0], select=ALL_DATA, keep=None)
         runs = []
         for seed in seeds:
             runs.append(self.run(all_data, FULL, seed))
             limits = {f"{budget:g} s": budget for budget in budgets}
-            limited = [policies[0], all_data, *policies[1:]]  # the closest rivals run close in time, as machines drift
+            limited = [policies[0], all_data, *policies[1:]]  # the main pair runs back to back, as speeds drift
             if not budgets:
                 name = f"time of {policies[0].select}"
                 runs.append(self.run(limited.pop(0), name, seed))

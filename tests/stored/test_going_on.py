@@ -7,7 +7,7 @@ from unittest import mock
 import pytest
 
 import tabs
-from tabs.training import snapshot
+from tabs.training.folder import checkpoints
 from tests import samples
 
 SAMPLE = Path(__file__).with_name("going-on-v4.safetensors")
@@ -25,10 +25,10 @@ def test_a_bilstm_that_had_gained_words_resumes_with_each_words_vector(tmp_path,
     shutil.copy(SAMPLE, "more/checkpoints/00000001.safetensors")
     losses = []
 
-    def watched(training, state, restore=snapshot.restore):
+    def watched(training, state, restore=checkpoints.restore):
         restore(training, state)
         losses.append(training.dev.evaluate().scores["loss"])
 
-    with mock.patch.object(snapshot, "restore", watched):
+    with mock.patch.object(checkpoints, "restore", watched):
         first, _ = tabs.train(**KEYWORDS, resume=True).metrics["epochs"]
     assert losses == [pytest.approx(first["dev_loss"], rel=1e-4)]

@@ -15,9 +15,8 @@ from tabs.cli import main
 from tabs.data.corpus import ReadOptions
 from tabs.data.splits.division import read_splits
 from tabs.models.bilstm import word_counts
-from tabs.models.history import load_history
-from tabs.models.records import RECORD_FILES
-from tabs.training import snapshot
+from tabs.models.records import RECORD_FILES, load_history
+from tabs.training.folder import checkpoints
 from tests import samples
 from tests.selection.toy import Loop
 from tests.stored.write import COMMANDS, COMMON, stopping_past
@@ -70,16 +69,16 @@ def test_an_unfinished_run_keeps_its_weights_its_optimizer_its_place_and_its_his
         pytest.skip("this version has no such run")
     saved, found = state_file.load(max(Path(name, "checkpoints").iterdir())), {}
 
-    def watched(training, state, restore=snapshot.restore):
+    def watched(training, state, restore=checkpoints.restore):
         restore(training, state)
-        found.update(copy.deepcopy(snapshot.capture(training)), done=training.selection.progress.done)
+        found.update(copy.deepcopy(checkpoints.capture(training)), done=training.selection.progress.done)
         counts = word_counts([sentence.tokens for sentence in training.sentences], training.tagger.student.settings)
         words = [word for word, _ in counts.most_common()]
         if stored == "v4":
             words.sort(key=lambda word: (counts[word] == 1, word))
         found["ids"] = [0, 1, 2, *(3 + sorted(words).index(word) for word in words)]
 
-    with mock.patch.object(snapshot, "restore", watched):
+    with mock.patch.object(checkpoints, "restore", watched):
         done = tabs_command(*COMMANDS[name].split(), "--out", name, "--resume")
     assert done.status == 0
     assert ("today's rules" in done.err) == (stored < "v5")

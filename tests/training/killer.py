@@ -12,7 +12,7 @@ from pathlib import Path
 
 import torch._dynamo
 
-import tabs.training.folder  # noqa: F401
+import tabs.training.api  # noqa: F401
 from tabs.cli import main
 
 

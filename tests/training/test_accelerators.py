@@ -11,7 +11,6 @@ from tabs.models import hardware
 from tabs.models.bilstm import _Bidirectional
 from tabs.models.tagger import Tagger
 from tabs.selection import scorer
-from tabs.training import setup
 from tests import samples
 
 pytestmark = pytest.mark.slow
@@ -43,11 +42,12 @@ def test_the_first_vote_is_off_the_clock(select, tabs_command, data, bilstm, tmp
     def seconds(warm):
         clock[0] = 0.0
         monkeypatch.setattr(hardware, "needs_warm_up", lambda device: warm)
-        tabs_command("train", *data, *bilstm, "--select", select, "--epochs", 2, "--out", tmp_path, "--overwrite")
+        flags = ["--select", select, "--epochs", 2, "--clock", "cpu"]
+        tabs_command("train", *data, *bilstm, *flags, "--out", tmp_path, "--overwrite")
         return json.loads((tmp_path / "metrics.json").read_text())["seconds"]["total"]
 
     monkeypatch.setattr(scorer, "vote", slow_at_first)
-    monkeypatch.setitem(setup._CLOCKS, "wall", lambda: clock[0])
+    monkeypatch.setattr("time.process_time", lambda: clock[0])
     assert seconds(warm=True) < 1 < 1000 <= seconds(warm=False)
 
 

@@ -4,9 +4,10 @@ import pytest
 
 import tabs
 from tabs.data.splits.division import Splits
-from tabs.encoder import rounding, sampling
+from tabs.encoder import sampling
 from tabs.reports import text
-from tabs.training import loop, snapshot
+from tabs.training import loop
+from tabs.training.folder import checkpoints
 from tabs.training.recipe import recipe_from
 from tabs.training.setup import set_up
 from tests import samples
@@ -16,8 +17,7 @@ BILSTM = {"model": "bilstm", "embedding_size": 16, "hidden_size": 16, "layers": 
 
 @pytest.fixture
 def small_encoders_pay(monkeypatch):
-    monkeypatch.setattr(sampling, "_LEAST_WORK_ON_CPU", 0)
-    monkeypatch.setattr(sampling, "_LEAST_WORK_ELSEWHERE", 0)
+    monkeypatch.setattr(sampling, "pays", lambda *_: True)
 
 
 @pytest.mark.slow
@@ -71,24 +71,23 @@ def test_no_crop_has_an_exact_backward_pass(small_run, encoder, small_encoders_p
 
 
 @pytest.mark.slow
-def test_a_run_resumes_exactly_while_it_samples_and_rounds(tmp_path, small_encoders_pay, monkeypatch):
-    monkeypatch.setattr(rounding, "_CALLS_BETWEEN_CHECKS", 7)
+def test_a_run_resumes_exactly_while_it_samples_and_rounds(tmp_path, small_encoders_pay):
     corpus, model = tabs.read(samples.sentences(96)), samples.save_transformer(tmp_path, hidden_size=64)
-    recipe = recipe_from({"model": model, "lr": 0.01, "batch_size": 8, "epochs": 4})
+    recipe = recipe_from({"model": model, "lr": 0.01, "batch_size": 2, "epochs": 3})
 
     def result(training):
         list(loop.pauses(training))
         state = training.tagger.student.quick_encoder.state_dict()
-        assert state["savings"]["selecting_calls"]
+        assert state["savings"]["selecting_calls"] > 100  # so the rounding is checked again after each stop
         return [weight.tolist() for weight in training.tagger.parameters()], state
 
     wanted = result(set_up(Splits(corpus, corpus), recipe))
-    for stop in (4, 13, 36):
+    for stop in (4, 49, 90):
         stopped = set_up(Splits(corpus, corpus), recipe)
         for _ in zip(range(stop), loop.pauses(stopped), strict=False):
             pass
-        state, resumed = snapshot.capture(stopped), set_up(Splits(corpus, corpus), recipe)
-        snapshot.restore(resumed, state)
+        state, resumed = checkpoints.capture(stopped), set_up(Splits(corpus, corpus), recipe)
+        checkpoints.restore(resumed, state)
         assert result(resumed) == wanted, stop
 
 

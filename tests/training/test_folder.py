@@ -12,8 +12,8 @@ import tabs
 from tabs import storage
 from tabs.errors import InputError, Interrupted
 from tabs.models.records import RECORD_FILES
-from tabs.training import ownership, tensorboard_log
-from tabs.training.checkpoints import Checkpoints
+from tabs.training.folder import ownership, tensorboard_log
+from tabs.training.folder.checkpoints import Checkpoints
 from tests import samples
 from tests.stored.write import stopping_past
 
@@ -100,7 +100,7 @@ def test_a_full_disk_under_the_records_leaves_the_earlier_run_whole(small_run, t
     small_run(out=tmp_path)
     before = files(tmp_path)
     with monkeypatch.context() as patch, pytest.raises(InputError, match="No space"):
-        patch.setattr("tabs.training.folder.save_record", full_disk)
+        patch.setattr("tabs.training.folder.run_folder.save_record", full_disk)
         small_run(out=tmp_path, overwrite=True, seed=1)
     assert {name: data for name, data in files(tmp_path).items() if not name.startswith("checkpoints")} == before
 

@@ -10,8 +10,7 @@ from tabs import migrations
 from tabs.data.corpus import ReadOptions
 from tabs.data.splits.division import read_splits
 from tabs.migrations.splits import dividing_for
-from tabs.models.history import load_history
-from tabs.models.records import HISTORY_FILE
+from tabs.models.records import HISTORY_FILE, load_history
 from tests import samples
 
 PAIRS = [([*words, f"w{at}"], [*tags, "O"]) for at, (words, tags) in enumerate(samples.sentences(200))]

@@ -14,7 +14,7 @@ from tabs.models.heads.losses import SEQUENCE_LOSSES, TOKEN_LOSSES, sequence_los
 from tabs_kernels.arguments import whole_number
 from tabs_kernels.crf.reference import previous_tags
 
-_HIDDEN = 32
+_HIDDEN = 32  # the width of the layer that mixes the emissions with the two tags before
 
 
 class Autoregressive(Head):
@@ -53,13 +53,11 @@ class Autoregressive(Head):
 
     @torch.no_grad()
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        """Given the decoded tags before each position."""
+        """Each tag's probability at each position, given the decoded tags before it."""
         mask = self._checked_mask(emissions, mask)
         emissions = self._cleaned(emissions, mask)
-        return (
-            self._scores_along(emissions, self.decode(emissions, mask)[:, None], mask)[:, 0].softmax(dim=2)
-            * mask[..., None]
-        )
+        scores = self._scores_along(emissions, self.decode(emissions, mask)[:, None], mask)[:, 0]
+        return scores.softmax(dim=2) * mask[..., None]
 
     @torch.no_grad()
     def n_best(self, emissions: Tensor, n: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
@@ -73,18 +71,12 @@ class Autoregressive(Head):
         staying, steps = torch.arange(n, device=mask.device), []
         for at in range(length):
             scores = self._scores(emissions[:, at, None], before, earlier, last[:, at, None], constrained=True)
-            best, index = (
-                (totals[..., None] + scores.log_softmax(dim=2).nan_to_num(-torch.inf, neginf=-torch.inf))
-                .flatten(1)
-                .topk(n)
-            )
+            log_probabilities = scores.log_softmax(dim=2).nan_to_num(-torch.inf, neginf=-torch.inf)
+            best, index = (totals[..., None] + log_probabilities).flatten(1).topk(n)
             here = mask[:, at, None]
             parent, tag = (index // self.num_tags).where(here, staying), (index % self.num_tags).where(here, IGNORED)
-            totals, before, earlier = (
-                best.where(here, totals),
-                tag.where(here, before),
-                before.gather(1, parent).where(here, earlier),
-            )
+            totals = best.where(here, totals)
+            before, earlier = tag.where(here, before), before.gather(1, parent).where(here, earlier)
             steps.append((parent, tag))
         paths, beam = mask.new_empty((batch, n, length), dtype=torch.int64), staying.expand(batch, n)
         for at, (parent, tag) in reversed(list(enumerate(steps))):
@@ -107,11 +99,8 @@ class Autoregressive(Head):
         if kind in SEQUENCE_LOSSES:
 
             def score(paths: Tensor) -> Tensor:
-                chosen = (
-                    self._scores_along(emissions, paths, mask)
-                    .log_softmax(dim=3)
-                    .gather(3, paths.clamp(min=0)[..., None])
-                )
+                log_probabilities = self._scores_along(emissions, paths, mask).log_softmax(dim=3)
+                chosen = log_probabilities.gather(3, paths.clamp(min=0)[..., None])
                 return chosen.squeeze(3).where(mask[:, None], 0).sum(dim=2)
 
             losses = sequence_losses(kind, score, self.n_best(emissions, n_best, mask)[0], tags, mask, costs)
@@ -124,7 +113,7 @@ class Autoregressive(Head):
 
     @torch.no_grad()
     def _roll_in(self, emissions: Tensor, gold: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
-        """The tags to feed, and those to learn."""
+        """Scheduled sampling: returns the tags to feed as history, and the targets."""
         fed, targets, last = gold.clone(), gold.clone(), _last_positions(mask)
         own = torch.rand(gold.shape, device=gold.device) < self.sampling_rate
         gumbel = -torch.empty_like(emissions).exponential_().clamp(min=1e-30).log()

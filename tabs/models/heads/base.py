@@ -16,7 +16,7 @@ from tabs_kernels.arguments import whole_number
 
 
 class Head(nn.Module, ABC):
-    """Batch first. Masked positions, and those whose tag is -100, are stepped over.
+    """Batch first. Masked positions, and those whose tag is -100, are skipped.
 
     With `labels`, the tags' names in the order of their numbers, only sequences that `scheme` allows are possible.
     """
@@ -47,7 +47,7 @@ class Head(nn.Module, ABC):
         cost: Cost = "hamming",
         n_best: int = 8,
     ) -> Tensor:
-        """The loss of the gold tags. Masked positions and tags of -100 are stepped over.
+        """The loss of the gold tags. Masked positions and tags of -100 are skipped.
 
         Args:
             emissions: `[batch, length, tags]`.
@@ -92,7 +92,7 @@ class Head(nn.Module, ABC):
     def _fused_loss(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None, reduction: str, sign: float
     ) -> Tensor | None:
-        """`sign` times the likelihood's loss, if the head has a quicker way to it for these unchecked arguments."""
+        """`sign` times the negative log-likelihood from a fused kernel, or None if none takes these arguments."""
         return None
 
     @classmethod
@@ -132,7 +132,7 @@ class Head(nn.Module, ABC):
         return mask
 
     def _refuse_forbidden(self, losses: Tensor, tags: Tensor, mask: Tensor) -> Tensor:
-        """A forbidden gold path has an infinite loss. On an accelerator it stays that, since looking would stall."""
+        """Raises if the scheme forbids a gold path. On an accelerator, where that would stall, the loss is infinite."""
         if self.penalties is None or self.labels is None or not losses.is_cpu or losses.isfinite().all():
             return losses
         names, edge = [*self.labels, "the sentence's edge"], self.num_tags

@@ -29,7 +29,7 @@ class Costs:
         return self.name in ("hamming", "matrix")
 
     def matrix(self, like: Tensor) -> Tensor:
-        """`[gold, predicted]`"""
+        """The cost of each mistake, `[gold, predicted]`, with the dtype and device of `like`."""
         if not self.decomposes:
             raise InputError(
                 f"this loss needs a cost for each token, hamming or a matrix; {self.name} is one for a whole sequence"
@@ -39,7 +39,7 @@ class Costs:
         return 1 - torch.eye(self._num_tags, dtype=like.dtype, device=like.device)
 
     def of_paths(self, paths: Tensor, gold: Tensor, mask: Tensor, like: Tensor) -> Tensor:
-        """For `[batch, paths, length]`. A path that is all -100 stands for none, and costs nothing."""
+        """The cost of each of `paths`, `[batch, paths, length]`. A missing path is all -100, and costs nothing."""
         present = mask[:, None] & (paths >= 0)
         if self.decomposes:
             return self.matrix(like)[gold.where(mask, 0)[:, None], paths.clamp(min=0)].where(present, 0).sum(dim=2)

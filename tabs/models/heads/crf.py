@@ -70,7 +70,7 @@ class CRF(Head):
         Args:
             emissions: `[batch, length, tags]`.
             tags: `[batch, length]`.
-            mask: `[batch, length]`, bool or integers, false where a position is stepped over.
+            mask: `[batch, length]`, bool or integers, false where a position is skipped.
             reduction: "none", "sum", "mean" (over sentences) or "token_mean".
 
         Returns:
@@ -82,7 +82,7 @@ class CRF(Head):
             >>> loss = -crf(torch.randn(2, 7, 5), torch.randint(5, (2, 7)), reduction="mean")
             >>> loss.backward()
         """
-        if not self._order_was_stated:  # no shape could show the mistake
+        if not self._order_was_stated:  # the shapes cannot tell which axis is the batch
             warnings.warn(
                 "tabs.CRF reads [batch, length, tags], where pytorch-crf by default reads [length, batch, tags]; "
                 "build it with batch_first=True to confirm",
@@ -93,22 +93,18 @@ class CRF(Head):
 
     @torch.no_grad()
     def decode(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        return kernels.best_paths(
-            self._potentials(emissions, self._checked_mask(emissions, mask)), backend=self.backend
-        )
+        return kernels.best_paths(self._checked(emissions, mask), backend=self.backend)
 
     def marginals(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
-        return kernels.marginals(self._potentials(emissions, self._checked_mask(emissions, mask)), self.backend)
+        return kernels.marginals(self._checked(emissions, mask), self.backend)
 
     def log_partition(self, emissions: Tensor, mask: Tensor | None = None) -> Tensor:
         """The log of the sum over all paths, `[batch]`. It is differentiable."""
-        return kernels.log_partition(
-            self._potentials(emissions, self._checked_mask(emissions, mask)), None, self.backend
-        )
+        return kernels.log_partition(self._checked(emissions, mask), None, self.backend)
 
     def n_best(self, emissions: Tensor, n: int, mask: Tensor | None = None) -> tuple[Tensor, Tensor]:
         """The paths `[batch, n, length]` and their scores, best first. Where there are too few: -100 and -inf."""
-        return n_best_paths(self._potentials(emissions, self._checked_mask(emissions, mask)), whole_number("n", n, 1))
+        return n_best_paths(self._checked(emissions, mask), whole_number("n", n, 1))
 
     def _fused_loss(
         self, emissions: Tensor, tags: Tensor, mask: Tensor | None, reduction: str, sign: float
@@ -130,6 +126,9 @@ class CRF(Head):
             rivals, _ = n_best_paths(potentials, 2 if (kind, costs.name) == ("hinge", "zero-one") else n_best)
         losses = sequence_losses(kind, lambda paths: path_scores(potentials, paths), rivals, tags, mask, costs)
         return self._refuse_forbidden(losses, tags, mask)
+
+    def _checked(self, emissions: Tensor, mask: Tensor | None) -> Potentials:
+        return self._potentials(emissions, self._checked_mask(emissions, mask))
 
     def _potentials(self, emissions: Tensor, mask: Tensor) -> Potentials:
         potentials = Potentials(emissions, self.transitions, self.start_transitions, self.end_transitions, mask).plain()

@@ -1,4 +1,4 @@
-"""Each token on its own."""
+"""The head that tags each token independently."""
 
 import torch
 from torch import Tensor
@@ -10,7 +10,7 @@ from tabs.models.heads.losses import TOKEN_LOSSES, token_losses
 
 
 class Softmax(Head):
-    """Each token on its own. It knows no neighbours, so it cannot keep to a scheme.
+    """Tags each token independently of its neighbours, so it cannot enforce a scheme.
 
     Args:
         num_tags: the number of tags.

@@ -9,7 +9,7 @@ from typing import Any
 from tabs.errors import InputError
 from tabs.reports.text import split_name
 from tabs.training.loop import Pause
-from tabs.training.state import Training
+from tabs.training.setup import Training
 
 _TAGS = {
     "train_loss": "train/epoch_loss",
@@ -17,6 +17,7 @@ _TAGS = {
     "dev_f1": "dev/f1",
     **{name: f"selection/{name}" for name in ("sentences", "unsure", "disagreeing", "revisited")},
 }
+_FLUSH_SECONDS = 10  # with the default of two minutes, a short run would show nothing until it ends
 _log = logging.getLogger(__name__)
 
 
@@ -35,24 +36,21 @@ class TensorBoardLog:
         self._folder, self._training = folder, training
         self._writer: Any = None
         with self._or_given_up():
-            # Hides what an earlier process logged after the step that this one starts from.
-            self._writer = writer_class()(str(folder), purge_step=training.selection.progress.steps + 1, flush_secs=10)
+            first_step = training.selection.progress.steps + 1  # a resumed run hides what was logged from here on
+            self._writer = writer_class()(str(folder), purge_step=first_step, flush_secs=_FLUSH_SECONDS)
 
     def write(self, pause: Pause) -> None:
-        training, values = self._training, {}
+        training, progress = self._training, self._training.selection.progress
+        if self._writer is None or (pause.dev is None and pause.loss is None):
+            return
+        values = {"train/loss": pause.loss}
         if pause.dev is not None:
             scored = f"{split_name(training.splits.overlap())}/"
             values = {tag.replace("dev/", scored): training.epochs[-1][name] for name, tag in _TAGS.items()}
-        elif pause.loss is not None:
-            values = {"train/loss": pause.loss}
-        if values:
-            values |= {
-                "train/learning_rate": training.optimizer.rate,
-                "train/seconds": training.selection.progress.seconds,
-            }
+        values |= {"train/learning_rate": training.optimizer.rate, "train/seconds": progress.seconds}
         with self._or_given_up():
-            for tag, value in values.items() if self._writer else ():
-                self._writer.add_scalar(tag, value, training.selection.progress.steps)
+            for tag, value in values.items():
+                self._writer.add_scalar(tag, value, progress.steps)
 
     def close(self) -> None:
         with self._or_given_up():

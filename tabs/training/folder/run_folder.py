@@ -1,4 +1,4 @@
-"""A run's folder. metrics.json is written after model/, the records and report.html, and then the checkpoints go."""
+"""A run's folder. The run counts as finished once metrics.json is written and the checkpoints are deleted."""
 
 import logging
 import shutil
@@ -9,15 +9,14 @@ from typing import Any
 
 from tabs import migrations, storage
 from tabs.errors import InputError
-from tabs.models.history import history_record
-from tabs.models.records import HISTORY_FILE, MARGINS_FILE, RECORD_FILES, save_record
+from tabs.models.records import HISTORY_FILE, MARGINS_FILE, RECORD_FILES, history_record, save_record
 from tabs.reports import pages
 from tabs.reports.card import save_card
 from tabs.selection.teacher import save_teacher
-from tabs.training import ownership
-from tabs.training.checkpoints import Checkpoints
-from tabs.training.ownership import METRICS_VERSION
-from tabs.training.state import Training
+from tabs.training.folder import ownership
+from tabs.training.folder.checkpoints import Checkpoints
+from tabs.training.settings import FolderSettings
+from tabs.training.setup import Training
 
 _log = logging.getLogger(__name__)
 
@@ -29,28 +28,22 @@ class RunFolder:
         self.tensorboard = path / "tensorboard"
 
     def settings(self) -> dict[str, Any] | None:
-        """Those of the run that is here, finished or not."""
+        """The settings of the run in this folder, finished or not."""
         stored = self.checkpoints.settings() or (self.last_metrics() or {}).get("settings")
         return migrations.settings(stored) if stored else None
 
     def last_metrics(self) -> dict[str, Any] | None:
-        """None also while a run that will replace the finished one is under way."""
+        """The metrics of the last run to end here, or None if another has begun since."""
         return None if self.checkpoints.files() or not self.metrics.exists() else ownership.read_metrics(self.metrics)
 
     def finished_metrics(self) -> dict[str, Any] | None:
-        """None also where the model is gone."""
+        """As `last_metrics`, but None if that run's model is gone."""
         metrics = self.last_metrics()
         return metrics if metrics and ownership.is_whole(self.model) else None
 
-    def check_free(self, resume: bool, overwrite: bool) -> None:
-        ownership.check_folders(self.path, self.model, self.checkpoints.folder)
-        ownership.check_records(self.path)
-        if self._has_model() and not ownership.is_a_runs_model(self.model):
-            raise ownership.foreign(self.model)
-        ownership.check_page(self.page, pages.RUN_TITLE)
-        if self.metrics.exists():
-            ownership.read_metrics(self.metrics)
-        if overwrite or resume:
+    def check_free(self, keeping: FolderSettings) -> None:
+        ownership.check_run(self.path)
+        if keeping.overwrite or keeping.resume:
             return
         if self.checkpoints.files():
             raise InputError(f"{self.path} holds an unfinished run; pass --resume to go on, or --overwrite")
@@ -58,18 +51,19 @@ class RunFolder:
             raise InputError(f"{self.path} already holds a run; choose another --out, or pass --overwrite")
 
     @contextmanager
-    def claimed(self, resume: bool, overwrite: bool) -> Iterator[None]:
+    def claimed(self, keeping: FolderSettings) -> Iterator[None]:
+        """Locks the folder against other runs, and makes it ready for this one."""
         with storage.locked(self.path):
-            self.check_free(resume, overwrite)
-            if overwrite:
+            self.check_free(keeping)
+            if keeping.overwrite:
                 self.checkpoints.clear()
-            elif resume and not self.checkpoints.files():
+            elif keeping.resume and not self.checkpoints.files():
                 self._start_again()
             yield
 
     def finish(self, training: Training, metrics: dict[str, Any], errors: list[dict[str, Any]]) -> None:
-        """An earlier run stays whole until the new model is on disk."""
-        # A link to an empty place says where the model is to go. What any other link leads to may be in use.
+        """Writes the model, its records, the report and the metrics. An earlier run stays until they are on disk."""
+        # If model/ is a link to an empty place, the model goes there. Any other target may be in use, and is left.
         model = self.model.resolve() if self.model.is_symlink() and not self._has_model() else self.model
         unfinished, replaced = model.with_name(".model.tmp"), model.with_name(".model.old")
         records = self.path / ".records.tmp"
@@ -80,7 +74,7 @@ class RunFolder:
         except Exception as error:  # safetensors and tokenizers each raise their own kind on a full disk
             _remove(unfinished, records)
             raise InputError(f"{self.model}: cannot be written ({error}); --resume will finish the run") from error
-        self.check_free(resume=True, overwrite=False)  # someone may have put a file here meanwhile
+        ownership.check_run(self.path)  # someone may have put a file here meanwhile
         self.metrics.unlink(missing_ok=True)
         if model.is_symlink():
             _log.warning("%s is now a folder; %s, which it linked to, stays as it is", model, model.resolve())
@@ -89,14 +83,14 @@ class RunFolder:
             if replaced.exists():
                 ownership.retire(replaced, model)
             model.rename(replaced)
-        for name in RECORD_FILES:  # while there is no model, so that none ever stands beside another's records
+        for name in RECORD_FILES:  # moved while there is no model, so that a kill cannot pair the wrong ones
             (records / name).replace(self.path / name)
         unfinished.rename(model)
         records.rmdir()
         if replaced.exists():
             ownership.retire(replaced, model)
         storage.write_text(self.page, pages.run_page(metrics, errors))
-        storage.write_json(self.metrics, METRICS_VERSION, metrics)
+        storage.write_json(self.metrics, ownership.METRICS_VERSION, metrics)
         self.checkpoints.clear()
 
     def _has_model(self) -> bool:

@@ -1,4 +1,4 @@
-"""Which files in a run's or a study's folder tabs wrote. No other file is ever replaced."""
+"""Tells the files that tabs wrote in a run's or a study's folder from anyone else's, which are never replaced."""
 
 import logging
 import shutil
@@ -8,8 +8,7 @@ from typing import Any
 
 from tabs import migrations, state_file, storage
 from tabs.errors import InputError
-from tabs.models.integrity import is_own
-from tabs.models.manifest import CONTENTS_FILE, checksum, read_contents
+from tabs.models.integrity import CONTENTS_FILE, checksum, is_own, read_contents
 from tabs.models.records import RECORD_FILES
 from tabs.reports import comparison, html, pages
 
@@ -17,7 +16,7 @@ METRICS_VERSION = 3
 _log = logging.getLogger(__name__)
 
 
-def foreign(path: Path) -> InputError:
+def _foreign(path: Path) -> InputError:
     return InputError(f"{path} was not written by tabs, and would be lost; move it away, or choose another --out")
 
 
@@ -27,17 +26,36 @@ def check_folders(*paths: Path) -> None:
             raise InputError(f"{path} is a file, where tabs needs a folder; move it away, or choose another --out")
 
 
-def check_page(path: Path, title: str) -> None:
+def check_run(folder: Path) -> None:
+    """Refuses a folder in which a run would replace a file that no run wrote."""
+    model = folder / "model"
+    check_folders(folder, model, folder / "checkpoints")
+    for name in RECORD_FILES:
+        if (folder / name).exists() and state_file.peek(folder / name, "format_version") is None:
+            raise _foreign(folder / name)
+    if model.is_dir() and any(model.iterdir()) and not _is_a_runs_model(model):
+        raise _foreign(model)
+    _check_page(folder / "report.html", pages.RUN_TITLE)
+    if (folder / "metrics.json").exists():
+        read_metrics(folder / "metrics.json")
+
+
+def check_study(folder: Path) -> None:
+    """Refuses a folder in which a study would replace a file that no study wrote."""
+    _check_page(folder / "report.html", pages.COMPARISON_TITLE)
+    results = folder / "results.csv"
+    if results.exists() and not comparison.is_header(storage.opening(results).partition("\n")[0]):
+        raise _foreign(results)
+    if (folder / "metrics.json").exists():
+        raise InputError(f"{folder} holds a run of tabs train, whose page would be lost; choose another --out")
+
+
+def _check_page(path: Path, title: str) -> None:
     if path.exists() and (found := html.title_of(path)) != title:
         kind = {pages.RUN_TITLE: "a run of tabs train", pages.COMPARISON_TITLE: "a comparison"}.get(found)
         if kind is None:
-            raise foreign(path)
+            raise _foreign(path)
         raise InputError(f"{path.parent} holds {kind}, whose page would be lost; choose another --out")
-
-
-def check_results(path: Path) -> None:
-    if path.exists() and not comparison.is_header(storage.opening(path).partition("\n")[0]):
-        raise foreign(path)
 
 
 def read_metrics(path: Path) -> dict[str, Any]:
@@ -48,24 +66,18 @@ def read_metrics(path: Path) -> dict[str, Any]:
     except InputError as error:
         raise InputError(f"{error}; move it away, or choose another --out") from error
     if not all(isinstance(metrics.get(name), dict) for name in ("settings", "dev", "seconds")):
-        raise foreign(path)
+        raise _foreign(path)
     return metrics
 
 
-def check_records(run: Path) -> None:
-    for name in RECORD_FILES:
-        if (run / name).exists() and state_file.peek(run / name, "format_version") is None:
-            raise foreign(run / name)
-
-
-def is_a_runs_model(folder: Path) -> bool:
+def _is_a_runs_model(folder: Path) -> bool:
     has_a_run = any(folder.with_name(name).exists() for name in (*RECORD_FILES, "metrics.json"))
     contents = read_contents(folder)
     return (has_a_run and is_own(folder)) or migrations.held_its_margins(folder, contents.files if contents else ())
 
 
 def is_whole(folder: Path) -> bool:
-    """Whether all that a model needs is there. What the files hold is checked when it is opened."""
+    """Whether every file of the model is there. Their contents are checked only when it is opened."""
     contents = read_contents(folder)
     if contents is None:
         return any(folder.glob("model*.safetensors"))
@@ -83,7 +95,7 @@ def retire(old: Path, model: Path) -> None:
             is_named = path.name in contents.files
             is_ours = is_named and path.is_file() and checksum(path) == contents.files[path.name]
         if not is_ours and path.name != CONTENTS_FILE:
-            # Under its own name, a changed file of the old model's would pass for one of the new model's.
+            # An edited file gets a prefix, or it would be taken for a file of the new model.
             kept.append(path.rename(free_name(model / f"{'kept-' * is_named}{path.name}")).name)
     shutil.rmtree(old)
     if kept:
