@@ -1,41 +1,39 @@
-"""Turns a foreign loop's batch, padded or packed, into model outputs with one row a sentence."""
+"""Turns a user's batch, padded or packed, into model outputs with one row a sentence."""
 
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from tabs.errors import InputError
-from tabs.integrations.packed_rows import PackedRows, has_packed_items, packing_of
-from tabs.integrations.row_keys import NO_KEY, NOT_CONTENT, WAYS, keys_of, row_keys
+from tabs.integrations.packed_rows import PackedRows, packing_of
+from tabs.integrations.row_keys import NO_KEY, WAYS, id_grids, integer_fields, keys_of, row_keys
 from tabs.integrations.tap import Pass, Tap, training_pass
 from tabs.selection.scorer import ModelOutputs
 
-_NO_HEAD_ADVICE = (
-    "pass head= (the last nn.Linear, or its name) to Selector, or features= and logits= to selector.observe"
-)
+_ITEMS_LOOKED_AT = 8  # to see whether a data set is packed; one item could hold a single sentence by chance
 
 
 class Seen(NamedTuple):
+    """What is known of one batch."""
+
     labels: Tensor  # [sentences, length]
-    outputs: ModelOutputs | None  # where the policy reads it
+    outputs: ModelOutputs | None  # None if the policy does not read them
     packing: PackedRows | None
-    is_certain: bool  # that the outputs are this batch's
+    is_certain: bool  # whether the outputs are surely this batch's
     given: dict[Any, Tensor]  # the model's integer arguments
-    token_pulls: list[Tensor]  # see `Pass`
-    copy: Tensor | None  # the rows that are the batch, where the model was given it several times over
+    token_pulls: list[Tensor]  # see `Pass.pulls`
+    copy: Tensor | None  # if the model got several copies of the batch at once, the rows of the first
 
     def keys(self) -> Tensor:
-        """`[sentences, 5]`: the key of each row's labels, and then those of its ids, if the model took any."""
+        """`[sentences, 1 + WAYS]`: the key of each row's labels, and then those of its ids, if the model took any."""
         of_labels, shape = keys_of(self.labels)[:, None], self.packing.shape if self.packing else self.labels.shape
-        ids, mask = _ids_in(self.given), self.given.get("attention_mask")
+        ids = _ids_in(self.given)
         if ids is None or len(ids) != shape[0] or (self.packing and ids.shape != shape):
             return nn.functional.pad(of_labels, (0, WAYS), value=NO_KEY)
-        if self.packing:
-            ids, mask = self.packing.unpacked_labels(ids), None
-        of_ids = row_keys(ids, mask if mask is not None and mask.shape == ids.shape else None)
-        return torch.cat([of_labels.to(ids.device), of_ids], dim=1)
+        return torch.cat([of_labels.to(ids.device), row_keys(ids, self.given, self.packing)], dim=1)
 
     def pulls(self) -> Tensor | None:
         """The norm of each sentence's gradient at the encoder's output, once a backward pass has brought one."""
@@ -50,19 +48,22 @@ class Seen(NamedTuple):
 
 
 class Reader:
-    def __init__(self, model: nn.Module, head: nn.Linear | None, dataset: Any, needs_outputs: bool) -> None:
-        self.tap, self._dataset, self._needs_outputs, self._has_head = Tap(), dataset, needs_outputs, head is not None
+    def __init__(
+        self, model: nn.Module, head: nn.Linear | None, dataset: Any, needs_outputs: bool, needs_gradients: bool
+    ) -> None:
+        self._dataset, self._needs_outputs, self._has_head = dataset, needs_outputs, head is not None
+        self.tap = Tap(needs_gradients)
         self._hooks = self.tap.attach(model, head)
 
     def read(
         self,
         labels: Tensor,
-        features: Tensor | None = None,
-        logits: Tensor | None = None,
-        position_ids: Tensor | None = None,
-        sentences: int | None = None,
+        features: Tensor | None,
+        logits: Tensor | None,
+        position_ids: Tensor | None,
+        sentences: int | None,
     ) -> Seen:
-        """What is not given comes from the forward pass. `sentences` is their number, if it is known."""
+        """Tensors that are None are taken from the forward pass. `sentences` is the batch's count, if it is known."""
         if not isinstance(labels, Tensor) or labels.dim() != 2 or labels.is_floating_point():
             got = f"{labels.dtype} {list(labels.shape)}" if isinstance(labels, Tensor) else type(labels).__name__
             raise InputError(f"labels must be an integer tensor of shape [batch, length], got {got}")
@@ -75,10 +76,8 @@ class Reader:
                 found = found._replace(features=found.features[copy], logits=found.logits[copy], given=given)
             is_certain = is_only or (features is not None and logits is not None)
             given, pulls = found.given, found.pulls
-            features, logits = (
-                found.features if features is None else features,
-                found.logits if logits is None else logits,
-            )
+            features = found.features if features is None else features
+            logits = found.logits if logits is None else logits
         if position_ids is not None:
             if position_ids.shape != labels.shape:
                 raise InputError(
@@ -101,12 +100,17 @@ class Reader:
 
     @cached_property
     def _has_packed_items(self) -> bool:
-        return has_packed_items(self._dataset)
+        """If the data set was packed beforehand, a row counts as one item, whatever its positions say."""
+        items = (integer_fields(self._dataset[index]) for index in range(min(len(self._dataset), _ITEMS_LOOKED_AT)))
+        return any((np.diff(item.get("position_ids", [])) <= 0).any() for item in items)
 
     def _outputs(self, labels: Tensor, features: Tensor | None, logits: Tensor | None) -> ModelOutputs:
         if features is None or logits is None:
             cause = "the head has not run since the last batch" if self._has_head else "the model's head was not found"
-            raise InputError(f"{cause}: call observe after the forward pass, and {_NO_HEAD_ADVICE}")
+            raise InputError(
+                f"{cause}: call observe after the forward pass, and pass head= (the last nn.Linear, or its name) to "
+                "Selector, or features= and logits= to selector.observe"
+            )
         for name, value in (("features", features), ("logits", logits)):
             if value.dim() != 3 or value.shape[:2] != labels.shape:
                 raise InputError(f"{name} has shape {list(value.shape)}, but labels has {list(labels.shape)}")
@@ -114,12 +118,12 @@ class Reader:
 
 
 def _ids_in(given: dict[Any, Tensor]) -> Tensor | None:
-    grids = {name: part for name, part in given.items() if part.dim() == 2 and part.dtype != torch.bool}
-    return grids.get("input_ids", next((part for name, part in grids.items() if name not in NOT_CONTENT), None))
+    grids = id_grids(given)
+    return grids.get("input_ids", next(iter(grids.values()), None))
 
 
 def _first_copy(found: Pass, labels: Tensor) -> Tensor | None:
-    """For a pass over the batch several times over, as in R-Drop: end to end, or with each row beside its copies."""
+    """R-Drop gives the model several copies of a batch, one after another or interleaved. Finds the first's rows."""
     copies, rest = divmod(len(found.logits), max(1, len(labels)))
     if copies < 2 or rest or found.logits.shape[1:-1] != labels.shape[1:]:
         return None

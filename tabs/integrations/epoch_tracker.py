@@ -2,22 +2,21 @@
 
 import copy
 import math
-import sys
-from collections.abc import Callable, Iterator, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
 from torch.utils.data import Sampler
-from tqdm import tqdm
 
 from tabs.errors import InputError
 from tabs.integrations.known_rows import Verdicts
 from tabs.integrations.row_keys import NOBODY
-from tabs.integrations.row_order import Batcher, Order
 from tabs.selection.selection import DEFAULT_EPOCHS, Scan, Selection
 
-Item = TypeVar("Item")
+Batcher = Callable[[list[int]], Iterable[Sequence[int]]]
+
 _UNOBSERVED = "an epoch passed without selector.observe(labels), so it is repeated"
 _REOPENED = (
     "the loader was opened again in the middle of an epoch, after a `break` or for a second pass, and gives the rest "
@@ -33,241 +32,245 @@ _EMPTY = (
 )
 
 
+@dataclass
+class _Epoch:
+    """What the tracker knows of one epoch. A place is a position in its `order`."""
+
+    order: list[Any] | None = None  # its indices, or its batches of them
+    next_order: list[Any] | None = None  # the next epoch's, if that was needed early to answer `len`
+    resumed_at: tuple[int, int] = (0, 0)  # the steps and rows that were trained before a checkpoint was loaded
+    opened_at: int = 0  # the place at which the sampler was last opened
+    exhausted_at: int | None = None  # the run's step in which the sampler gave out its last item
+    ordering_seconds: float = 0.0  # that building the order took, until the clock has counted them
+
+
+@dataclass(eq=False)
 class EpochTracker:
-    def __init__(
-        self,
-        selection: Selection,
-        scan: Callable[[], Scan],
-        arrange: Callable[[list[int]], Sequence[int]] | None,
-        shards: bool,
-        verdicts: Verdicts,
-        on_draw: Callable[[], None],
-        warn: Callable[[str], None],
-    ) -> None:
-        self._verdicts, self._on_draw, self._warn = verdicts, on_draw, warn
-        self._opened_at = self._steps_at_opening = self._steps_when_dry = self._empty_openings = 0
-        self._has_indices = self._drops_last = self._has_reported = False
-        self._selection, self._progress, self._scan = selection, selection.progress, scan
-        self._arrange, self._shards = arrange, shards
+    """A regular loop observes batches in the order in which they left the sampler, however many are prefetched.
+
+    So counting them tells how far the loop has come, and which sentences its next batch should hold.
+    """
+
+    selection: Selection
+    scan: Scan
+    verdicts: Verdicts
+    arrange: Callable[[list[int]], Sequence[int]] | None
+    shards: bool  # false if Accelerate splits the batches among the processes
+    on_draw: Callable[[], None]
+    on_finish: Callable[[], None]
+    warn: Callable[[str], None]
+
+    def __post_init__(self) -> None:
+        self._progress, self._world, self._epoch = self.selection.progress, self.selection.sampler.world, _Epoch()
         self._batcher: Batcher | None = None
-        self._order: Order | None = None
-        self._ahead: Order | None = None  # the next epoch's, if its length was asked for before its turn
-        self._device = torch.device("cpu")  # of the last batch
-        self._forget_epoch()
+        self._device, self._has_indices = torch.device("cpu"), False  # both describe the last batch
+        self._drops_last = False  # whether an epoch has ended with less than a batch left over
+        self._empty_openings = 0
 
     def sampler(self) -> Sampler[int]:
-        return _Sampler(self._sentences, self._count_sentences)
+        return _Sampler(self._draw_sentences, self._count_sentences)
 
     def batch_sampler(self, batcher: Batcher) -> Sampler[list[int]]:
-        self._batcher, self._order, self._ahead = batcher, None, None
+        self._batcher, self._epoch.order, self._epoch.next_order = batcher, None, None
         if self._progress.record.steps:
-            self._find_place()
-        return _Sampler(self._batches, self._count_batches)
+            self._progress.within = self._share_done(self._place)
+        return _Sampler(self._draw, self._count)
 
     def check_is_open(self) -> None:
-        if not self._selection.clock.running or self._order is None or not len(self._order.indices):
+        if not self.selection.clock.running or not self._epoch.order:
             raise InputError(
                 "selector.observe was called, but no batch came from the selector: "
                 "pass sampler=selector.sampler to the training DataLoader, in place of shuffle=True"
             )
 
     def next_ids(self, rows: int) -> Tensor:
-        """By count, the sentences of the batch that the loop is working on. `NOBODY` if no such batch went out."""
-        order, position = self._ordered(), self._position
-        if not order.has_room(self._progress.record.steps, position, rows):
-            return torch.full((rows,), NOBODY)
-        return order.batch_at(position, rows, self._opened_at)
+        """The sentences that the loop's batch holds if the count is right, or `NOBODY` if no such batch went out."""
+        order, place = self._order, self._place
+        if place >= len(order):
+            ids = []
+        elif self._batcher:
+            ids = order[place]
+        elif self.shards:
+            ids = order[place : place + rows]
+        else:  # Accelerate deals whole batches in turn, and fills the last ones from where the sampler was opened
+            first, start = place + self._world.rank * rows, self._epoch.opened_at
+            ids = [order[start + (at - start) % (len(order) - start)] for at in range(first, first + rows)]
+        return torch.tensor(ids if len(ids) == rows else [NOBODY] * rows, dtype=torch.int64)
 
     def advance(self, rows: int, device: torch.device, has_indices: bool) -> None:
         progress, self._device, self._has_indices = self._progress, device, has_indices
-        within = self._ordered().share_done(progress.record.steps + 1, progress.rows + rows)
-        progress.advance(rows, within, self._selection.clock.lap())
-        self._say_if_finished()
+        within = self._share_done(self._place_after(progress.record.steps + 1, progress.rows + rows))
+        progress.advance(rows, within, self.selection.clock.lap())
+        self._check_for_finish()
 
     def end_epoch(self) -> None:
-        selection, progress = self._selection, self._progress
+        selection, progress, epoch = self.selection, self._progress, self._epoch
         if progress.record.steps:
             if not selection.clock.running:
                 selection.clock.start()
-            are_missing = self._was_gone_through and self._left > self._most_left_over
-            self._drops_last |= self._was_gone_through and 0 < self._left <= self._most_left_over
-            if are_missing and self._resumed_at[0]:
-                self._warn(_SKIPPED)
+            rows_are_missing = self._was_gone_through and self._has_a_batch_left
+            if self._was_gone_through and not rows_are_missing and self._place < len(self._order):
+                self._drops_last = True
+            if rows_are_missing and epoch.resumed_at[0]:
+                self.warn(_SKIPPED)
             with selection.select_time.running(self._device):
-                self._verdicts.end_epoch(are_missing)
-            selection.turn_epoch(self._scan(), self._device)
-            ahead = self._ahead
-            self._forget_epoch()
-            self._order = ahead
-        elif self._ran_dry and not progress.epochs_done:
+                self.verdicts.end_epoch(rows_are_missing)
+            selection.turn_epoch(self.scan, self._device)
+            self._epoch = _Epoch(epoch.next_order)
+        elif self._is_exhausted and not progress.epochs_done:
             raise InputError("an epoch ended without a batch: call selector.observe(labels) after each forward pass")
-        elif self._ran_dry and progress.record.sentences:  # too few for one batch, and the loader drops such a batch
+        elif self._is_exhausted and progress.record.sentences:  # too few for one batch, which the loader then drops
             progress.history.pop()
-            progress.record.sentences, self._order = 0, None
+            progress.record.sentences, epoch.order = 0, None
             selection.sampler.chosen.fill_(False)
-        self._say_if_finished()
-
-    def say_what_was_saved(self) -> None:
-        """Once, in the first process."""
-        selection = self._selection
-        if self._progress.steps and selection.policy != "none" and not self._has_reported:
-            self._has_reported = True
-            if selection.sampler.world.rank == 0:
-                tqdm.write(f"tabs: {selection.saved}", sys.stderr)
+        self._check_for_finish()
 
     def resume(self, at_the_end: bool) -> None:
-        """After the selection's state was restored, with what `is_at_the_end` was when it was saved."""
+        """Call this once the selection is restored, with the value that `is_at_the_end` had when it was saved."""
         progress = self._progress
-        self._forget_epoch()
-        self._resumed_at = (progress.record.steps, progress.rows)
+        self._epoch = _Epoch(resumed_at=(progress.record.steps, progress.rows))
         if not progress.planned and progress.done < 1:  # a finished run was given more epochs or time
-            self._selection.plan_epoch(self._scan())
-        self._find_place()
-        progress.within = max(progress.within, at_the_end)
+            self.selection.plan_epoch(self.scan)
+        progress.within = max(self._share_done(self._place), at_the_end)
 
     @property
     def is_at_the_end(self) -> bool:
-        """Whether only the rows that `drop_last` drops are left. A loader that reads ahead may still hold them."""
-        holds_none = self._drops_last or self._steps_when_dry == self._progress.steps
-        return self._progress.within >= 1 or (self._ran_dry and holds_none and self._left <= self._most_left_over)
+        """Whether the epoch has no rows left but those that `drop_last` drops."""
+        # If the sampler was exhausted some steps ago, a loader that prefetches may yet deliver a short last batch.
+        none_will_come = self._drops_last or self._epoch.exhausted_at == self._progress.steps
+        return self._progress.within >= 1 or (self._is_exhausted and none_will_come and not self._has_a_batch_left)
 
     @property
     def resumed_at_the_end(self) -> bool:
-        return self._progress.within >= 1 and not self._selection.clock.running
+        return self._progress.within >= 1 and not self.selection.clock.running
 
     @property
     def resumed_at(self) -> tuple[int, int]:
-        """The steps and rows that an earlier process trained of the epoch which comes."""
-        return (0, 0) if self.resumed_at_the_end else self._resumed_at
+        """The steps and rows of the coming epoch that were trained before the checkpoint."""
+        return (0, 0) if self.resumed_at_the_end else self._epoch.resumed_at
 
     @property
-    def _position(self) -> int:
-        return self._ordered().position(self._progress.record.steps, self._progress.rows)
+    def _order(self) -> list[Any]:
+        """Built once an epoch, since a user's batcher may answer differently each time."""
+        if self._epoch.order is None:
+            began = self.selection.clock.now()
+            self._epoch.order = self._new_order(self.selection)
+            self._epoch.ordering_seconds = self.selection.clock.now() - began
+        return self._epoch.order
 
     @property
-    def _left(self) -> int:
-        return len(self._ordered().indices) - self._position
+    def _place(self) -> int:
+        return self._place_after(self._progress.record.steps, self._progress.rows)
 
     @property
-    def _most_left_over(self) -> float:
-        """Indices that a regular loop may draw and never observe: less than a batch, under `drop_last`."""
-        if self._progress.done >= 1:
-            return math.inf
-        return 0 if self._batcher else self._position / max(1, self._progress.record.steps) - 1
+    def _is_exhausted(self) -> bool:
+        return self._epoch.exhausted_at is not None
+
+    @property
+    def _has_a_batch_left(self) -> bool:
+        """Whether more of the epoch is unobserved than `drop_last` or the end of the run can explain."""
+        items_per_step = 1 if self._batcher else self._place / max(1, self._progress.record.steps)
+        return self._progress.done < 1 and len(self._order) - self._place > items_per_step - 1
 
     @property
     def _was_gone_through(self) -> bool:
-        """The sampler ran dry, and not merely in a pass that trained on nothing."""
-        was_trained_on = self._progress.steps > self._steps_at_opening
-        return self._ran_dry and (was_trained_on or self._left <= self._most_left_over)
+        """Whether the sampler is exhausted, other than by a pass over the loader that trained on nothing."""
+        return self._is_exhausted and (self._place > self._epoch.opened_at or not self._has_a_batch_left)
 
-    def _forget_epoch(self) -> None:
-        self._order = self._ahead = None
-        self._ordering_time, self._ran_dry, self._resumed_at = 0.0, False, (0, 0)
+    @property
+    def _is_over(self) -> bool:
+        progress, record = self._progress, self._progress.record
+        if record.steps:
+            return progress.within >= 1 or self._was_gone_through
+        first = progress.history[0] if progress.history else record
+        is_less_than_a_batch = record.sentences * first.steps < first.sentences
+        return self._is_exhausted and progress.epochs_done > 0 and is_less_than_a_batch
 
-    def _find_place(self) -> None:
-        self._progress.within = self._ordered().share_done(self._progress.record.steps, self._progress.rows)
+    def _place_after(self, steps: int, rows: int) -> int:
+        if self._batcher:
+            return steps
+        return rows if self.shards else rows * self._world.size
 
-    def _ordered(self) -> Order:
-        """Built once an epoch, since a user's batcher may answer differently each time."""
-        if self._order is None:
-            self._order = self._new_order(self._selection)
-        return self._order
+    def _share_done(self, place: int) -> float:
+        return min(1.0, place / max(1, len(self._order)))
 
-    def _coming(self) -> Order:
-        """What opening the sampler would give, found without changing anything. A length is not worth a scan."""
-        selection = self._selection
-        if not self.resumed_at_the_end or selection.sampler.needs_scan:
-            return self._ordered()
-        if self._ahead is None:
-            trial = copy.copy(selection)
-            trial.sampler, trial.progress = copy.deepcopy((selection.sampler, selection.progress))
+    def _new_order(self, selection: Selection) -> list[Any]:
+        order = selection.sampler.shuffled(selection.progress.epochs_done).tolist()
+        if self.arrange and order:
+            order = torch.as_tensor(self.arrange(order)).tolist()
+        if self._batcher and not self.shards:
+            raise InputError("selector.batch_sampler shards its batches itself: use selector.sampler with Accelerate")
+        if self._batcher:
+            order = [list(map(int, batch)) for batch in self._batcher(order)]
+        return self._world.own_part(order) if self.shards else order
+
+    def _coming_order(self) -> list[Any]:
+        """The order that opening the sampler would give. This changes nothing, so it never runs a scan to find out."""
+        if not self.resumed_at_the_end or self.selection.sampler.needs_scan:
+            return self._order
+        if self._epoch.next_order is None:
+            trial = copy.copy(self.selection)
+            trial.sampler, trial.progress = copy.deepcopy((trial.sampler, trial.progress))
             trial.progress.close_epoch()
             trial.plan_epoch(scan=())
-            self._ahead = self._new_order(trial)
-        return self._ahead
+            self._epoch.next_order = self._new_order(trial)
+        return self._epoch.next_order
 
-    def _new_order(self, selection: Selection) -> Order:
-        began, ids = selection.clock.now(), selection.sampler.shuffled(selection.progress.epochs_done)
-        if self._arrange is not None and len(ids):
-            ids = torch.as_tensor(self._arrange(ids.tolist()))
-        order = Order(ids, self._batcher, selection.sampler.world, self._shards)
-        self._ordering_time = selection.clock.now() - began
-        return order
-
-    def _is_over(self) -> bool:
-        progress = self._progress
-        first, record = next(iter(progress.history), progress.record), progress.record
-        if not record.steps:
-            return self._ran_dry and progress.epochs_done > 0 and record.sentences * first.steps < first.sentences
-        return progress.within >= 1 or self._was_gone_through
-
-    def _open(self) -> Order:
-        progress, clock = self._progress, self._selection.clock
-        if self._ran_dry and not progress.steps:
-            self._warn(_UNOBSERVED)
-        if self._is_over():
+    def _open(self) -> None:
+        progress, clock = self._progress, self.selection.clock
+        if self._is_exhausted and not progress.steps:
+            self.warn(_UNOBSERVED)
+        if self._is_over:
             clock.stop()  # what the user did since the last batch is not training
             self.end_epoch()
-        elif progress.record.steps > self._resumed_at[0] and not progress.finished and not self._has_indices:
-            self._warn(_REOPENED)
+        elif progress.record.steps > self._epoch.resumed_at[0] and not progress.finished and not self._has_indices:
+            self.warn(_REOPENED)
         if progress.finished:
-            self._note_empty_opening()
-        order = self._ordered()
-        clock.start(seconds_ago=self._ordering_time)
-        self._ordering_time, self._ran_dry, self._steps_at_opening = 0.0, False, progress.steps
-        self._opened_at = self._position
-        progress.open_epoch()
-        return order
+            # A loop over a fixed number of epochs may have some left, and any loop needs one opening to find the end.
+            self._empty_openings += 1
+            planned = progress.limits.epochs if progress.limits.epochs < math.inf else DEFAULT_EPOCHS
+            if self._empty_openings > 1 + max(0, planned - progress.epochs_done):
+                self.warn(_EMPTY)
 
-    def _note_empty_opening(self) -> None:
-        """A loop over a fixed number of epochs may have some left, and any loop needs one to find the end."""
-        progress, self._empty_openings = self._progress, self._empty_openings + 1
-        planned = progress.limits.epochs if progress.limits.epochs < math.inf else DEFAULT_EPOCHS
-        if self._empty_openings > 1 + max(0, planned - progress.epochs_done):
-            self._warn(_EMPTY)
+    def _draw(self) -> Iterator[Any]:
+        """Yields the rest of the epoch, or the next epoch if this one is over."""
+        self._open()
+        order, epoch = self._order, self._epoch
+        self.selection.clock.start(seconds_ago=epoch.ordering_seconds)
+        epoch.opened_at, epoch.exhausted_at, epoch.ordering_seconds = self._place, None, 0.0
+        self._progress.open_epoch()
+        for item in order[self._place :]:
+            if self._progress.done >= 1:
+                break
+            self.on_draw()
+            epoch.exhausted_at = None  # a second pass over the loader may have run ahead of this one
+            yield item
+        epoch.exhausted_at = self._progress.steps
+        self._check_for_finish()
 
-    def _say_if_finished(self) -> None:
+    def _draw_sentences(self) -> Iterator[int]:
+        for item in self._draw():
+            yield from item if self._batcher else [item]
+
+    def _count(self) -> int:
+        return max(0, len(self._coming_order()) - self._place_after(*self.resumed_at))
+
+    def _count_sentences(self) -> int:
+        return sum(map(len, self._coming_order()[self.resumed_at[0] :])) if self._batcher else self._count()
+
+    def _check_for_finish(self) -> None:
         progress = self._progress
         is_last_epoch = progress.epochs_done + 1 >= progress.limits.epochs
         if progress.finished or (is_last_epoch and self._drops_last and self.is_at_the_end):
-            self.say_what_was_saved()
-
-    def _until_done(self, items: Iterator[Item], order: Order) -> Iterator[Item]:
-        """Only a pass over the epoch under way says anything about its end."""
-        for item in items:
-            if self._progress.done >= 1:
-                break
-            self._on_draw()
-            self._ran_dry &= order is not self._order
-            yield item
-        if order is self._order:
-            self._ran_dry, self._steps_when_dry = True, self._progress.steps
-            self._say_if_finished()
-
-    def _sentences(self) -> Iterator[int]:
-        order = self._open()
-        yield from self._until_done(order.sentences_from(self._position), order)
-
-    def _batches(self) -> Iterator[list[int]]:
-        order = self._open()
-        yield from self._until_done(order.batches_from(self._progress.record.steps), order)
-
-    def _count_sentences(self) -> int:
-        order = self._coming()
-        return max(0, len(order.indices) - order.position(*self.resumed_at))
-
-    def _count_batches(self) -> int:
-        ends = self._coming().batch_ends
-        return 0 if ends is None else max(0, len(ends) - self.resumed_at[0])
+            self.on_finish()
 
 
-class _Sampler(Sampler[Item], Generic[Item]):
-    def __init__(self, items: Callable[[], Iterator[Item]], count: Callable[[], int]) -> None:
-        self._items, self._count = items, count
+class _Sampler(Sampler[Any]):
+    def __init__(self, draw: Callable[[], Iterator[Any]], count: Callable[[], int]) -> None:
+        self._draw, self._count = draw, count
 
-    def __iter__(self) -> Iterator[Item]:
-        return self._items()
+    def __iter__(self) -> Iterator[Any]:
+        return self._draw()
 
     def __len__(self) -> int:
         return self._count()

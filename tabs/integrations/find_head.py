@@ -8,52 +8,31 @@ from tabs.models.student import CLASSIFIER_NAMES
 
 
 def resolve_head(model: nn.Module, head: nn.Linear | str | None) -> nn.Linear | None:
-    """A name need not begin with those of wrappers, such as DistributedDataParallel's `module`."""
+    """Finds the layer that `head` is or names. A name may leave out wrappers, such as DDP's `module.`."""
     modules = dict(model.named_modules())
     if head is None:
         owners = [module for module in modules.values() if hasattr(getattr(module, "config", None), "num_labels")]
-        layers = (_trained_copy(getattr(owner, name, None)) for owner in owners for name in CLASSIFIER_NAMES)
+        layers = (trained_copy(getattr(owner, name, None)) for owner in owners for name in CLASSIFIER_NAMES)
         found = {layer for layer in layers if isinstance(layer, nn.Linear)}
         return found.pop() if len(found) == 1 else None
     named: list[object] = [head]
     if isinstance(head, str):
         named = [modules[head]] if head in modules else [modules[name] for name in modules if name.endswith(f".{head}")]
-    if len(named) == 1 and isinstance(layer := _trained_copy(named[0]), nn.Linear):
+    if len(named) == 1 and isinstance(layer := trained_copy(named[0]), nn.Linear):
         return layer
     linear = [name for name, module in modules.items() if isinstance(module, nn.Linear)]
     raise InputError(f"head must be an nn.Linear or the name of one, got {head!r}; the last are {linear[-3:]}")
 
 
-def token_classifiers(model: nn.Module) -> list[nn.Module]:
-    """The modules in `model` that put a last layer on a transformers encoder."""
-    if not isinstance(model, nn.Module):
-        raise InputError(f"model must be a torch.nn.Module, got {type(model).__name__}")
-    return [module for module in model.modules() if _classifier_name(module) and _has_one_encoder(module)]
-
-
-def last_layer(classifier: nn.Module) -> nn.Linear | None:
-    """`classifier` is one of those that `token_classifiers` finds."""
-    layer = _trained_copy(classifier._modules[_classifier_name(classifier) or ""])
-    return layer if isinstance(layer, nn.Linear) else None
-
-
 def find_decoder(model: nn.Module) -> Head | None:
-    """The model's `tabs.CRF` or other head that ties tags together, if it has one."""
+    """The model's `tabs.CRF` or other head that scores whole sequences of tags, if it has one."""
     found = [module for module in model.modules() if isinstance(module, Head) and not isinstance(module, Softmax)]
     if len(found) > 1:
         raise InputError("the model has several structured heads; give Selector the part of it that holds one")
     return found[0] if found else None
 
 
-def _classifier_name(model: nn.Module) -> str | None:
-    return next((name for name in CLASSIFIER_NAMES if name in model._modules), None)
-
-
-def _has_one_encoder(model: nn.Module) -> bool:
-    return sum(hasattr(type(child), "base_model_prefix") for child in model._modules.values()) == 1
-
-
-def _trained_copy(layer: object) -> object:
+def trained_copy(layer: object) -> object:
     """peft freezes a head, and trains a copy of it for each adapter."""
     copies = getattr(layer, "modules_to_save", None)
     if not isinstance(copies, nn.ModuleDict):

@@ -8,13 +8,14 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from tabs.errors import InputError
-from tabs.integrations.find_head import last_layer, token_classifiers
-from tabs.integrations.scan import untouched
+from tabs.integrations.find_head import trained_copy
+from tabs.integrations.scan import on_device, untouched
+from tabs.models.student import CLASSIFIER_NAMES
 from tabs.selection.distributed import World
 from tabs.selection.linear_fit import FITTED_WORDS, fit_linear, set_weights
 from tabs_kernels.tensors import PLAIN_TYPES, is_freed
 
-_HELD_OUT = 5  # one word in so many
+_HELD_OUT = 5  # one word in this many is held out, to judge a trial fit
 # A refit forgets the tags that its sample lacks, so it must be clearly better: its loss at most this share.
 _CLEARLY_BETTER = 0.75
 
@@ -42,11 +43,8 @@ def fit_head(model: nn.Module, batches: Iterable[Mapping[str, Any]]) -> bool:
         >>> tabs.fit_head(model, batches), tabs.fit_head(model, batches)
         (True, False)
     """
-    if reason := _obstacle(model):
-        raise InputError(f"fit_head cannot fit this {type(model).__name__}: {reason}")
-    (classifier,), world = token_classifiers(model), World.current()
-    layer = last_layer(classifier)
-    assert layer is not None
+    classifier, layer = _classifier_and_layer(model)
+    world = World.current()
     features, labels = _labelled_features(classifier, layer, batches)
     with torch.autocast(features.device.type, enabled=False):
         is_replaced = bool(world.from_first(_refit_is_better(layer, features, labels)))
@@ -57,32 +55,40 @@ def fit_head(model: nn.Module, batches: Iterable[Mapping[str, Any]]) -> bool:
 
 def can_fit_head(model: nn.Module) -> bool:
     """Whether `fit_head` takes the model, and its last layer is one that trains."""
-    layers = [last_layer(classifier) for classifier in token_classifiers(model)]
-    return _obstacle(model) is None and all(layer is not None and layer.weight.requires_grad for layer in layers)
+    try:
+        return _classifier_and_layer(model)[1].weight.requires_grad
+    except InputError:
+        return False
 
 
-def _obstacle(model: nn.Module) -> str | None:
-    found = token_classifiers(model)
-    if len(found) != 1 or (layer := last_layer(found[0])) is None:
-        return "it must hold one transformers encoder under a linear layer named classifier or score"
-    if (
-        type(layer.weight) not in PLAIN_TYPES
-        or layer.weight.is_meta
-        or layer.weight.dim() != 2
-        or is_freed(layer.weight)
-    ):
-        return "its weights are sharded or not loaded; call it before they are sharded"
-    return None
+def _classifier_and_layer(model: nn.Module) -> tuple[nn.Module, nn.Linear]:
+    """Finds the one module in `model` that puts a last layer on a transformers encoder, and that layer."""
+    if not isinstance(model, nn.Module):
+        raise InputError(f"model must be a torch.nn.Module, got {type(model).__name__}")
+    refusal, found = f"fit_head cannot fit this {type(model).__name__}", []
+    for module in model.modules():
+        layers = [trained_copy(module._modules[name]) for name in CLASSIFIER_NAMES if name in module._modules]
+        if layers and sum(hasattr(type(child), "base_model_prefix") for child in module.children()) == 1:
+            found.append((module, layers[0]))
+    classifier, layer = found[0] if len(found) == 1 else (model, None)
+    if not isinstance(layer, nn.Linear):
+        raise InputError(
+            f"{refusal}: it must hold one transformers encoder under a linear layer named classifier or score"
+        )
+    weight = layer.weight
+    if type(weight) not in PLAIN_TYPES or weight.is_meta or weight.dim() != 2 or is_freed(weight):
+        raise InputError(f"{refusal}: its weights are sharded or not loaded; call it before they are sharded")
+    return classifier, layer
 
 
 def _labelled_features(model: nn.Module, layer: nn.Linear, batches: Iterable[Any]) -> tuple[Tensor, Tensor]:
     seen: list[Tensor] = []
-    features, labels, device = [], [], layer.weight.device
+    features, labels = [], []
     with untouched(model), layer.register_forward_pre_hook(lambda _, given: seen.append(given[0])):
         for batch in batches:
             if not isinstance(batch, Mapping) or not isinstance(batch.get("labels"), Tensor):
                 raise InputError(f'batches must give dictionaries with a tensor "labels", got {batch!r:.80}')
-            inputs = {name: part.to(device) if isinstance(part, Tensor) else part for name, part in batch.items()}
+            inputs = on_device(batch, layer.weight.device)
             gold = inputs.pop("labels")
             model(**inputs)
             if gold.shape != seen[-1].shape[:-1]:
@@ -99,7 +105,7 @@ def _labelled_features(model: nn.Module, layer: nn.Linear, batches: Iterable[Any
 
 
 def _refit_is_better(layer: nn.Linear, features: Tensor, labels: Tensor) -> bool:
-    """Judged on the last words, which the trial fit does not see."""
+    """Compares the layer with a trial fit on the last words, which that fit does not see."""
     cut = len(labels) - len(labels) // _HELD_OUT
     if cut == len(labels):
         return False

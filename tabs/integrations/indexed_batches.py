@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.utils.data import Dataset, default_collate
 
 from tabs.integrations.packed_rows import packing_of
-from tabs.integrations.row_keys import NOT_CONTENT, item_keys, parts_of, row_keys
+from tabs.integrations.row_keys import id_grids, item_keys, parts_of, row_keys
 
 
 class Indexed(Dataset[tuple[int, Any]]):
@@ -48,16 +48,10 @@ class CollateWithIndices:
 
 
 def _places_of_rows(fields: list[Tensor], batch: Any, items: int) -> Sequence[int] | None:
-    """By the grid and the field that tell the most rows apart."""
-    grids = [
-        part
-        for name, part in batch.items()
-        if isinstance(part, Tensor) and part.dim() == 2 and not part.is_floating_point() and name not in NOT_CONTENT
-    ]
-    mask = batch.get("attention_mask")
-    if grids and len(grids[0]) < items and (packing := packing_of(batch.get("labels", grids[0]), batch)):
-        grids, mask = [packing.unpacked_labels(grid) for grid in grids if grid.shape == packing.shape], None
-    of_rows = [row_keys(grid, mask if getattr(mask, "shape", None) == grid.shape else None).tolist() for grid in grids]
+    """Finds the item that each row came from. The field that tells the most items apart is tried first."""
+    grids = list(id_grids(batch).values())
+    packing = packing_of(batch.get("labels", grids[0]), batch) if grids and len(grids[0]) < items else None
+    of_rows = [row_keys(grid, batch, packing).tolist() for grid in grids if not packing or grid.shape == packing.shape]
     for field, rows in product(sorted(fields, key=lambda keys: -len(keys.unique())), of_rows):
         waiting = defaultdict[int, deque[int]](deque)
         for place, key in enumerate(field.tolist()):
@@ -65,4 +59,4 @@ def _places_of_rows(fields: list[Tensor], batch: Any, items: int) -> Sequence[in
         places = [next((waiting[key].popleft() for key in ways if waiting[key]), -1) for ways in rows]
         if -1 not in places:
             return places
-    return range(items) if not grids or len(grids[0]) == items else None
+    return range(items) if not of_rows or len(of_rows[0]) == items else None

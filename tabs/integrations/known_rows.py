@@ -1,4 +1,4 @@
-"""Tells which sentence each row of a foreign loop's batches is, and takes its verdict to the sampler."""
+"""Tells which sentence each row of a user's batches is, and takes its verdict to the sampler."""
 
 import random
 from collections.abc import Callable, Iterator
@@ -13,15 +13,19 @@ from torch import Tensor
 from tabs.integrations.batch_reader import Seen
 from tabs.integrations.row_keys import NO_KEY, NOBODY, Owners, item_keys
 from tabs.models.batch import IGNORED
-from tabs.selection.sampler import EpochSampler
+from tabs.selection.sampler import EpochSampler, find_copies
 from tabs.selection.scorer import Doubts
 from tabs_kernels.tensors import sent_to
 
-# A row's labels can be another item's by chance, so a count is wrong only if so many rows, and this share, say so.
+# A row's labels can be another item's by chance. So the count is taken to be wrong only if at least this many rows,
+# and this share of those that could tell, contradict it.
 _FEWEST_WITNESSES, _MOST_WRONG = 4, 0.1
-_FEWEST_MATCHES = 0.1  # of the rows. With fewer, the labels check the count, though they are weaker witnesses
+_FEWEST_MATCHES = 0.1  # if a smaller share of the rows is found by its ids, the labels check the count instead
 _CURE = "Let the data set's items hold the ids that the model gets, or pass indices= to selector.observe"
-_COUNTED = f"some rows do not match their items, as when the collate function tokenises, so they are counted. {_CURE}"
+_COUNTED = (
+    "some rows do not match their items, as when the collate function tokenises, so they are counted: each is taken "
+    f"for the next sentence in the sampler's order. {_CURE}"
+)
 _LOST = (
     "some rows do not match their items, and cannot be counted either, so their sentences stay in. Likely the loop "
     f"skips batches, or the collate function sorts or drops rows, or batches come out of order. {_CURE}"
@@ -33,17 +37,19 @@ _UNCLEAR = (
 
 
 class KnownRows:
-    """A row is the item that has its ids. Any other is counted, as long as nothing shows the count to be wrong."""
+    """A row is the item that has the same ids. A row that matches no item is taken for the next one in the sampler's
+    order, which is called counting, until other rows or the labels show that this count is wrong.
+    """
 
     def __init__(self, dataset: Any, sampler: EpochSampler, warn: Callable[[str], None]) -> None:
         self._dataset, self._sampler, self._warn = dataset, sampler, warn
         self._by_ids: Owners | None = None
-        self._by_labels: Owners | None = None  # the items', or else those of the rows that were counted
-        self._counted: list[tuple[Tensor, Tensor]] = []  # in this epoch: sentences, and their labels' keys
+        self._by_labels: Owners | None = None  # by the items' labels, or else by those of an earlier epoch's rows
+        self._counted: list[tuple[Tensor, Tensor]] = []  # this epoch's counted sentences, and their labels' keys
         self._has_ids = self._is_lost = self._learns_labels = False
 
     def identify(self, keys: Tensor, counted: Tensor) -> Tensor:
-        """The rows' sentences, or `NOBODY`. `keys` is as `Seen.keys` gives them, and `counted` what the count says."""
+        """Returns each row's sentence, or `NOBODY`. `keys` come from `Seen.keys`, and `counted` from the count."""
         of_labels, of_ids = keys[:, 0], keys[:, 1:]
         self._has_ids |= bool(of_ids.any())
         found = self._found(of_ids, counted)
@@ -53,9 +59,9 @@ class KnownRows:
         witnesses = self._label_owners(of_labels).only(of_labels) if by_labels else found
         wrong = int(((witnesses != NOBODY) & (witnesses != counted)).sum())
         if wrong >= max(_FEWEST_WITNESSES, _MOST_WRONG * int((witnesses != NOBODY).sum())):
-            self._lose(since_the_start=self._learns_labels and bool(by_labels))
+            self._give_up_counting(since_the_start=self._learns_labels and bool(by_labels))
         elif (counted == NOBODY).any():
-            self._lose()
+            self._give_up_counting()
         if self._is_lost:
             return found
         self._counted.append((counted[~is_found], of_labels[~is_found]))
@@ -63,7 +69,7 @@ class KnownRows:
 
     def end_epoch(self, rows_are_missing: bool) -> None:
         if self._counted and rows_are_missing:
-            self._lose()
+            self._give_up_counting()
         if self._counted and self._has_ids:
             self._warn(_COUNTED)
         if self._counted and self._learns_labels and self._by_labels:
@@ -73,7 +79,7 @@ class KnownRows:
 
     @cached_property
     def _fields(self) -> list[Owners]:
-        """The data set is read once, when the first verdicts are due."""
+        """The keys of each of the items' fields. The data set is read once, when the first verdicts are due."""
         with _same_random_streams():
             return list(map(Owners, item_keys(map(self._item, range(len(self._dataset)))).values()))
 
@@ -84,10 +90,11 @@ class KnownRows:
             return {}
 
     def _found(self, keys: Tensor, counted: Tensor) -> Tensor:
-        """Of several copies, the one that the count names, or else the first."""
+        """Finds rows by their ids. Among copies of a sentence, it takes the counted one, or else the first."""
         if self._by_ids is None and (owners := _most_fitting(self._fields, keys, least=1)):
-            self._by_ids, firsts = owners, owners.first(owners.keys)
-            self._sampler.note_copies(firsts.where(firsts != NOBODY, torch.arange(len(firsts))))
+            self._by_ids = owners
+            contents = (object() if key == NO_KEY else key for key in owners.keys.tolist())
+            self._sampler.note_copies(find_copies(contents))
         if self._by_ids is None:
             return torch.full_like(counted, NOBODY)
         owners_by_way = self._by_ids.first(keys)
@@ -102,8 +109,8 @@ class KnownRows:
             self._by_labels = of_items or Owners(torch.full((len(self._dataset),), NO_KEY))
         return self._by_labels
 
-    def _lose(self, since_the_start: bool = False) -> None:
-        """Where the labels are known only from an earlier count, that may be the wrong one."""
+    def _give_up_counting(self, since_the_start: bool = False) -> None:
+        """Keeps the counted sentences in. If the labels came from an earlier count, that one may be wrong instead."""
         for ids in [torch.arange(len(self._dataset))] if since_the_start else [ids for ids, _ in self._counted]:
             self._sampler.doubt(ids)
         self._counted, self._is_lost = [], True
@@ -112,31 +119,30 @@ class KnownRows:
 
 class _Waiting(NamedTuple):
     doubts: Doubts
-    ids: Tensor  # the loop's own, or else by count
-    keys: Tensor | None  # None for the loop's own
+    ids: Tensor  # from `indices=`, or else by count
+    keys: Tensor | None  # None if `indices=` was given
 
 
 class Verdicts:
-    """They wait until the epoch ends or is saved. So no step waits for the device, and the gradients have come."""
+    """Holds verdicts until the epoch ends or is saved. So no step waits for the device, and gradients can arrive."""
 
     def __init__(self, known: KnownRows, sampler: EpochSampler, warn: Callable[[str], None]) -> None:
         self._known, self._sampler, self._warn = known, sampler, warn
         self._waiting: list[_Waiting] = []
         self._last: tuple[Seen, Tensor] | None = None  # a batch and its errors; its backward pass may be yet to come
 
-    def add(self, seen: Seen, doubts: Doubts, indices: Tensor | None, counted: Tensor) -> Tensor | None:
+    def add(self, seen: Seen, doubts: Doubts, ids: Tensor, are_counted: bool) -> Tensor | None:
         """Returns the sampler's weights for the batch's losses, if it has any."""
         self._take_pulls()
         if not seen.is_certain:
             self._warn(_UNCLEAR)
         elif self._sampler.reads_ids:
-            ids, keys = (counted, seen.keys()) if indices is None else (indices, None)
-            self._waiting.append(_Waiting(doubts._replace(words=None), ids, keys))
+            self._waiting.append(_Waiting(doubts._replace(words=None), ids, seen.keys() if are_counted else None))
             if self._sampler.reads_pulls and seen.outputs is not None:
                 self._last = seen._replace(outputs=None, given={}), seen.outputs.errors
         if not self._sampler.weighs_losses:
             return None
-        return self._sampler.weights(next(iter(self.hand_over()), counted).clamp(min=0), doubts)
+        return self._sampler.weights(next(iter(self.hand_over()), ids).clamp(min=0), doubts)
 
     def hand_over(self) -> list[Tensor]:
         """Gives the sampler all that is waiting. Returns each batch's sentences."""
@@ -158,6 +164,7 @@ class Verdicts:
         self._known.end_epoch(rows_are_missing)
 
     def _take_pulls(self) -> None:
+        """Adds `Doubts.pulls` to the last batch, whose backward pass has run by now if it ever will."""
         if self._last is not None and (pulls := self._last[0].pulls()) is not None:
             (seen, errors), last = self._last, self._waiting[-1]
             words = (seen.labels != IGNORED).sum().expand_as(errors)
@@ -167,14 +174,14 @@ class Verdicts:
 
 
 def _most_fitting(fields: list[Owners], keys: Tensor, least: float) -> Owners | None:
-    """The field in which most of the keys are found, if at least so many are."""
+    """Returns the field that holds the most of these keys, unless it holds fewer than `least`."""
     counts = [int((owners.first(keys) != NOBODY).sum()) for owners in fields]
     return fields[counts.index(max(counts))] if max(counts, default=0) >= least else None
 
 
 @contextmanager
 def _same_random_streams() -> Iterator[None]:
-    """Reading an item may draw from them."""
+    """Restores the global random streams afterwards, since reading an item may draw from them."""
     of_python, of_numpy = random.getstate(), np.random.get_state()
     try:
         with torch.random.fork_rng(devices=[]):

@@ -1,5 +1,6 @@
 """Selection as a Lightning callback."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
@@ -8,8 +9,7 @@ from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler, SequentialSampler
 
 from tabs.errors import InputError
-from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
-from tabs.integrations.private_apis import LoaderSource
+from tabs.integrations.frameworks import catch_up, check_policy, figures, unknown_release, worker_settings
 from tabs.integrations.selector import Selector
 
 try:
@@ -56,7 +56,12 @@ class SelectionCallback(Callback):
             raise InputError(
                 "SelectionCallback follows the run by epochs: give the Trainer max_epochs, and no max_steps"
             )
-        self._source = LoaderSource(trainer, self._training_loader)
+        # Lightning asks this private object for the training loader, even for one that was passed to `fit`.
+        self._source: Any = getattr(trainer.fit_loop, "_data_source", None)
+        if not hasattr(self._source, "dataloader"):
+            raise unknown_release("lightning", "fit_loop._data_source", "SelectionCallback")
+        trainer.fit_loop._data_source = copy.copy(self._source)
+        trainer.fit_loop._data_source.dataloader = self._training_loader
         # Without reloading, Lightning keeps the first epoch's length and silently skips validation.
         self._reloading = trainer.reload_dataloaders_every_n_epochs
         trainer.reload_dataloaders_every_n_epochs = 1
@@ -65,7 +70,7 @@ class SelectionCallback(Callback):
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
-            self._source.put_back()
+            trainer.fit_loop._data_source = self._source
             trainer.reload_dataloaders_every_n_epochs = self._reloading
             trainer.val_check_interval = self._validation_interval
             if self.selector is not None:
@@ -110,7 +115,7 @@ class SelectionCallback(Callback):
 
     def _training_loader(self) -> DataLoader[Any]:
         if self.selector is None:
-            self._loader = self._selecting(self._source.users_loader())
+            self._loader = self._selecting(self._source.dataloader())
         if isinstance(self._validation_interval, int) and self._trainer.check_val_every_n_epoch is not None:
             # Lightning refuses an interval longer than the epoch, which may have shrunk below it.
             self._trainer.val_check_interval = max(1, min(self._validation_interval, len(self._loader)))
@@ -120,47 +125,38 @@ class SelectionCallback(Callback):
         if type(given) is not DataLoader:
             raise InputError(f"SelectionCallback needs one plain training DataLoader, got {type(given).__name__}")
         trainer = self._trainer
-        usual = type(given.batch_sampler) is BatchSampler and type(given.batch_sampler.sampler) in (
-            RandomSampler,
-            SequentialSampler,
-            DistributedSampler,
-        )
+        own_batches: Any = given.batch_sampler
+        own_order = type(own_batches.sampler) if type(own_batches) is BatchSampler else None
         options = {
             "epochs": trainer.max_epochs,
             "collate_fn": given.collate_fn,
             "seed": torch.initial_seed() if trainer.world_size == 1 else 0,
             "shard": True,
         }
-        if usual and isinstance(given.batch_sampler.sampler, SequentialSampler) and trainer.world_size == 1:  # type: ignore[union-attr]
+        if own_order is SequentialSampler and trainer.world_size == 1:
             options["order"] = sorted
         if self._saved:
             options["seed"] = self._saved["identity"]["seed"]
         self.selector = selector = Selector(trainer.lightning_module, given.dataset, **options | self._options)
 
-        settings: dict[str, Any] = worker_settings(given) | {
-            "collate_fn": given.collate_fn,
-            "generator": given.generator,
-            "in_order": given.in_order,
-        }
-        if usual:
-            size, drop_last = given.batch_sampler.batch_size, given.batch_sampler.drop_last  # type: ignore[union-attr]
-            batches = selector.batch_sampler(
-                lambda chosen: BatchSampler(chosen, size, drop_last and len(chosen) >= size)
-            )
-        else:
-            batches = selector.batch_sampler(given.batch_sampler)  # type: ignore[arg-type]
-        limit, count = trainer.limit_train_batches, len(batches)  # type: ignore[arg-type]
+        def refilled(chosen: list[int]) -> BatchSampler:
+            size = own_batches.batch_size
+            return BatchSampler(chosen, size, own_batches.drop_last and len(chosen) >= size)
+
+        is_usual = own_order in (RandomSampler, SequentialSampler, DistributedSampler)
+        batches: Any = selector.batch_sampler(refilled if is_usual else own_batches)
+        limit, count = trainer.limit_train_batches, len(batches)
         self._full_epoch = min(count, limit) if isinstance(limit, int) else int(count * limit)
         if self._saved:
             selector.load_state_dict(self._saved)
             if selector._epochs.resumed_at_the_end:  # Lightning goes by the loader's length
                 selector.end_epoch()
             self._saved = None
+        settings = {name: getattr(given, name) for name in ("collate_fn", "generator", "in_order")}
+        settings |= worker_settings(given)
         loader = DataLoader(given.dataset, batch_sampler=_WholeEpochs(batches, selector), **settings)
         # Lightning shards any loader whose `sampler` is not a DistributedSampler; these batches are sharded already.
-        object.__setattr__(
-            loader, "sampler", DistributedSampler(given.dataset, trainer.world_size, trainer.global_rank)
-        )
+        vars(loader)["sampler"] = DistributedSampler(given.dataset, trainer.world_size, trainer.global_rank)
         return loader
 
 

@@ -8,17 +8,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tabs.integrations.row_keys import integer_fields
 from tabs.models.batch import IGNORED
 from tabs_kernels.tensors import sent_to
-
-_OFFSET_NAMES = ("cu_seq_lens_q", "cu_seqlens")
-_ITEMS_LOOKED_AT = 8
 
 
 class PackedRows(NamedTuple):
     cells: Tensor  # [sentences, longest]: places in the flattened batch, or -1 past a sentence's end
-    shape: torch.Size  # of the batch's labels
+    shape: torch.Size  # the shape of the packed labels
 
     def unpacked(self, values: Tensor) -> Tensor:
         return values.flatten(0, 1)[sent_to(self.cells, values.device)]
@@ -36,13 +32,14 @@ class PackedRows(NamedTuple):
 
 
 def packing_of(labels: Tensor, given: Mapping[Any, Any]) -> PackedRows | None:
-    """`given` holds the model's arguments. None unless they show a row with several sentences."""
+    """Returns None unless the model's arguments, in `given`, show that a row holds several sentences."""
     if (begins := _beginnings(labels.shape, given)) is None:
         return None
     begins[:, 0] = True
     firsts = np.flatnonzero(begins)
     lengths = np.diff(firsts, append=begins.size)
-    if len(labels) > 1 or "attention_mask" in given:  # padding restarts the positions too, but lies around all labels
+    if len(labels) > 1 or "attention_mask" in given:
+        # Padding restarts the positions too. It is told from a sentence by lying before or after all of a row's labels.
         counts = (labels != IGNORED).cpu().numpy().cumsum(axis=1)
         rows, columns = np.divmod(firsts, labels.shape[1])
         before = np.where(columns > 0, counts[rows, columns - 1], 0)
@@ -54,17 +51,11 @@ def packing_of(labels: Tensor, given: Mapping[Any, Any]) -> PackedRows | None:
     return PackedRows(torch.from_numpy(np.where(steps < lengths[:, None], firsts[:, None] + steps, -1)), labels.shape)
 
 
-def has_packed_items(dataset: Any) -> bool:
-    """Then a row is one item, whatever its positions say."""
-    items = (integer_fields(dataset[index]) for index in range(min(len(dataset), _ITEMS_LOOKED_AT)))
-    return any((np.diff(item.get("position_ids", [])) <= 0).any() for item in items)
-
-
 def _beginnings(shape: torch.Size, given: Mapping[Any, Any]) -> NDArray[np.bool_] | None:
     for name, starts_anew in (("position_ids", np.less_equal), ("seq_idx", np.not_equal)):
         if isinstance(values := given.get(name), Tensor) and values.shape == shape:
             return starts_anew(np.diff(values.cpu().numpy(), prepend=0), 0)
-    for name in _OFFSET_NAMES:
+    for name in ("cu_seq_lens_q", "cu_seqlens"):
         if isinstance(offsets := given.get(name), Tensor):
             return np.isin(np.arange(shape.numel()), offsets.cpu().numpy()).reshape(shape)
     return None

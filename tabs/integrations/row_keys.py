@@ -9,26 +9,35 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
 
+from tabs.integrations.packed_rows import PackedRows
 from tabs.models.batch import IGNORED
 
-NO_KEY, NOBODY = 0, -1
-WAYS = 4  # in which a row's padding may lie: as the mask says, nowhere, at the end or at the start
-NOT_CONTENT = ("attention_mask", "token_type_ids", "position_ids", "special_tokens_mask")
+NO_KEY, NOBODY = 0, -1  # the key of a row without content, and the index of a row that is no known sentence
+WAYS = 4  # a row gets a key for each guess at its padding: as the mask says, none, at the end, and at the start
+_NOT_CONTENT = ("attention_mask", "token_type_ids", "position_ids", "special_tokens_mask")
 _MULTIPLIERS = (0x2545F4914F6CDD1D, 0x5851F42D4C957F2D)  # odd, with well-mixed bits
-_ITEMS_AT_ONCE = 256
+_ITEMS_AT_ONCE = 256  # bounds the memory that hashing a data set takes
 
 
-def row_keys(ids: Tensor, mask: Tensor | None) -> Tensor:
-    """`[rows, WAYS]`"""
+def id_grids(batch: Mapping[Any, Any]) -> dict[Any, Tensor]:
+    """The parts of a batch that could be its ids: `[rows, length]` tensors of integers."""
+    grids = {name: part for name, part in batch.items() if isinstance(part, Tensor) and part.dim() == 2}
+    integers = {name: grid for name, grid in grids.items() if not grid.is_floating_point() and grid.dtype != torch.bool}
+    return {name: grid for name, grid in integers.items() if name not in _NOT_CONTENT}
+
+
+def row_keys(ids: Tensor, batch: Mapping[Any, Any], packing: PackedRows | None) -> Tensor:
+    """Returns `[sentences, WAYS]` keys for one of the batch's `id_grids`."""
+    ids, mask = (packing.unpacked_labels(ids), None) if packing else (ids, batch.get("attention_mask"))
     everything = torch.ones_like(ids, dtype=torch.bool)
     before_the_last_run = (ids != ids[:, -1:]).flip(1).cumsum(dim=1).flip(1) > 0
     after_the_first_run = (ids != ids[:, :1]).cumsum(dim=1) > 0
-    ways = [everything if mask is None else mask != 0, everything, before_the_last_run, after_the_first_run]
-    return keys_of(ids, torch.stack(ways)).T
+    masked = mask != 0 if isinstance(mask, Tensor) and mask.shape == ids.shape else everything
+    return keys_of(ids, torch.stack([masked, everything, before_the_last_run, after_the_first_run])).T
 
 
 def keys_of(values: Tensor, real: Tensor | bool = True) -> Tensor:
-    """Of the values along the last dimension that are `real` and not -100. The products wrap around."""
+    """Hashes the values along the last dimension that are `real` and not -100. The products overflow on purpose."""
     real = (values != IGNORED) & real
     mixed = values.long() + (real.cumsum(dim=-1) << 32)
     for multiplier in _MULTIPLIERS:
@@ -38,10 +47,11 @@ def keys_of(values: Tensor, real: Tensor | bool = True) -> Tensor:
 
 
 def item_keys(items: Iterable[Any]) -> dict[Any, Tensor]:
-    """For each field that holds integers, every item's key, or `NO_KEY`."""
+    """Returns every item's key for each field that holds integers. An item that lacks the field gets `NO_KEY`."""
     tables, count, rest = dict[Any, list[Tensor]](), 0, iter(items)
     while chunk := list(map(integer_fields, islice(rest, _ITEMS_AT_ONCE))):
-        for name in dict.fromkeys([*tables, *(name for fields in chunk for name in fields if name not in NOT_CONTENT)]):
+        names = [name for fields in chunk for name in fields if name not in _NOT_CONTENT]
+        for name in dict.fromkeys([*tables, *names]):
             grid = pad_sequence([_unpadded(fields, name) for fields in chunk], batch_first=True, padding_value=IGNORED)
             if name not in tables:
                 tables[name] = [torch.full((count,), NO_KEY)]
@@ -51,7 +61,7 @@ def item_keys(items: Iterable[Any]) -> dict[Any, Tensor]:
 
 
 def parts_of(whole: Any) -> Mapping[Any, Any]:
-    """Of an item or a batch, by name or place."""
+    """The parts of an item or a batch, by their names or their positions."""
     if isinstance(whole, Mapping):
         return whole
     return dict(enumerate(whole)) if isinstance(whole, list | tuple) else getattr(whole, "__dict__", {})
@@ -86,11 +96,11 @@ class Owners:
         self._sorted, self._order = keys.sort(stable=True)
 
     def first(self, keys: Tensor) -> Tensor:
-        """`NOBODY` where no item has it."""
+        """Returns the first item with each key, or `NOBODY` if there is none."""
         return self._at(torch.searchsorted(self._sorted, keys.contiguous()), keys)
 
     def only(self, keys: Tensor) -> Tensor:
-        """`NOBODY` where several have it too."""
+        """Returns the only item with each key, or `NOBODY` if there are none or several."""
         last = self._at(torch.searchsorted(self._sorted, keys.contiguous(), right=True) - 1, keys)
         return last.where(last == self.first(keys), NOBODY)
 

@@ -4,29 +4,29 @@ import sys
 import time
 import warnings
 from collections.abc import Callable, Iterable, Sequence
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, IterableDataset, Sampler
+from torch.utils.data import BatchSampler, DataLoader, IterableDataset, Sampler
+from tqdm import tqdm
 
 from tabs import migrations
 from tabs.encoder.binding import states_in
 from tabs.errors import InputError
-from tabs.integrations import scan
 from tabs.integrations.batch_reader import Reader
-from tabs.integrations.epoch_tracker import EpochTracker
+from tabs.integrations.epoch_tracker import Batcher, EpochTracker
 from tabs.integrations.find_head import find_decoder, resolve_head
 from tabs.integrations.indexed_batches import CollateWithIndices, Indexed
 from tabs.integrations.known_rows import KnownRows, Verdicts
-from tabs.integrations.row_order import Batcher, thinning
+from tabs.integrations.scan import Forward, Scanner, call_with_keywords
 from tabs.selection import state as selection_state
 from tabs.selection.epoch_record import EpochRecord, Saved
 from tabs.selection.policies import check_settings, ignored
 from tabs.selection.progress import scheduled_share
-from tabs.selection.selection import Scan, Selection
+from tabs.selection.selection import Selection
 from tabs.selection.settings import SelectionSettings, TeacherSettings
 from tabs_kernels.arguments import whole_number
 
@@ -34,13 +34,13 @@ from tabs_kernels.arguments import whole_number
 class Selector:
     """Give `selector.sampler` to the DataLoader, and call `selector.observe(labels)` after each forward pass.
 
-    A row is known by its ids, so the loop may skip, sort or drop rows. `history` has an `EpochRecord` for each epoch.
+    Rows are recognised by their ids, so a loop may skip, sort or drop them. `history` has each epoch's `EpochRecord`.
     Once the run is `finished`, the sampler is empty, and a line on standard error says what was `saved`.
 
     Args:
         model: the student. It is read, never changed.
         dataset: the training set, with one sentence an item.
-        select: "auto", "scanless", "paper", "none", "random", "topk" or "infobatch". Here the first two are one.
+        select: "auto", "scanless", "paper", "none", "random", "topk" or "infobatch". Here the first two are alike.
         epochs: the most epochs to train. Without it or `budget`, ten.
         budget: the most seconds to train.
         keep: the share that "random", "topk" and "infobatch" keep.
@@ -76,7 +76,7 @@ class Selector:
         keep: float | None = None,
         head: nn.Linear | str | None = None,
         collate_fn: Callable[[Any], Any] | None = None,
-        forward: scan.Forward = scan.call_with_keywords,
+        forward: Forward = call_with_keywords,
         lengths: Sequence[int] | np.ndarray | None = None,
         order: Callable[[list[int]], Sequence[int]] | None = None,
         teacher: TeacherSettings | None = None,
@@ -90,18 +90,19 @@ class Selector:
         sentences, layer = _dataset_size(dataset, lengths), resolve_head(model, head)
         seed = whole_number("seed", seed, 0)
         selection = Selection(settings, sentences, layer, find_decoder(model), seed, clock)
-        self._selection, world, warn = selection, selection.sampler.world, cache(_warn)  # each message once
-        self._reader = reader = Reader(model, layer, dataset, selection.scorer.reads_batches)
-        known = KnownRows(dataset, selection.sampler, warn)
-        self._verdicts = Verdicts(known, selection.sampler, warn)
-        self._model, self._dataset, self._collate_fn = model, dataset, collate_fn
+        sampler, world = selection.sampler, selection.sampler.world
+        self._selection, self._model, self._dataset, self._collate_fn = selection, model, dataset, collate_fn
         self._doubted: Tensor | None = None
+        # Cached, so that each message is given once.
+        warn, self._report = cache(_warn), cache(partial(_print_what_was_saved, selection))
 
-        def scanned() -> Scan:
-            return scan.identified(scan.scan(model, dataset, collate_fn, forward, lengths, world), reader, known)
-
+        self._reader = Reader(model, layer, dataset, selection.scorer.reads_batches, sampler.reads_pulls)
+        known_rows = KnownRows(dataset, sampler, warn)
+        self._verdicts = Verdicts(known_rows, sampler, warn)
+        scan = Scanner(model, dataset, collate_fn, forward, lengths, self._reader, known_rows, world)
         shards = world.size == 1 or (not _accelerate_is_running() if shard is None else shard)
-        self._epochs = EpochTracker(selection, scanned, order, shards, self._verdicts, reader.tap.age, warn)
+        on_draw = self._reader.tap.age
+        self._epochs = EpochTracker(selection, scan, self._verdicts, order, shards, on_draw, self._report, warn)
         self.history: list[EpochRecord] = selection.progress.history
         self.sampler: Sampler[int] = self._epochs.sampler()
 
@@ -111,7 +112,7 @@ class Selector:
         `batches` is your batch sampler over the whole data set, whose batches then lose the dropped sentences, or a
         function from an epoch's shuffled indices to their batches, which keeps the batches full.
         """
-        return self._epochs.batch_sampler(batches if callable(batches) else thinning(batches))
+        return self._epochs.batch_sampler(batches if callable(batches) else partial(_thinned, batches))
 
     def loader(
         self, batch_size: int = 1, collate_fn: Callable[[Any], Any] | None = None, **options: Any
@@ -121,14 +122,12 @@ class Selector:
         The indices follow rows that `collate_fn` sorts, drops or flattens. They are None where the rows cannot be
         recognised and their number has changed, and `observe` then does without. `options` go to the DataLoader.
         """
-        order: dict[str, Any] = (
-            {} if "batch_sampler" in options else {"batch_size": batch_size, "sampler": self.sampler}
-        )
-        # Opening a loader draws a number. From dropout's stream, a resumed run would differ.
-        options = {"generator": torch.Generator().manual_seed(self._selection.sampler.streams.seed), **order, **options}
-        return DataLoader(
-            Indexed(self._dataset), collate_fn=CollateWithIndices(collate_fn or self._collate_fn), **options
-        )
+        if "batch_sampler" not in options:
+            options = {"batch_size": batch_size, "sampler": self.sampler} | options
+        # Opening a loader draws a number. If that came from dropout's stream, a resumed run would differ.
+        options.setdefault("generator", torch.Generator().manual_seed(self._selection.sampler.streams.seed))
+        collate = CollateWithIndices(collate_fn or self._collate_fn)
+        return DataLoader(Indexed(self._dataset), collate_fn=collate, **options)
 
     @torch.compiler.disable
     def observe(
@@ -145,7 +144,7 @@ class Selector:
         Args:
             labels: `[batch, length]`, with -100 where a token has none.
             features, logits: by default the head's input and output. "auto" and "scanless" need the head itself.
-            indices: each sentence's index in the data set. Without it, a row is known by its ids, or else counted.
+            indices: each sentence's index in the data set. Without it, a row is found by its ids or its place.
             position_ids: in a packed batch, they restart at each sentence. By default, those that the model was given.
 
         Returns:
@@ -164,8 +163,11 @@ class Selector:
         if seen.outputs is not None:
             with selection.select_time.running(device), torch.no_grad():
                 doubts = selection.scorer(seen.outputs, selection.progress.steps)
-                weights, words = self._verdicts.add(seen, doubts, ids, self._epochs.next_ids(rows)), doubts.words
-                self._doubted = seen.packing.packed(words) if seen.packing and words is not None else words
+                sentences = self._epochs.next_ids(rows) if ids is None else ids
+                weights = self._verdicts.add(seen, doubts, sentences, are_counted=ids is None)
+                self._doubted = doubts.words
+                if seen.packing and doubts.words is not None:
+                    self._doubted = seen.packing.packed(doubts.words)
         self._epochs.advance(rows, device, has_indices=ids is not None)
         return torch.ones(rows, device=labels.device) if weights is None else weights
 
@@ -178,7 +180,7 @@ class Selector:
 
     @property
     def doubted(self) -> Tensor | None:
-        """Under "auto" and "scanless", the last batch's tokens that were doubted or got wrong: `[batch, length]`."""
+        """Under "auto" and "scanless": where the teacher was unsure or wrong in the last batch, `[batch, length]`."""
         return self._doubted
 
     @property
@@ -230,8 +232,22 @@ class Selector:
 
     def close(self) -> None:
         """Takes the hooks off the model. A run that was stopped early says now what it saved."""
-        self._epochs.say_what_was_saved()
+        self._report()
         self._reader.close()
+
+
+def _thinned(batch_sampler: Iterable[Sequence[int]], chosen: list[int]) -> Iterable[Sequence[int]]:
+    """Takes the dropped sentences out of a batch sampler's batches. Only torch's own are known to be safe to refill."""
+    kept = set(chosen)
+    if type(batch_sampler) is BatchSampler:
+        indices = [index for index in batch_sampler.sampler if index in kept]
+        return BatchSampler(indices, batch_sampler.batch_size, batch_sampler.drop_last)
+    return filter(None, ([index for index in map(int, batch) if index in kept] for batch in batch_sampler))
+
+
+def _print_what_was_saved(selection: Selection) -> None:
+    if selection.progress.steps and selection.policy != "none" and selection.sampler.world.rank == 0:
+        tqdm.write(f"tabs: {selection.saved}", sys.stderr)
 
 
 def _checked_ids(indices: Sequence[int] | np.ndarray | Tensor, sentences: int) -> Tensor:

@@ -3,6 +3,7 @@
 Trainer plans its steps, schedule and progress bar once, for all the data. We let it, and correct each as epochs shrink.
 """
 
+import inspect
 import math
 import time
 import warnings
@@ -22,18 +23,18 @@ from tabs.encoder.binding import states_in
 from tabs.encoder.inspection import encoders_in
 from tabs.encoder.speed_up import speed_up
 from tabs.errors import InputError
-from tabs.integrations.common import catch_up, check_policy, figures, worker_settings
 from tabs.integrations.fit_head import can_fit_head, fit_head
+from tabs.integrations.frameworks import ROUNDING, catch_up, check_policy, figures, unknown_release, worker_settings
 from tabs.integrations.packed_rows import packing_of
-from tabs.integrations.private_apis import MeasuringEachEpoch
 from tabs.integrations.selector import Selector
 from tabs.selection.distributed import World
 from tabs.selection.epoch_record import EpochRecord
 
 STATE_FILE = "selector.safetensors"
+_EPOCH_DIGITS = 9  # a count of epochs is rounded to these, so that 2.9999999999 is 3
 
 
-class SelectiveTrainer(MeasuringEachEpoch, Trainer):
+class SelectiveTrainer(Trainer):
     """transformers' Trainer, with selection. `trainer.selector.history` counts what was trained on.
 
     Unless `select` is "none", training begins with `tabs.speed_up` and `tabs.fit_head`.
@@ -61,11 +62,7 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
     """
 
     def __init__(
-        self,
-        *args: Any,
-        select: str = "auto",
-        selector_options: dict[str, Any] | None = None,
-        **kwargs: Any,
+        self, *args: Any, select: str = "auto", selector_options: dict[str, Any] | None = None, **kwargs: Any
     ) -> None:
         check_policy(select)
         super().__init__(*args, **kwargs)
@@ -73,18 +70,18 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
         self._selector_options: dict[str, Any] = selector_options or {}
         self._selects = select != "none"  # otherwise nothing here may change what Trainer does
         if self._selects:
-            self._check_trainer(Trainer)
+            _check_release()
             _check_arguments(self.args)
         self._planned_steps, self._epoch_ceiling = 0, self.args.num_train_epochs
         self._saved_step: int | None = None
-        self._trained_rows = 0  # by this process, in this call of `train`
+        self._trained_rows = 0  # in this process, during this call of `train`
         self._resuming_from: Path | None = None
         self._training = False
         self.selector: Selector | None = None
         if self.train_dataset is not None:
             self._new_selector(self.train_dataset, self.data_collator)  # so that a wrong data set or head is named now
         # First, so that the other callbacks see the corrected state.
-        self.callback_handler.callbacks.insert(0, _Corrections(self))
+        self.callback_handler.callbacks.insert(0, _Corrections(self) if self._selects else _History(self))
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> Any:
         folder = get_last_checkpoint(self.args.output_dir) if resume_from_checkpoint is True else resume_from_checkpoint
@@ -93,9 +90,7 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
             raise InputError(f'{self._resuming_from} is missing; resume a checkpoint without it with select="none"')
         skipped = self.args.ignore_data_skip
         if skipped and self._resuming_from is not None:
-            warnings.warn(
-                "tabs: ignore_data_skip does nothing: the selector resumes at its place at no cost", stacklevel=2
-            )
+            warnings.warn("tabs: ignore_data_skip does nothing: the selector resumes at its own place", stacklevel=2)
         self.args.ignore_data_skip = skipped or self._selects  # the selector resumes at its own place
         self._training, self._trained_rows = True, 0
         own_step: Any = self.training_step
@@ -109,20 +104,20 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
                 self.selector.close()
 
     def get_train_dataloader(self) -> Any:
-        """While training, Trainer's own loader with our sampler in it."""
+        """While training, this is Trainer's own loader with the selector's sampler in it."""
         usual = super().get_train_dataloader()
         if not self._training:
             return usual
         args, per_epoch = self.args, max(1, self._updates(len(usual)))
         self._planned_steps = args.max_steps if args.max_steps > 0 else math.ceil(args.num_train_epochs * per_epoch)
         self._epoch_ceiling = self._planned_steps / per_epoch
-        batches = getattr(usual.batch_sampler, "batch_sampler", usual.batch_sampler)  # inside Accelerate's shard
-        order = _order_like(getattr(batches, "sampler", batches)) if self._selects else None
-        if self._selects:
-            self._speed_up_model(usual.dataset, usual.collate_fn)
-        selector = self._new_selector(usual.dataset, usual.collate_fn, order)
         if not self._selects:
+            self._new_selector(usual.dataset, usual.collate_fn)
             return usual
+        batches = getattr(usual.batch_sampler, "batch_sampler", usual.batch_sampler)  # inside Accelerate's shard
+        order = _order_like(getattr(batches, "sampler", batches))
+        self._speed_up_model(usual.dataset, usual.collate_fn)
+        selector = self._new_selector(usual.dataset, usual.collate_fn, order)
         settings = worker_settings(usual)
         if not getattr(args, "dataloader_in_order", True):
             settings["in_order"] = False
@@ -132,13 +127,20 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
             sampler=selector.sampler,
             collate_fn=usual.collate_fn,
             drop_last=args.dataloader_drop_last,
-            generator=torch.Generator().manual_seed(args.seed),  # from dropout's stream, a resumed run would differ
+            generator=torch.Generator().manual_seed(args.seed),  # so that opening it leaves dropout's stream alone
             **settings,
         )
         return self.accelerator.prepare(loader)
 
+    def _run_epoch(self, **kwargs: Any) -> None:
+        """Newer releases pass each epoch the first one's length. Older ones lack this method, and measure each."""
+        if self._selects:
+            batches = len(kwargs["train_dataloader"])
+            kwargs.update(steps_in_epoch=batches, num_update_steps_per_epoch=self._updates(batches))
+        super()._run_epoch(**kwargs)
+
     def _observed_step(self, step: Callable[..., Any], model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
-        """Around `training_step`, since a subclass's own may call its parent's any number of times."""
+        """Wraps `training_step`. An override would not do: a subclass may call its parent's any number of times."""
         labels = inputs.get("labels")  # now, since compute_loss may pop them
         if not self._selects:
             self._trained_rows += _sentences_in(inputs)
@@ -151,13 +153,12 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
         if self._selects and self.selector and self.selector.history and ("loss" in logs or "train_loss" in logs):
             logs.update(figures(self.selector))
         if self._selects and logs.get("train_runtime") and "train_samples_per_second" in logs:
-            logs["train_samples_per_second"] = round(
-                self._trained_rows * self.args.world_size / logs["train_runtime"], 3
-            )
+            rows = self._trained_rows * self.args.world_size
+            logs["train_samples_per_second"] = round(rows / logs["train_runtime"], 3)
         super().log(logs, *args, **kwargs)
 
     def save_model(self, output_dir: str | None = None, *args: Any, **kwargs: Any) -> None:
-        """A checkpoint begins with this. A callback would come after the older ones are deleted."""
+        """Also saves the selector in a checkpoint. A callback would run only after older checkpoints are deleted."""
         super().save_model(output_dir, *args, **kwargs)
         if output_dir and self._training and Path(output_dir).name.startswith(PREFIX_CHECKPOINT_DIR):
             self._save_selector(Path(output_dir))
@@ -198,9 +199,20 @@ class SelectiveTrainer(MeasuringEachEpoch, Trainer):
         return self.selector
 
 
+def _check_release() -> None:
+    if run_epoch := getattr(Trainer, "_run_epoch", None):
+        needed = {"train_dataloader", "steps_in_epoch", "num_update_steps_per_epoch"}
+        fits = set(inspect.signature(run_epoch).parameters) >= needed
+    else:
+        loop = getattr(Trainer, "_inner_training_loop", None)
+        fits = loop is not None and "epoch_dataloader" in loop.__code__.co_varnames
+    if not fits:
+        raise unknown_release("transformers", "Trainer._run_epoch", "SelectiveTrainer")
+
+
 def _check_arguments(args: Any) -> None:
     if args.n_gpu > 1:
-        raise InputError("DataParallel splits each batch behind the selector's back: start several GPUs with torchrun")
+        raise InputError("the selector cannot see how DataParallel splits a batch: start several GPUs with torchrun")
     if args.accelerator_config.dispatch_batches and args.world_size > 1:
         raise InputError("with dispatch_batches only one process draws from the selector: turn it off")
 
@@ -231,7 +243,7 @@ def _order_like(sampler: Any) -> Callable[[list[int]], Sequence[int]] | None:
     return None
 
 
-class _Corrections(TrainerCallback):
+class _Callback(TrainerCallback):
     def __init__(self, trainer: SelectiveTrainer) -> None:
         self._trainer = trainer
 
@@ -240,56 +252,60 @@ class _Corrections(TrainerCallback):
         assert self._trainer.selector is not None
         return self._trainer.selector
 
+
+class _History(_Callback):
+    """Under select="none" the selector sees no batch, so this fills its history."""
+
+    def on_epoch_begin(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        self._began, self._rows_before = time.perf_counter(), self._trainer._trained_rows
+        self._selector.history.append(EpochRecord(int(state.epoch or 0) + 1, 0))
+
+    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        record = self._selector.history[-1]
+        record.steps, record.seconds = record.steps + 1, time.perf_counter() - self._began
+
+    on_substep_end = on_step_end
+
+    def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
+        rows = int(World.current().sum(torch.tensor(self._trainer._trained_rows - self._rows_before)))
+        # Accelerate repeats some sentences to fill its shards.
+        self._selector.history[-1].sentences = min(rows, len(self._trainer.train_dataset))
+
+
+class _Corrections(_Callback):
+    """Keeps Trainer's step count, schedule, progress bar and checkpoints in line with the shrinking epochs."""
+
     def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
-        self._cut_short: tuple[EpochRecord, int] | None = None
-        if self._trainer._selects and not self._trainer._planned_steps:
+        if not self._trainer._planned_steps:
             raise InputError("your get_train_dataloader must return SelectiveTrainer's, which draws from the selector")
         if self._trainer._resuming_from is not None:
-            selector = self._selector
-            selector.load_state_dict(state_file.load(self._trainer._resuming_from))
-            if selector._epochs.resumed_at_the_end or not len(train_dataloader):  # drop_last drops what is left
-                self._end_epoch(selector._selection.progress.rows * args.world_size)
+            self._selector.load_state_dict(state_file.load(self._trainer._resuming_from))
+            if self._selector._epochs.resumed_at_the_end or not len(train_dataloader):  # drop_last drops what is left
+                self._record_trained_rows()
+                self._selector.end_epoch()
 
     def on_epoch_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
-        trainer, selector = self._trainer, self._selector
-        self._began, self._rows_before = time.perf_counter(), trainer._trained_rows - selector._epochs.resumed_at[1]
-        if not trainer._selects:
-            selector.history.append(EpochRecord(int(state.epoch or 0) + 1, 0))
-            return
-        # As if later epochs were as long as this one. That is exact in the last epoch, so Trainer ends as usual.
-        updates, done = trainer._updates(len(train_dataloader)), selector.progress * trainer._epoch_ceiling
-        left_of_epoch = math.floor(done + 1e-9) + 1 - done
-        state.max_steps = state.global_step + math.ceil(
-            updates * (trainer._epoch_ceiling - done) / left_of_epoch - 1e-6
-        )
+        """Plans as if later epochs were as long as this one. That is exact in the last, so Trainer ends as usual."""
+        trainer = self._trainer
+        done = self._selector.progress * trainer._epoch_ceiling
+        left_of_epoch = math.floor(round(done, _EPOCH_DIGITS)) + 1 - done
+        steps_left = trainer._updates(len(train_dataloader)) * (trainer._epoch_ceiling - done) / left_of_epoch
+        state.max_steps = state.global_step + math.ceil(steps_left - ROUNDING)
         for callback in trainer.callback_handler.callbacks:
             for bar in (getattr(callback, name, None) for name in ("training_bar", "training_tracker")):
                 if bar is not None:
                     bar.total = state.max_steps
 
-    def on_substep_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if not self._trainer._selects:
-            record = self._selector.history[-1]
-            record.steps, record.seconds = record.steps + 1, time.perf_counter() - self._began
-
     def on_step_end(self, args: Any, state: Any, control: Any, lr_scheduler: Any = None, **_: Any) -> None:
-        self.on_substep_end(args, state, control)
-        if self._trainer._selects:
-            state.epoch = round(self._selector.progress * self._trainer._epoch_ceiling, 9)
-            catch_up(
-                getattr(lr_scheduler, "scheduler", lr_scheduler), self._selector.progress, self._trainer._planned_steps
-            )
+        progress = self._selector.progress
+        state.epoch = round(progress * self._trainer._epoch_ceiling, _EPOCH_DIGITS)
+        catch_up(getattr(lr_scheduler, "scheduler", lr_scheduler), progress, self._trainer._planned_steps)
 
     def on_epoch_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        trainer, history = self._trainer, self._selector.history
-        rows = int(World.current().sum(torch.tensor(trainer._trained_rows - self._rows_before)))
-        if not trainer._selects:
-            history[-1].sentences = min(rows, len(trainer.train_dataset))  # Accelerate repeats some to fill its shards
-            return
         if control.should_training_stop:  # a checkpoint may follow, whose epoch must stay as it was planned
-            self._cut_short = (history[-1], rows) if rows else None
             return
-        self._end_epoch(rows)
+        self._record_trained_rows()
+        self._selector.end_epoch()
         if self._selector.finished:  # sooner than planned, so Trainer has not made its last checkpoint
             control.should_training_stop = True
             control.should_save |= args.save_strategy == "steps"
@@ -300,12 +316,10 @@ class _Corrections(TrainerCallback):
             self._trainer._save_selector(Path(args.output_dir, f"{PREFIX_CHECKPOINT_DIR}-{state.global_step}"))
 
     def on_train_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._cut_short:
-            record, rows = self._cut_short
-            record.sentences = min(rows, record.sentences)
+        self._record_trained_rows()
 
-    def _end_epoch(self, trained_rows: int) -> None:
-        self._selector.end_epoch()
-        if trained_rows:
-            record = self._selector.history[-1]
-            record.sentences = min(trained_rows, record.sentences)
+    def _record_trained_rows(self) -> None:
+        """An epoch trains on fewer sentences than were chosen under `drop_last`, or if the run stops in it."""
+        progress = self._selector._selection.progress
+        if rows := int(World.current().sum(torch.tensor(progress.rows))):
+            progress.record.sentences = min(rows, progress.record.sentences)

@@ -1,5 +1,6 @@
 """What selection does differently on an accelerator, as far as a CPU can show it."""
 
+from dataclasses import replace
 from types import SimpleNamespace
 
 import pytest
@@ -7,7 +8,6 @@ import torch
 
 import tabs
 from tabs.errors import InputError
-from tabs.integrations import scan
 from tabs.selection import distributed, scorer
 from tabs.selection.timing import Stopwatch
 from tests.selection import toy
@@ -46,8 +46,9 @@ def test_a_reduction_uses_a_device_that_the_group_serves(config, given, used, mo
 
 @pytest.mark.parametrize("sentences", [1, 64, 200])
 def test_every_process_scans_as_many_batches(sentences):
-    given = (toy.Model(), toy.dataset(sentences), None, scan.call_with_keywords, None)
-    scanned = [[indices.tolist() for indices, _ in scan.scan(*given, distributed.World(rank, 3))] for rank in range(3)]
+    scan = toy.Loop("paper", data=toy.dataset(sentences)).selector._epochs.scan
+    scans = [replace(scan, world=distributed.World(rank, 3)) for rank in range(3)]
+    scanned = [[indices.tolist() for indices, _ in each] for each in scans]
     assert len({len(batches) for batches in scanned}) == 1
     assert {index for batches in scanned for batch in batches for index in batch} == set(range(sentences))
 

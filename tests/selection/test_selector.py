@@ -115,6 +115,21 @@ def test_a_fixed_loop_over_epochs_needs_no_end_epoch(drop_last):
     assert [record.steps for record in loop.selector.history] == [6 if drop_last else 7] * 3
 
 
+def test_beside_a_batch_sampler_the_sampler_still_gives_sentences():
+    selector = Loop("random").selector
+    batches = selector.batch_sampler(BatchSampler(range(101), 7, False))
+    assert list(selector.sampler) == list(itertools.chain(*batches))
+    assert (len(selector.sampler), len(batches)) == (51, 8)
+
+
+@pytest.mark.parametrize(("select", "hooks"), [("auto", 1), ("paper", 0), ("none", 0)])
+def test_only_a_policy_that_reads_the_gradient_hooks_it(select, hooks):
+    loop, inputs = Loop(select), []
+    loop.model.out.register_forward_pre_hook(lambda _, given: inputs.extend(given))
+    loop.model(**next(iter(loop.loader)))
+    assert len(inputs[0]._backward_hooks or {}) == hooks
+
+
 def test_a_users_batcher_gets_the_chosen_sentences():
     loop = Loop("auto")
     batches = loop.selector.batch_sampler(lambda chosen: BatchSampler(sorted(chosen, reverse=True), 7, False))

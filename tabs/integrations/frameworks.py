@@ -1,6 +1,7 @@
-"""What the integrations share."""
+"""What SelectiveTrainer and Lightning's callback share."""
 
 import math
+from importlib import metadata
 from typing import Any
 
 from torch.optim.lr_scheduler import ReduceLROnPlateau
@@ -9,19 +10,21 @@ from tabs.errors import InputError
 from tabs.integrations.selector import Selector
 from tabs.selection.policies import POLICIES, check_settings
 
-_WORKER_SETTINGS = (
-    "num_workers",
-    "pin_memory",
-    "timeout",
-    "worker_init_fn",
-    "multiprocessing_context",
-    "prefetch_factor",
-    "persistent_workers",
-)
+ROUNDING = 1e-6  # far below one step, and far above the error of a count that was computed in floats
 
 
 def worker_settings(loader: Any) -> dict[str, Any]:
-    return {name: getattr(loader, name) for name in _WORKER_SETTINGS}
+    of_workers = "num_workers", "worker_init_fn", "multiprocessing_context", "persistent_workers"
+    of_fetching = "pin_memory", "timeout", "prefetch_factor"
+    return {name: getattr(loader, name) for name in of_workers + of_fetching}
+
+
+def unknown_release(package: str, name: str, user: str) -> InputError:
+    """Each integration needs one private name of its library, which documents no hook for the job."""
+    return InputError(
+        f"{package} {metadata.version(package)} lacks the {name} that {user} needs: install an earlier {package} "
+        "or a later tabs, or use tabs.Selector in a loop of your own"
+    )
 
 
 def check_policy(select: str) -> None:
@@ -34,7 +37,7 @@ def catch_up(scheduler: Any, progress: float, planned_steps: float) -> None:
     """Steps a schedule that was planned for all the data until it stands where the run does."""
     if isinstance(scheduler, ReduceLROnPlateau) or not hasattr(scheduler, "last_epoch"):
         return
-    for _ in range(math.floor(progress * planned_steps + 1e-6) - scheduler.last_epoch):  # never past the plan's end
+    for _ in range(math.floor(progress * planned_steps + ROUNDING) - scheduler.last_epoch):
         scheduler.step()
 
 
