@@ -4,6 +4,7 @@ import copy
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import Any
 
 import torch
@@ -11,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import Sampler
 
 from tabs.errors import InputError
+from tabs.integrations.accelerate_loops import Batching, batching_of
 from tabs.integrations.known_rows import Verdicts
 from tabs.integrations.row_keys import NOBODY
 from tabs.selection.selection import DEFAULT_EPOCHS, Scan, Selection
@@ -24,7 +26,11 @@ _REOPENED = (
 )
 _SKIPPED = (
     "batches of the resumed epoch were never observed. The selector resumes at its own place, so leave out "
-    "skip_first_batches, which skips as many again"
+    "skip_first_batches, or give it a loader that Accelerate has prepared"
+)
+_NOT_RESUMED = (
+    "skip_first_batches skips nothing, since the selector's state was not loaded and it begins anew: "
+    "call accelerator.register_for_checkpointing(selector)"
 )
 _EMPTY = (
     "the run is finished, and every further epoch is empty. Epochs shrink, so a step count that was planned for all "
@@ -177,14 +183,16 @@ class EpochTracker:
         """Whether the sampler is exhausted, other than by a pass over the loader that trained on nothing."""
         return self._is_exhausted and (self._place > self._epoch.opened_at or not self._has_a_batch_left)
 
-    @property
-    def _is_over(self) -> bool:
+    def _is_over(self, batching: Batching) -> bool:
         progress, record = self._progress, self._progress.record
-        if record.steps:
-            return progress.within >= 1 or self._was_gone_through
-        first = progress.history[0] if progress.history else record
-        is_less_than_a_batch = record.sentences * first.steps < first.sentences
-        return self._is_exhausted and progress.epochs_done > 0 and is_less_than_a_batch
+        if not record.steps:
+            first = progress.history[0] if progress.history else record
+            is_less_than_a_batch = record.sentences * first.steps < first.sentences
+            return self._is_exhausted and progress.epochs_done > 0 and is_less_than_a_batch
+        if batching.skipped_steps == record.steps and not self.selection.clock.running:
+            return False  # the loop has resumed in this epoch, and expects its rest, even if that is empty
+        rest_is_dropped = batching.drops_last and len(self._order) - self._place < batching.items_per_step
+        return progress.within >= 1 or self._was_gone_through or rest_is_dropped
 
     def _place_after(self, steps: int, rows: int) -> int:
         if self._batcher:
@@ -216,11 +224,13 @@ class EpochTracker:
             self._epoch.next_order = self._new_order(trial)
         return self._epoch.next_order
 
-    def _open(self) -> None:
+    def _open(self, batching: Batching) -> None:
         progress, clock = self._progress, self.selection.clock
         if self._is_exhausted and not progress.steps:
             self.warn(_UNOBSERVED)
-        if self._is_over:
+        if batching.skipped_steps and not progress.steps:
+            self.warn(_NOT_RESUMED)
+        if self._is_over(batching):
             clock.stop()  # what the user did since the last batch is not training
             self.end_epoch()
         elif progress.record.steps > self._epoch.resumed_at[0] and not progress.finished and not self._has_indices:
@@ -232,13 +242,19 @@ class EpochTracker:
             if self._empty_openings > 1 + max(0, planned - progress.epochs_done):
                 self.warn(_EMPTY)
 
-    def _draw(self) -> Iterator[Any]:
+    def _draw(self, batching: Batching) -> Iterator[Any]:
         """Yields the rest of the epoch, or the next epoch if this one is over."""
-        self._open()
+        self._open(batching)
         order, epoch = self._order, self._epoch
         self.selection.clock.start(seconds_ago=epoch.ordering_seconds)
         epoch.opened_at, epoch.exhausted_at, epoch.ordering_seconds = self._place, None, 0.0
         self._progress.open_epoch()
+        if batching.skipped_steps:
+            # The selector resumes at its own place, so Accelerate gets filler to throw away. That is the epoch's
+            # first step, which it also uses to fill the last one.
+            epoch.opened_at = 0
+            filler = cycle(order[: batching.items_per_step])
+            yield from islice(filler, batching.skipped_steps * batching.items_per_step)
         for item in order[self._place :]:
             if self._progress.done >= 1:
                 break
@@ -248,8 +264,8 @@ class EpochTracker:
         epoch.exhausted_at = self._progress.steps
         self._check_for_finish()
 
-    def _draw_sentences(self) -> Iterator[int]:
-        for item in self._draw():
+    def _draw_sentences(self, batching: Batching) -> Iterator[int]:
+        for item in self._draw(batching):
             yield from item if self._batcher else [item]
 
     def _count(self) -> int:
@@ -266,11 +282,11 @@ class EpochTracker:
 
 
 class _Sampler(Sampler[Any]):
-    def __init__(self, draw: Callable[[], Iterator[Any]], count: Callable[[], int]) -> None:
+    def __init__(self, draw: Callable[[Batching], Iterator[Any]], count: Callable[[], int]) -> None:
         self._draw, self._count = draw, count
 
     def __iter__(self) -> Iterator[Any]:
-        return self._draw()
+        return self._draw(batching_of(self))
 
     def __len__(self) -> int:
         return self._count()

@@ -16,6 +16,7 @@ from tqdm import tqdm
 from tabs import migrations
 from tabs.encoder.binding import states_in
 from tabs.errors import InputError
+from tabs.integrations.accelerate_loops import accelerate_is_running
 from tabs.integrations.batch_reader import Reader
 from tabs.integrations.epoch_tracker import Batcher, EpochTracker
 from tabs.integrations.find_head import find_decoder, resolve_head
@@ -100,7 +101,7 @@ class Selector:
         known_rows = KnownRows(dataset, sampler, warn)
         self._verdicts = Verdicts(known_rows, sampler, warn)
         scan = Scanner(model, dataset, collate_fn, forward, lengths, self._reader, known_rows, world)
-        shards = world.size == 1 or (not _accelerate_is_running() if shard is None else shard)
+        shards = world.size == 1 or (not accelerate_is_running() if shard is None else shard)
         on_draw = self._reader.tap.age
         self._epochs = EpochTracker(selection, scan, self._verdicts, order, shards, on_draw, self._report, warn)
         self.history: list[EpochRecord] = selection.progress.history
@@ -281,8 +282,3 @@ def _dataset_size(dataset: Any, lengths: Sequence[int] | np.ndarray | None) -> i
     if lengths is not None and len(lengths) != len(dataset):
         raise InputError(f"lengths has {len(lengths)} entries, but dataset has {len(dataset)}")
     return len(dataset)
-
-
-def _accelerate_is_running() -> bool:
-    state = sys.modules.get("accelerate.state")
-    return state is not None and state.is_initialized()

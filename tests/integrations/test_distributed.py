@@ -190,3 +190,4 @@ def test_the_example_that_counts_steps_resumes_to_the_same_weights(flags, tmp_pa
 def test_accelerates_resume_is_exact_in_two_processes(ranks):
     for rank in ranks:
         assert rank["accelerate, resumed"] == rank["accelerate, unbroken"]
+        assert rank["accelerate, skipped"] == rank["accelerate"]

@@ -264,8 +264,10 @@ def test_a_loop_that_counts_steps_is_told_once_why_its_epochs_are_empty():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("drop_last", [False, True])
-@pytest.mark.parametrize("steps", [5, 12, 13, 15])
-def test_accelerates_resume_trains_on_what_an_unstopped_run_does(steps, drop_last, tmp_path):
+@pytest.mark.parametrize(
+    ("steps", "skipped"), [(5, 0), (12, 0), (13, 0), (15, 0), (5, 5), (12, 12), (13, 13), (15, 2), (5, 99)]
+)
+def test_accelerates_resume_trains_on_what_an_unstopped_run_does(steps, skipped, drop_last, tmp_path):
     accelerate = pytest.importorskip("accelerate")
 
     def begun():
@@ -279,12 +281,37 @@ def test_accelerates_resume_trains_on_what_an_unstopped_run_does(steps, drop_las
     accelerator.save_state(tmp_path)
     accelerator, second = begun()
     accelerator.load_state(tmp_path)
+    if skipped:
+        usual, second.loader = second.loader, accelerator.skip_first_batches(second.loader, skipped)
+        second.epoch()
+        assert second.seen[0] == [] if skipped == steps == 13 - drop_last else second.seen[0]
+        second.loader = usual
     second.run()
+    assert all(second.seen[bool(skipped) :])
     assert sum(first.seen + second.seen, []) == sum(whole.seen, [])  # noqa: RUF017
     torch.testing.assert_close(second.model.state_dict(), whole.model.state_dict(), rtol=0, atol=0)
 
 
-def test_skipping_batches_after_a_resume_is_warned_of_and_their_sentences_stay_in():
+def test_a_batch_sampler_makes_up_for_skipped_batches_too():
+    accelerator = pytest.importorskip("accelerate").Accelerator(cpu=True)
+    first, resumed = toy.Loop("random"), toy.Loop("random")
+    for loop in (first, resumed):
+        batches = loop.selector.batch_sampler(lambda chosen: BatchSampler(chosen, 8, False))
+        loop.loader = accelerator.prepare(DataLoader(loop.data, batch_sampler=batches))
+    resumed.selector.load_state_dict(first.run(3).selector.state_dict())
+    resumed.loader = accelerator.skip_first_batches(resumed.loader, 3)
+    resumed.epoch()
+    assert first.seen[0] + resumed.seen[0] == toy.Loop("random").run().seen[0]
+
+
+def test_skipping_without_the_selectors_state_is_warned_of():
+    accelerator, loop = pytest.importorskip("accelerate").Accelerator(cpu=True), Irregular()
+    loop.loader = accelerator.skip_first_batches(accelerator.prepare(loop.loader), 3)
+    assert "register_for_checkpointing" in loop.run().warnings[0]
+    assert loop.selections == regular()
+
+
+def test_skipping_batches_of_an_unprepared_loader_is_warned_of_and_their_sentences_stay_in():
     accelerate, first, resumed = pytest.importorskip("accelerate"), Irregular("break", at=2), Irregular()
     first.epoch()
     resumed.selector.load_state_dict(first.selector.state_dict())

@@ -39,18 +39,20 @@ def with_accelerate(**options):
     return found(loop.run(forward=model))
 
 
-def resumed_with_accelerate(steps):
+def resumed_with_accelerate(steps, skips=False, data=EVEN):
     from accelerate import Accelerator
 
-    accelerator, first = Accelerator(cpu=True), toy.Loop(data=EVEN)
+    accelerator, first = Accelerator(cpu=True), toy.Loop(data=data)
     model, first.loader = accelerator.prepare(first.model, first.loader)
     first.run(steps, forward=model)
-    stream, loop = torch.get_rng_state(), toy.Loop(data=EVEN)
+    stream, loop = torch.get_rng_state(), toy.Loop(data=data)
     for part in ("model", "selector", "optimizer", "schedule"):
         getattr(loop, part).load_state_dict(getattr(first, part).state_dict())
     model, loop.loader = accelerator.prepare(loop.model, loop.loader)
     torch.set_rng_state(stream)
+    usual, loop.loader = loop.loader, accelerator.skip_first_batches(loop.loader, steps) if skips else loop.loader
     loop.epoch(forward=model)
+    loop.loader = usual
     loop.seen[0][:0] = first.seen[0]
     loop.selector.end_epoch()
     return found(loop.run(forward=model))
@@ -67,6 +69,7 @@ with torchrun_group("cpu"):
         "accelerate": with_accelerate(),
         "accelerate, unbroken": with_accelerate(data=EVEN),
         "accelerate, resumed": resumed_with_accelerate(3),
+        "accelerate, skipped": resumed_with_accelerate(3, skips=True, data=toy.dataset()),
         "accelerate, one sentence": with_accelerate(select="random", keep=0.001),
         "accelerate, drop_last": with_accelerate(
             select="auto", epochs=40, loader={"drop_last": True, "batch_size": 25}

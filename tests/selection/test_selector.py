@@ -118,8 +118,8 @@ def test_a_fixed_loop_over_epochs_needs_no_end_epoch(drop_last):
 def test_beside_a_batch_sampler_the_sampler_still_gives_sentences():
     selector = Loop("random").selector
     batches = selector.batch_sampler(BatchSampler(range(101), 7, False))
-    assert list(selector.sampler) == list(itertools.chain(*batches))
     assert (len(selector.sampler), len(batches)) == (51, 8)
+    assert list(selector.sampler) == selector.state_dict()["chosen"].nonzero().flatten().tolist()
 
 
 @pytest.mark.parametrize(("select", "hooks"), [("auto", 1), ("paper", 0), ("none", 0)])
