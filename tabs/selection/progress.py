@@ -42,8 +42,9 @@ class Progress:
         is_open = records[-1] is self.record
         trained.append(min(last, self.rows * processes) if is_open else self.last_share * last)
         planned = (len(records) - 1 + (self.within if is_open else self.last_share)) * corpus
-        planned_steps = planned * records[0].steps / trained[0]
-        return Saved(sum(record.steps for record in records), *map(round, (planned_steps, sum(trained), planned)))
+        steps = sum(record.steps for record in records)
+        planned_steps = max(steps, planned * records[0].steps / trained[0])  # the estimate is low under `drop_last`
+        return Saved(steps, round(planned_steps), round(sum(trained)), round(planned))
 
     def open_epoch(self) -> None:
         if self.record.sentences and not (self.history and self.history[-1] is self.record):

@@ -246,6 +246,11 @@ def test_without_a_limit_a_run_has_ten_epochs_and_says_what_it_saved(capsys):
     assert f"{len(loop.weights)} of 130 planned steps" in str(loop.selector.saved)
 
 
+def test_a_run_on_every_sentence_never_reports_more_steps_than_were_planned(capsys):
+    Loop("topk", loader={"drop_last": True}).run()
+    assert "saved 0% of the steps: 72 of 72 planned" in capsys.readouterr().err
+
+
 def test_a_run_that_ends_inside_an_epoch_counts_that_part():
     loop = Loop("random", epochs=2.5, data=dataset(128)).run()
     assert loop.selector.saved == (20, 40, 160, 320)
