@@ -105,7 +105,7 @@ class _Linear(torch.autograd.Function):
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (values, weight), drawn = context.saved_tensors, draw(gradient, context.tally)
         inputs = None if values is None else drawn.taken_from(values)
-        of_values, *of_weights = _backward(drawn.gradient, inputs, weight, context.needs_input_grad[1:])
+        of_values, *of_weights = _backward(context, drawn.gradient, inputs, weight, context.needs_input_grad[1:])
         return None, drawn.put_back(of_values), *of_weights
 
 
@@ -131,22 +131,32 @@ class _FeedForward(torch.autograd.Function):
         (values, wide, widen, narrow), needed = context.saved_tensors, context.needs_input_grad
         drawn = draw(gradient, context.tally)
         values, wide = drawn.taken_from(values), drawn.taken_from(wide)
-        of_activated, *of_narrow = _backward(drawn.gradient, kernels.gelu(wide), narrow, (True, *needed[4:]))
+        of_activated, *of_narrow = _backward(context, drawn.gradient, kernels.gelu(wide), narrow, (True, *needed[4:]))
         assert of_activated is not None
-        of_values, *of_widen = _backward(kernels.gelu_backward(wide, of_activated), values, widen, needed[1:4])
+        of_values, *of_widen = _backward(context, kernels.gelu_backward(wide, of_activated), values, widen, needed[1:4])
         return None, drawn.put_back(of_values), *of_widen, *of_narrow
 
 
 def _forward(values: Tensor, weight: Tensor, bias: Tensor | None, in_int8: bool) -> Tensor:
     if in_int8:
-        return kernels.int8_linear(values, weight, weight.new_zeros(len(weight)) if bias is None else bias)
+        return kernels.int8_linear(values, weight, bias)
     return matmul.product(values, weight, bias)
 
 
-def _backward(gradient: Tensor, values: Tensor | None, weight: Tensor, needed: Sequence[bool]) -> list[Tensor | None]:
+def _backward(
+    context: Any, gradient: Tensor, values: Tensor | None, weight: Tensor, needed: Sequence[bool]
+) -> list[Tensor | None]:
     """Those that are `needed` of the gradients of the values, the weight and the bias."""
+    product = matmul.product if context.tally is None else _noisy_product
     return [
-        matmul.product(gradient, weight.T) if needed[0] else None,
-        gradient.T @ values if needed[1] and values is not None else None,  # oneDNN would first copy the transpose
+        product(gradient, weight.T) if needed[0] else None,
+        product(gradient.T, values.T) if needed[1] and values is not None else None,
         gradient.sum(dim=0) if needed[2] else None,
     ]
+
+
+def _noisy_product(values: Tensor, weight: Tensor) -> Tensor:
+    """Exact in the mean. The rounding adds a small part of the variance that the draw of rows has added already."""
+    if kernels.has_int8_products() and kernels.takes_int8(values, weight):
+        return kernels.int8_linear(values, weight, at_random=True)
+    return matmul.product(values, weight)

@@ -24,7 +24,7 @@ class Weights(NamedTuple):
 
 def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, for use where no gradient is recorded."""
-    if suits_onednn(values, weight):
+    if suits_onednn(values, weight) and values.is_contiguous():  # it would first copy a transpose
         return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
     return nn.functional.linear(values, weight, bias)
 

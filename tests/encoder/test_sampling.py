@@ -111,6 +111,7 @@ def test_the_loss_scale_changes_no_draw():
 
 def test_the_backward_pass_makes_fewer_products(without_int8, monkeypatch):
     monkeypatch.setattr("tabs.encoder.matmul._ONEDNN_IS_QUICKER", False)  # the counter does not know its products
+    monkeypatch.setattr("tabs_kernels.encoder.has_int8_products", lambda: False)  # or those in int8
     counts = []
     for select in ("auto", "none"):
         gradient(quick := tabs.speed_up(model_of().to(DEVICE), select))

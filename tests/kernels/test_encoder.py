@@ -160,6 +160,33 @@ def test_the_int8_layer_rounds_to_the_nearest_step_and_takes_rows_of_zeros(isa, 
 
 
 @each_isa
+@pytest.mark.parametrize(("rows", "inputs"), [(7, 48), (112, 2), (64, 37), (16, 32)])
+def test_rounding_at_random_is_exact_in_the_mean_in_any_layout(isa, rows, inputs, monkeypatch):
+    monkeypatch.setenv("TABS_CPU_ISA", isa)
+    torch.manual_seed(0)
+    values, weight = torch.randn(rows, inputs) ** 3, torch.randn(inputs, 128).T ** 3
+    values = values.T.contiguous().T if rows % 16 == 0 else values
+    values[3] = 0
+    assert encoder.takes_int8(values, weight)
+    errors = torch.stack([encoder.int8_linear(values, weight, at_random=True) - values @ weight.T for _ in range(400)])
+    assert errors[0].norm() < 0.06 * (values @ weight.T).norm() and not errors[:, 3].any()
+    assert errors.mean(dim=0).norm() / (errors.var(dim=0).sum() / 400).sqrt() == pytest.approx(1, abs=0.25)
+    values[5, -1], weight[70, -1] = torch.inf, torch.nan
+    is_ruined = (torch.arange(rows)[:, None] == 5) | (torch.arange(128) == 70)
+    assert torch.equal(encoder.int8_linear(values, weight, at_random=True).isnan(), is_ruined)
+
+
+@each_isa
+def test_rounding_at_random_does_not_overflow(isa, monkeypatch):
+    monkeypatch.setenv("TABS_CPU_ISA", isa)
+    torch.manual_seed(0)
+    values, weight = torch.ones(48, 16), 1 + 0.01 * torch.randn(4096, 16)
+    values[:, 2] = -torch.rand(48) / 100
+    found = encoder.int8_linear(values, weight, at_random=True)
+    torch.testing.assert_close(found, values @ weight.T, rtol=0.07, atol=0)
+
+
+@each_isa
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_int8_layer_does_not_overflow_when_all_rounding_goes_one_way(isa, sign, monkeypatch):
     monkeypatch.setenv("TABS_CPU_ISA", isa)

@@ -221,8 +221,8 @@ static PyObject *int8_linear(PyObject *module, PyObject *arguments) {
     struct int8_linear r;
     const char *name;
     int threads;
-    if (!PyArg_ParseTuple(arguments, "si(LLL)(O&O&O&O&O&O&O&)", &name, &threads,
-                          &r.rows, &r.inputs, &r.outputs,
+    if (!PyArg_ParseTuple(arguments, "si(LLLpp)(pK)(O&O&O&O&O&O&O&)", &name, &threads,
+                          &r.rows, &r.inputs, &r.outputs, &r.values_are_transposed, &r.weight_is_transposed, &r.at_random, &r.seed,
                           address, &r.values, address, &r.weight, address, &r.bias,
                           address, &r.weight_bytes, address, &r.weight_scales, address, &r.weight_sums, address, &r.result))
         return NULL;

@@ -8,6 +8,7 @@ from tabs_kernels.encoder.api import (
     int8_linear,
     residual_norm,
     row_weights,
+    takes_int8,
 )
 from tabs_kernels.encoder.problem import Distances, Grid, Heads, Packing, RowDraw
 
@@ -24,4 +25,5 @@ __all__ = [
     "int8_linear",
     "residual_norm",
     "row_weights",
+    "takes_int8",
 ]

@@ -55,18 +55,23 @@ def has_int8_products() -> bool:
     return not isinstance(cpu, str) and cpu.native.instruction_set() != "portable"
 
 
-def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def takes_int8(values: Tensor, weight: Tensor) -> bool:
+    """Whether `int8_linear` would work in int8."""
+    cpu = _BACKENDS.load("cpu")
+    return not isinstance(cpu, str) and cpu.takes_int8(values, weight)
+
+
+def int8_linear(values: Tensor, weight: Tensor, bias: Tensor | None = None, at_random: bool = False) -> Tensor:
     """A linear layer on `[rows, inputs]`, with no gradient. Where the C kernel fits, it works in int8.
 
-    A row or an output with a NaN or an inf among its values or weights gives NaN.
+    With `at_random`, each number is rounded up or down so that the result is exact in the mean. Either matrix may be
+    a transposed view. A row or an output with a NaN or an inf among its values or weights gives NaN.
     """
-    if values.dim() != 2 or weight.shape != (*bias.shape, values.shape[1]) or weight.device != values.device:
-        raise ValueError(
-            f"values {list(values.shape)}, weight {list(weight.shape)} and bias {list(bias.shape)} do not fit"
-        )
-    cpu = _BACKENDS.load("cpu")
-    backend = cpu if not isinstance(cpu, str) and cpu.takes_int8(values, weight) else plain_torch
-    return backend.int8_linear(values, weight, bias)
+    shapes = [list(part.shape) for part in (values, weight, weight[:, 0] if bias is None else bias)]
+    if values.dim() != 2 or shapes[1] != [*shapes[2], values.shape[1]] or weight.device != values.device:
+        raise ValueError("values {}, weight {} and bias {} do not fit".format(*shapes))
+    backend: Any = _BACKENDS.load("cpu") if takes_int8(values, weight) else plain_torch
+    return backend.int8_linear(values, weight, bias, at_random)
 
 
 def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:

@@ -49,17 +49,23 @@ def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: f
 
 
 def takes_int8(values: Tensor, weight: Tensor) -> bool:
-    fits = values.dtype == weight.dtype == torch.float32 and len(weight) % _OUTPUT_UNIT == 0
-    return fits and takes(values, values.shape[1], 0)
+    fits = values.dtype == weight.dtype == torch.float32 and len(weight) % _OUTPUT_UNIT == 0 and values.numel() > 0
+    return fits and all(takes(part, part.shape[0 if _is_transposed(part) else 1], 0) for part in (values, weight))
 
 
-def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
-    given = values.contiguous(), weight.contiguous(), bias.float().contiguous()
-    rounded = torch.empty(weight.numel(), dtype=torch.int8), *values.new_empty(2, len(weight))
-    result = values.new_empty(len(values), len(weight))
-    shape, addresses = (*values.shape, len(weight)), native.addresses(*given, *rounded, result)
-    native.module.int8_linear(native.instruction_set(), torch.get_num_threads(), shape, addresses)
+def int8_linear(values: Tensor, weight: Tensor, bias: Tensor | None, at_random: bool) -> Tensor:
+    (rows, inputs), outputs = values.shape, len(weight)
+    given = [part if _is_transposed(part) else part.contiguous() for part in (values, weight)]
+    rounded = values.new_empty(outputs, inputs + -inputs % _WIDTH_UNIT, dtype=torch.int8), *values.new_empty(2, outputs)
+    bias, result = None if bias is None else bias.float().contiguous(), values.new_empty(rows, outputs)
+    shape, rounding = (rows, inputs, outputs, *map(_is_transposed, given)), (at_random, _seed() if at_random else 0)
+    addresses = native.addresses(*given, bias, *rounded, result)
+    native.module.int8_linear(native.instruction_set(), torch.get_num_threads(), shape, rounding, addresses)
     return result
+
+
+def _is_transposed(matrix: Tensor) -> bool:
+    return matrix.stride() == (1, len(matrix)) and len(matrix) % _WIDTH_UNIT == 0
 
 
 def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:
@@ -71,8 +77,12 @@ def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:
 
 
 def _draw(rate: float) -> tuple[int, float]:
-    """The seed comes from torch's stream, so saving that stream is enough to resume."""
-    return int(torch.randint(2**63 - 1, ())) if rate else 0, rate
+    return _seed() if rate else 0, rate
+
+
+def _seed() -> int:
+    """64 bits from torch's stream, so saving that stream is enough to resume."""
+    return int(torch.empty((), dtype=torch.int64, device="cpu").random_(-(2**63), None))
 
 
 class _Attention(torch.autograd.Function):

@@ -113,7 +113,7 @@ def residual_norm(states: Tensor, values: Tensor, norm: nn.LayerNorm, dropout: f
 
 
 @torch.no_grad()
-def int8_linear(values: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+def int8_linear(values: Tensor, weight: Tensor, bias: Tensor | None = None, at_random: bool = False) -> Tensor:
     """Without the rounding."""
     return functional.linear(values, weight, bias)
 

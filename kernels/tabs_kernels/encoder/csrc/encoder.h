@@ -60,9 +60,12 @@ struct row_draw {
 
 /* values × weightᵀ + bias, in int8 */
 struct int8_linear {
-    int64_t rows, inputs, outputs; /* `inputs` is a multiple of 16, and `outputs` of 64 */
-    const float *values, *weight, *bias;
-    int8_t *weight_bytes;               /* as many as weights. With the next two, written first and then read */
+    int64_t rows, inputs, outputs;                   /* `outputs` is a multiple of 64 */
+    int values_are_transposed, weight_is_transposed; /* in memory. The contiguous side of each is a multiple of 16 */
+    int at_random;                                   /* else they are rounded to the nearest step */
+    uint64_t seed;                                   /* one half for the values, and one for the weights */
+    const float *values, *weight, *bias;             /* `bias` is optional */
+    int8_t *weight_bytes;               /* for `inputs` rounded up to 16. With the next two, written first and then read */
     float *weight_scales, *weight_sums; /* [outputs] */
     float *result;
 };
