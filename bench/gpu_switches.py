@@ -14,9 +14,10 @@ from bench.workloads import DEVICE, ON_GPU, REHEARSAL
 from tabs.benchmarks.timing import wait_for
 from tabs.data.splits.division import Splits
 from tabs.models.batch import pack
-from tabs.models.hardware import autocast, without_cudnn_attention
+from tabs.models.hardware import autocast
 from tabs.training.setup import Training
 from tabs.training.step import step
+from tabs_kernels.encoder import without_cudnn_attention
 
 SWITCHES = ["TABS_VARLEN", "TABS_COMPILE"]
 _WARM_UP, _STEPS = (1, 1) if REHEARSAL else (5, 30)

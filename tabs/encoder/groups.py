@@ -7,14 +7,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from tabs.encoder import padded
+from tabs.encoder import break_even, padded
 from tabs.encoder.linear import Products
 from tabs.encoder.tokens import Tokens, Wanted, listed_states
 from tabs.encoder.views import quick_view
+from tabs_kernels.encoder import without_cudnn_attention
 from tabs_kernels.tensors import sent_to
-
-# What another pass through the layers costs, in tokens: on a CPU it reads every weight, on a GPU it launches kernels.
-_PASS_ON_CPU, _PASS_ELSEWHERE = 320, 8192
 
 
 def encode(
@@ -25,7 +23,7 @@ def encode(
     if "input_ids" in inputs:  # once, since each look-up's gradient is as large as the table
         inputs["inputs_embeds"] = quick_view(encoder.get_input_embeddings(), products, device)(inputs.pop("input_ids"))
     if pass_cost is None:
-        pass_cost = _PASS_ON_CPU if device.type == "cpu" else _PASS_ELSEWHERE
+        pass_cost = break_even.cost_of_a_pass(encoder, device)
     flags = {"output_hidden_states": wanted.hidden_states, "return_dict": True}
     outputs, cells, done = [], np.empty(len(tokens.positions), np.int64), 0
     for group in by_length(lengths, pass_cost):
@@ -37,7 +35,8 @@ def encode(
         arguments = {
             name: part.index_select(0, indices.flatten()).unflatten(0, real.shape) for name, part in inputs.items()
         }
-        outputs.append(listed_states(padded.run(encoder, arguments | flags | {"attention_mask": mask}, products)))
+        with without_cudnn_attention():
+            outputs.append(listed_states(padded.run(encoder, arguments | flags | {"attention_mask": mask}, products)))
     places = sent_to(torch.from_numpy(cells), device)
     places = places if wanted.rows is None else places[wanted.rows]
     joined = (torch.cat([part.flatten(0, 1) for part in parts]) for parts in zip(*outputs, strict=True))

@@ -8,8 +8,7 @@ from torch import Tensor, nn
 
 from tabs.encoder import matmul
 from tabs.encoder.matmul import Weights
-from tabs.encoder.sampling import draw
-from tabs.encoder.savings import Tally
+from tabs.encoder.sampling import Drawn, Draws
 from tabs_kernels import encoder as kernels
 from tabs_kernels.derivatives import first_order_only
 from tabs_kernels.tensors import PLAIN_TYPES
@@ -28,12 +27,12 @@ class Products(NamedTuple):
     """How one pass makes its products. The default is exact."""
 
     in_int8: bool = False  # forward
-    tally: Tally | None = None  # with one, the backward pass is sampled, and counts its rows there
+    draws: Draws | None = None  # with these, the backward pass is sampled
     real: RealRows | None = None  # with these, inputs of the batch's shape skip their padding
 
     @property
     def is_exact(self) -> bool:
-        return not self.in_int8 and self.tally is None
+        return not self.in_int8 and self.draws is None
 
 
 class QuickLinear(nn.Linear):
@@ -68,7 +67,7 @@ def linear(values: Tensor, weights: Weights, products: Products) -> Tensor:
 
 def feed_forward(values: Tensor, widen: Weights, narrow: Weights, products: Products) -> Tensor:
     """`narrow(gelu(widen(values)))`. One draw serves both layers, and the rows that it leaves out cost nothing."""
-    if products.tally is None:
+    if products.draws is None:
         return linear(kernels.gelu(linear(values, widen, products)), narrow, products)
     return _FeedForward.apply(products, *_autocast(values, *widen, *narrow))
 
@@ -97,13 +96,14 @@ class _Linear(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, products: Products, values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         context.save_for_backward(values if context.needs_input_grad[2] else None, weight)
-        context.tally = products.tally
+        context.draws = products.draws
         return _forward(values, weight, bias, products.in_int8)
 
     @staticmethod
     @first_order_only
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        (values, weight), drawn = context.saved_tensors, draw(gradient, context.tally)
+        values, weight = context.saved_tensors
+        drawn = Drawn(gradient) if context.draws is None else context.draws(gradient)
         inputs = None if values is None else drawn.taken_from(values)
         of_values, *of_weights = _backward(context, drawn.gradient, inputs, weight, context.needs_input_grad[1:])
         return None, drawn.put_back(of_values), *of_weights
@@ -122,14 +122,14 @@ class _FeedForward(torch.autograd.Function):
     ) -> Tensor:
         wide = _forward(values, widen, widen_bias, products.in_int8)
         context.save_for_backward(values, wide, widen, narrow)  # GELU is computed again, for the drawn rows alone
-        context.tally = products.tally
+        context.draws = products.draws
         return _forward(kernels.gelu(wide), narrow, narrow_bias, products.in_int8)
 
     @staticmethod
     @first_order_only
     def backward(context: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
         (values, wide, widen, narrow), needed = context.saved_tensors, context.needs_input_grad
-        drawn = draw(gradient, context.tally)
+        drawn = context.draws(gradient)
         values, wide = drawn.taken_from(values), drawn.taken_from(wide)
         of_activated, *of_narrow = _backward(context, drawn.gradient, kernels.gelu(wide), narrow, (True, *needed[4:]))
         assert of_activated is not None
@@ -147,7 +147,7 @@ def _backward(
     context: Any, gradient: Tensor, values: Tensor | None, weight: Tensor, needed: Sequence[bool]
 ) -> list[Tensor | None]:
     """Those that are `needed` of the gradients of the values, the weight and the bias."""
-    product = matmul.product if context.tally is None else _noisy_product
+    product = matmul.product if context.draws is None else _noisy_product
     return [
         product(gradient, weight.T) if needed[0] else None,
         product(gradient.T, values.T) if needed[1] and values is not None else None,

@@ -53,7 +53,10 @@ def with_spare_rows(values: Tensor, count: int) -> Tensor:
 
 
 def autocast_type(device: torch.device) -> torch.dtype | None:
-    is_on = torch.amp.is_autocast_available(device.type) and torch.is_autocast_enabled(device.type)
+    # torch 2.11 cannot compile the question whether a device has autocast.
+    is_on = (
+        torch.compiler.is_compiling() or torch.amp.is_autocast_available(device.type)
+    ) and torch.is_autocast_enabled(device.type)
     return torch.get_autocast_dtype(device.type) if is_on else None
 
 

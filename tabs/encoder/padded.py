@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from tabs.encoder import sampling
+from tabs.encoder import break_even
 from tabs.encoder.linear import Products, RealRows
 from tabs.encoder.tokens import CannotSpeedUp
 from tabs.encoder.views import own_forward, view_of
@@ -25,13 +25,13 @@ def run_view(view: Any, encoder: Any, arguments: dict[str, Any]) -> Any:
     return output
 
 
-def real_rows(config: Any, real: NDArray[np.bool_], device: torch.device) -> RealRows | None:
+def real_rows(encoder: Any, real: NDArray[np.bool_], device: torch.device) -> RealRows | None:
     """None where the linear layers cannot skip the padding, or would not gain by it.
 
     They know the batch by its shape. So that must differ from its transpose, which some families use, and from a
     table of positions, which has a batch size of 1.
     """
-    is_worth_it = not real.all() and (device.type == "cpu" or sampling.pays(config, real.size, device))
+    is_worth_it = not real.all() and (device.type == "cpu" or real.size >= break_even.fewest_tokens(encoder, device))
     if not is_worth_it or len(real) in (1, real.shape[1]):
         return None
     return RealRows(real.shape, sent_to(torch.from_numpy(np.flatnonzero(real)), device))

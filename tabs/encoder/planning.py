@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import torch
 
-from tabs.encoder import padded, sampling
+from tabs.encoder import break_even, padded
 from tabs.encoder.call import Call
 from tabs.encoder.padding import READ, UNREAD
 from tabs.encoder.trial import Verdict
@@ -35,8 +35,8 @@ def plan_for(encoder: Any, call: Call, verdict: Verdict, situation: Situation) -
     obstacle = _why_not_packed(encoder, call, verdict, situation)
     not_saved = [f"The padding is computed, since {why_padding}."] if why_padding else []
 
-    pays = sampling.pays(encoder.config, call.real.size if why_padding else int(call.real.sum()), call.device)
-    samples = is_training and situation.may_sample and pays
+    pays = (call.real.size if why_padding else call.real.sum()) >= break_even.fewest_tokens(encoder, call.device)
+    samples = is_training and situation.may_sample and bool(pays)
     if is_training and situation.may_sample and not pays:
         not_saved.append(
             "The backward pass is exact, since a draw costs more than it spares with so small a model or batch on this "
@@ -48,7 +48,7 @@ def plan_for(encoder: Any, call: Call, verdict: Verdict, situation: Situation) -
         return Plan(verdict, "fused" if is_fused else "padded" if samples else "plain", False, samples, not_saved)
     if not obstacle and verdict.packed_path:
         return Plan(verdict, verdict.packed_path, True, samples, not_saved)
-    skips = padded.real_rows(encoder.config, call.real, call.device) is not None
+    skips = padded.real_rows(encoder, call.real, call.device) is not None
     if not call.real.all():
         saved = "Only the linear layers skip the padding" if skips else "The padding is computed"
         not_saved.append(f"{saved}, since {obstacle}; batches of like length would help.")

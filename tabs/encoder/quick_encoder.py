@@ -12,13 +12,14 @@ import torch
 from torch import Tensor
 from torch.utils.module_tracker import ModuleTracker
 
-from tabs.encoder import compiled, padded, sampling
+from tabs.encoder import break_even, compiled, padded
 from tabs.encoder.call import Call, Packed, pack, read_call
 from tabs.encoder.inspection import Survey, survey
 from tabs.encoder.linear import Products
 from tabs.encoder.padding import PaddingWatch
 from tabs.encoder.planning import NOT_KNOWN_YET, Plan, Situation, plan_for
 from tabs.encoder.rounding import RoundingCheck, int8_is_quicker
+from tabs.encoder.sampling import Draws, Needs
 from tabs.encoder.savings import Savings, Tally
 from tabs.encoder.tokens import CannotSpeedUp, Tokens, Wanted
 from tabs.encoder.trial import PACKED_PATHS, Sample, Trials, Verdict
@@ -42,6 +43,7 @@ class QuickEncoder:
     def __init__(self, samples: bool) -> None:
         self.samples, self._savings = samples, Savings()
         self._trials, self.padding, self._rounding = Trials(), PaddingWatch(), RoundingCheck()
+        self._needs = Needs()
         self._plans = OrderedDict[int, tuple[Plan, bool]]()  # by fingerprint, with whether gradients were on
         self._not_saved: dict[bool, tuple[str, ...]] = {}  # by the last call in training, and in evaluation
         self._logged = set[str]()
@@ -55,13 +57,14 @@ class QuickEncoder:
         """As the encoder's own `forward`."""
         is_recomputation = ModuleTracker().is_bw
         try:
+            _refuse_where_the_host_sets_the_time(encoder, args, kwargs)
             found, call = survey(encoder), read_call(encoder, args, kwargs, head and head.labels)
             batch, fingerprint = pack(encoder, call), hash((call.fingerprint(), self.samples, encoder.training))
             plan = self._earlier_plan(fingerprint, is_recomputation, encoder.training)
             plan = plan or self._plan(encoder, found, call, batch, head is not None)
             self._remember(fingerprint, plan, has_gradient=torch.is_grad_enabled() or not encoder.training)
             tokens = len(batch.cells) if plan.skips_padding else call.real.size
-            products = Products(plan.in_int8, Tally(self._savings, tokens) if plan.samples else None)
+            products = Products(plan.in_int8, self._draws(tokens) if plan.samples else None)
             with _precision(products):
                 output = _run(encoder, call, batch, plan, products)
         except CannotSpeedUp as reason:
@@ -90,10 +93,10 @@ class QuickEncoder:
         count, wanted = len(tokens.positions), Wanted(rows=rows)
         if encoder.training:
             self._count(True, path, count, count)
-        if self.samples and encoder.training and sampling.pays(encoder.config, count, tokens.device):
+        if self.samples and encoder.training and count >= break_even.fewest_tokens(encoder, tokens.device):
             states_of = partial(_packed_states, path, tokens, wanted)
             in_int8 = int8_is_quicker(encoder, tokens.device) and self._rounding.allows_int8(encoder, states_of)
-            products = Products(in_int8, Tally(self._savings, count))
+            products = Products(in_int8, self._draws(count))
             with _precision(products):
                 return states_of(encoder, products)
         if compiled.takes(path, encoder):
@@ -130,6 +133,10 @@ class QuickEncoder:
         reason = "The forward pass is not in int8, which would move this encoder's outputs too far beside its dropout."
         return plan._replace(not_saved=[*plan.not_saved, reason])
 
+    def _draws(self, tokens: int) -> Draws:
+        self._needs.read()
+        return Draws(Tally(self._savings, tokens), self._needs)
+
     def _report(self, encoder: Any, reasons: list[str], level: int) -> None:
         """Each reason is logged once."""
         self._not_saved[encoder.training] = tuple(reasons)
@@ -157,11 +164,21 @@ class QuickEncoder:
             self._savings.trained_tokens += trained_tokens
 
 
+def _refuse_where_the_host_sets_the_time(encoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    """Before any work on the call. But a sharded encoder's processes must all take one way, whatever their batches."""
+    given = (*args[:1], kwargs.get("input_ids"), kwargs.get("inputs_embeds"))
+    first = next((each for each in given if isinstance(each, Tensor)), None)
+    if first is None or first.is_cpu or first.shape[:2].numel() >= break_even.fewest_tokens(encoder, first.device):
+        return
+    if not (torch.distributed.is_available() and torch.distributed.is_initialized() and survey(encoder).is_sharded):
+        raise CannotSpeedUp("this device is done with a batch before the host has started it; a larger one would help")
+
+
 def _run(encoder: Any, call: Call, batch: Packed, plan: Plan, products: Products) -> Any:
     if plan.path == "plain":
         return own_forward(encoder, **call.arguments)
     if plan.path == "padded":
-        real = padded.real_rows(encoder.config, call.real, call.device) if plan.skips_padding else None
+        real = padded.real_rows(encoder, call.real, call.device) if plan.skips_padding else None
         return padded.run(encoder, call.arguments, products._replace(real=real))
     batch = batch if plan.skips_padding else pack(encoder, call, with_padding=True)
     states = PACKED_PATHS[plan.path](encoder, batch.tokens, products, Wanted(call.wants_hidden_states))

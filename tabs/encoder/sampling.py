@@ -1,34 +1,28 @@
 """Chooses the rows that a block's backward pass works on, from the gradient that reaches it."""
 
-from typing import Any, NamedTuple
+import math
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from tabs.encoder.matmul import spare_rows, with_spare_rows
 from tabs.encoder.savings import Tally
-from tabs_kernels.encoder import RowDraw, row_weights
+from tabs_kernels import encoder as kernels
+from tabs_kernels.encoder import RowDraw
 
 # What a block's draw may add to the variance, as a share of its gradient's squared norm, times the share of the rows
 # that it spares. So a gradient that is spread evenly, where a draw would gain little, also gets little noise.
 ADDED_VARIANCE = 0.025
-# A layer's multiply-adds, below which its time goes into starting kernels, and a draw only adds to that.
-_LEAST_WORK_ON_CPU, _LEAST_WORK_ELSEWHERE = 2e8, 2e11
-_WEIGHTS_PER_SQUARED_WIDTH = 12  # in a layer: 4 in the attention, and 8 in the feed-forward pair
-
-
-def pays(config: Any, tokens: int, device: torch.device) -> bool:
-    """Whether a pass is bound by its arithmetic. No clock is read, so a seed gives one run."""
-    work = tokens * _WEIGHTS_PER_SQUARED_WIDTH * getattr(config, "hidden_size", 0) ** 2
-    return work >= (_LEAST_WORK_ON_CPU if device.type == "cpu" else _LEAST_WORK_ELSEWHERE)
+_MARGIN = 1.25  # over the rows that a block last needed, since batches differ
+_ROWS_TO_A_TILE = 32  # a GPU's products cost no less for fewer
 
 
 class Drawn(NamedTuple):
-    """Some of a block's rows. Spare rows may follow them, and have no gradient."""
+    """Some of a block's rows. Spare rows may follow them: they have no gradient, and stand for row 0."""
 
     gradient: Tensor  # [drawn and spare, width], each row weighted by one over its chance
     rows: Tensor | None = None  # [drawn and spare]; None stands for all
-    drawn: int = 0  # how many, without the spare ones
     total: int = 0  # of the block
 
     def taken_from(self, values: Tensor) -> Tensor:
@@ -38,19 +32,51 @@ class Drawn(NamedTuple):
         """With zeros for the rows that were not drawn."""
         if part is None or self.rows is None:
             return part
-        return part.new_zeros(self.total, part.shape[1]).index_copy_(0, self.rows[: self.drawn], part[: self.drawn])
+        return part.new_zeros(self.total, part.shape[1]).index_add_(0, self.rows, part)
 
 
-def draw(gradient: Tensor, tally: Tally | None) -> Drawn:
-    """Without a `tally`, all rows. The random number is from torch's stream, so saving that is enough to resume."""
-    if tally is None:
-        return Drawn(gradient)
-    offset = torch.rand((), dtype=torch.float64, device="cpu").item()
-    weights = row_weights(gradient, RowDraw(ADDED_VARIANCE, offset))
-    rows = weights.nonzero().squeeze(1)
-    tally.add(count := len(rows), len(gradient))
-    if count == len(gradient):
-        return Drawn(gradient)
-    spare = spare_rows(count, gradient)
-    weighted = gradient.index_select(0, rows).mul_(weights[rows, None])
-    return Drawn(with_spare_rows(weighted, spare), with_spare_rows(rows, spare), count, len(gradient))
+class Needs:
+    """The share of its rows that each block last needed, by the block's turn in the backward pass.
+
+    On a GPU the host would have to wait for each block's count. So it takes the last step's, and waits once for all.
+    """
+
+    def __init__(self) -> None:
+        self.shares: dict[int, float] = {}
+        self.unread: dict[int, Tensor] = {}  # still on the device
+
+    def read(self) -> None:
+        if self.unread:
+            self.shares.update(zip(self.unread, torch.stack(list(self.unread.values())).tolist(), strict=True))
+            self.unread = {}
+
+
+class Draws:
+    """Those of one call's backward pass. The random numbers are from torch's stream, so saving that is enough."""
+
+    def __init__(self, tally: Tally, needs: Needs) -> None:
+        self._tally, self._needs, self._turn = tally, needs, 0
+
+    def __call__(self, gradient: Tensor) -> Drawn:
+        draw = RowDraw(ADDED_VARIANCE, torch.rand((), dtype=torch.float64, device="cpu").item())
+        return (
+            self._by_last_need(gradient, draw) if kernels.draws_by_count(gradient) else self._by_bound(gradient, draw)
+        )
+
+    def _by_bound(self, gradient: Tensor, draw: RowDraw) -> Drawn:
+        weights = kernels.row_weights(gradient, draw)
+        rows = weights.nonzero().squeeze(1)
+        self._tally.add(len(rows), len(gradient))
+        if len(rows) == len(gradient):
+            return Drawn(gradient)
+        spare = spare_rows(len(rows), gradient)
+        weighted = gradient.index_select(0, rows).mul_(weights[rows, None])
+        return Drawn(with_spare_rows(weighted, spare), with_spare_rows(rows, spare), len(gradient))
+
+    def _by_last_need(self, gradient: Tensor, draw: RowDraw) -> Drawn:
+        self._turn += 1
+        wanted = _MARGIN * self._needs.shares.get(self._turn, 1.0) * len(gradient)
+        count = min(len(gradient), _ROWS_TO_A_TILE * max(1, math.ceil(wanted / _ROWS_TO_A_TILE)))
+        weighted, rows, self._needs.unread[self._turn] = kernels.draw_by_count(gradient, draw, count)
+        self._tally.add(count, len(gradient))
+        return Drawn(weighted, rows, len(gradient))

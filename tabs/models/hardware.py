@@ -69,14 +69,3 @@ def autocast(device: torch.device, bf16: bool) -> torch.autocast:
 def needs_warm_up(device: torch.device) -> bool:
     """An accelerator loads or compiles each kernel on its first use, which can take seconds."""
     return device.type != "cpu"
-
-
-@contextmanager
-def without_cudnn_attention() -> Iterator[None]:
-    """cuDNN's attention builds a plan for each new shape, and a run has dozens. torch's other kinds need none."""
-    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
-    torch.backends.cuda.enable_cudnn_sdp(False)
-    try:
-        yield
-    finally:
-        torch.backends.cuda.enable_cudnn_sdp(was_enabled)

@@ -17,9 +17,10 @@ from tabs.errors import InputError
 from tabs.migrations import CUT_ADDRESSES
 from tabs.models import bilstm, integrity
 from tabs.models.batch import IGNORED, Batch, Example, pack, token_counts
-from tabs.models.hardware import autocast, without_cudnn_attention
+from tabs.models.hardware import autocast
 from tabs.models.heads import HEADS
 from tabs.models.student import Student
+from tabs_kernels.encoder import without_cudnn_attention
 
 INFERENCE_TOKENS = 2048  # in a batch without gradients; it bounds the memory, and changes no tag
 _HEAD_FILE, _HEAD_VERSION = "head.safetensors", 1

@@ -7,9 +7,10 @@ from torch import Tensor
 
 from tabs.errors import InputError
 from tabs.models.batch import Batch
-from tabs.models.hardware import autocast, without_cudnn_attention
+from tabs.models.hardware import autocast
 from tabs.selection.scorer import ModelOutputs
 from tabs.training.setup import Training
+from tabs_kernels.encoder import without_cudnn_attention
 
 
 def step(training: Training, batch: Batch) -> None:

@@ -9,7 +9,7 @@ import transformers
 from torch.utils.flop_counter import FlopCounterMode
 
 import tabs
-from tabs.encoder import groups, one_row, sampling, trial
+from tabs.encoder import groups, one_row, trial
 from tabs_kernels import encoder as kernels
 from tests.encoder.twins import assert_alike, batch, flat, outcome, plain_model, settled_twins, trained, twins
 
@@ -22,9 +22,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def small_batches_pay(monkeypatch):
-    monkeypatch.setattr(groups, "_PASS_ON_CPU", 4)
-    monkeypatch.setattr(groups, "_PASS_ELSEWHERE", 4)
-    monkeypatch.setattr(sampling, "_LEAST_WORK_ELSEWHERE", 0)
+    monkeypatch.setenv("TABS_LEAST_WORK", str(4 * 12 * 32**2))  # four tokens of these models
 
 
 @pytest.mark.parametrize("family", PATHS)
@@ -224,7 +222,7 @@ def test_a_fault_that_only_long_sentences_show_is_caught(monkeypatch):
 
 
 def test_big_bird_is_exact_on_long_text_and_changes_its_attention_once(monkeypatch):
-    monkeypatch.setattr(groups, "_PASS_ON_CPU", 8192)
+    monkeypatch.setenv("TABS_LEAST_WORK", "1e9")
     plain, quick = (model.eval() for model in twins("big_bird", block_size=4, num_random_blocks=1))
     for lengths in [(60, 33, 41), (60, 50), (44, 36), (9, 4), (9, 4), (60, 33, 41)]:
         assert_alike(plain, quick, batch(lengths=lengths))

@@ -10,7 +10,8 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.flop_counter import FlopCounterMode
 
 import tabs
-from tabs.encoder import quick_encoder, rounding, sampling
+from tabs.encoder import quick_encoder, rounding
+from tabs_kernels import encoder as kernels
 from tabs_kernels.encoder import has_int8_products
 from tests.encoder.twins import batch, flat, outcome, plain_model, standard_errors_off, uneven_loss
 
@@ -23,8 +24,7 @@ pytestmark = pytest.mark.slow
 
 @pytest.fixture(autouse=True)
 def small_models_pay(monkeypatch):
-    monkeypatch.setattr(sampling, "_LEAST_WORK_ON_CPU", 0)
-    monkeypatch.setattr(sampling, "_LEAST_WORK_ELSEWHERE", 0)
+    monkeypatch.setenv("TABS_LEAST_WORK", "0")
 
 
 @pytest.fixture
@@ -71,6 +71,19 @@ def assert_true_in_the_mean(plain, loss=uneven_loss, path=None):
 )
 def test_the_mean_gradient_is_the_exact_one(family, path, without_int8):
     assert_true_in_the_mean(model_of(family, **{"embedding_size": 64} if family == "albert" else {}), path=path)
+
+
+def test_draws_by_the_last_steps_need_are_true_in_the_mean(without_int8, monkeypatch):
+    """As on a GPU. Without one, Triton's interpreter runs the kernel."""
+    pytest.importorskip("triton")
+    monkeypatch.setattr(kernels, "draws_by_count", lambda gradient: True)
+    plain = model_of(layers=1).to(DEVICE)
+    wanted, quick = gradient(plain), tabs.speed_up(copy.deepcopy(plain))
+    torch.manual_seed(0)
+    gradient(quick)
+    before = tabs.savings(quick).trained_tokens
+    assert 0.3 < standard_errors_off(torch.stack([gradient(quick) for _ in range(5)]), wanted) < 2
+    assert tabs.savings(quick).trained_tokens - before < 0.9 * 5 * sum(LENGTHS)
 
 
 def test_the_mean_is_exact_with_spare_rows(without_int8, monkeypatch):

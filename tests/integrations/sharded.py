@@ -12,7 +12,7 @@ from torch.distributed.fsdp import fully_shard
 from torch.nn.parallel import DistributedDataParallel
 
 import tabs
-from tabs.encoder import groups, quick_encoder, sampling
+from tabs.encoder import quick_encoder
 from tabs_kernels.tensors import plain
 from tests.encoder import twins
 from tests.selection import toy
@@ -99,7 +99,7 @@ results = {
     for kind, select in [*itertools.product((toy.Model, WithCRF), ("auto", "paper")), (LikeTransformers, "auto")]
 }
 beside_plain = {wrapper: [sped_up(wrapper, select) for select in (None, "none")] for wrapper in ("DDP", "FSDP2")}
-sampling._LEAST_WORK_ON_CPU, groups._PASS_ON_CPU, quick_encoder.int8_is_quicker = 0, 4, lambda *_: False
+os.environ["TABS_LEAST_WORK"], quick_encoder.int8_is_quicker = "0", lambda *_: False
 cases = [("DDP", "bert", None), ("FSDP2", "bert", None), ("FSDP2", "layoutlm", None), ("FSDP2", "deberta-v2", False)]
 cases += [("DDP", "megatron-bert", True), ("static", "deberta-v2", True), ("static", "deberta-v2", None)]
 results = {"selector": results, "speed_up": beside_plain, "sampled": {str(case): sampled(*case) for case in cases}}

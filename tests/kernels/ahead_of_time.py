@@ -28,6 +28,8 @@ from triton.runtime.jit import create_function_from_signature
 import tabs_kernels
 from tabs_kernels.crf import triton_launch as crf_launch
 from tabs_kernels.crf.check import Case as CRFCase
+from tabs_kernels.encoder import RowDraw
+from tabs_kernels.encoder import triton_launch as draw_launch
 from tabs_kernels.vote import triton_launch
 from tabs_kernels.vote.cases import Case
 from tabs_kernels.vote.triton_config import TILES, Binary
@@ -81,6 +83,9 @@ def shipped(target):
         )
         yield f"crf sums {tags}", *specialise(crf_launch.sum_kernel, target, **sums, **options)
         yield f"crf viterbi {tags}", *specialise(crf_launch.viterbi_kernel, target, **paths, **options)
+    for dtype in draw_launch.DTYPES:
+        arguments = draw_launch.arguments(torch.ones(99, 48, dtype=dtype), RowDraw(0.1, 0.5), 32)
+        yield f"draw {dtype}", *specialise(draw_launch.draw_kernel, target, **arguments)
 
 
 def describe(compiled):

@@ -4,12 +4,12 @@ import pytest
 
 import tabs
 from tabs.data.splits.division import Splits
-from tabs.encoder import sampling
 from tabs.reports import text
 from tabs.training import loop
 from tabs.training.folder import checkpoints
 from tabs.training.recipe import recipe_from
 from tabs.training.setup import set_up
+from tabs_kernels import encoder as kernels
 from tests import samples
 
 BILSTM = {"model": "bilstm", "embedding_size": 16, "hidden_size": 16, "layers": 1, "lr": 0.03, "batch_size": 8}
@@ -17,19 +17,19 @@ BILSTM = {"model": "bilstm", "embedding_size": 16, "hidden_size": 16, "layers": 
 
 @pytest.fixture
 def small_encoders_pay(monkeypatch):
-    monkeypatch.setattr(sampling, "pays", lambda *_: True)
+    monkeypatch.setenv("TABS_LEAST_WORK", "0")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("head", ["softmax", "crf"])
 def test_selection_saves_work_and_costs_no_f1(small_run, encoder, small_encoders_pay, head, monkeypatch):
-    def counted(gradient, draw, row_weights=sampling.row_weights):
+    def counted(gradient, draw, row_weights=kernels.row_weights):
         weights = row_weights(gradient, draw)
         shares.append((weights > 0).float().mean().item())
         return weights
 
     shares = []
-    monkeypatch.setattr(sampling, "row_weights", counted)
+    monkeypatch.setattr(kernels, "row_weights", counted)
     keywords = {"train": samples.sentences(400), "model": encoder(), "lr": 0.005, "epochs": 6, "head": head}
     all_data = small_run(**keywords, select="none").metrics
     assert not shares

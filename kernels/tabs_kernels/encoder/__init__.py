@@ -2,6 +2,8 @@
 
 from tabs_kernels.encoder.api import (
     attention,
+    draw_by_count,
+    draws_by_count,
     gelu,
     gelu_backward,
     has_int8_products,
@@ -10,6 +12,7 @@ from tabs_kernels.encoder.api import (
     row_weights,
     takes_int8,
 )
+from tabs_kernels.encoder.plain_torch import without_cudnn_attention
 from tabs_kernels.encoder.problem import Distances, Grid, Heads, Packing, RowDraw
 
 __all__ = [
@@ -19,6 +22,8 @@ __all__ = [
     "Packing",
     "RowDraw",
     "attention",
+    "draw_by_count",
+    "draws_by_count",
     "gelu",
     "gelu_backward",
     "has_int8_products",
@@ -26,4 +31,5 @@ __all__ = [
     "residual_norm",
     "row_weights",
     "takes_int8",
+    "without_cudnn_attention",
 ]

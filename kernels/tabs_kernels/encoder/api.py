@@ -84,6 +84,26 @@ def row_weights(gradient: Tensor, draw: RowDraw) -> Tensor:
     return _backend(gradient, gradient.shape[1], 0).row_weights(gradient, draw)
 
 
+def draws_by_count(gradient: Tensor) -> bool:
+    """Whether `draw_by_count` is the quicker draw here: on a GPU, where the Triton kernel has passed its check."""
+    return (
+        gradient.is_cuda
+        and gradient.dtype != torch.float64
+        and _BACKENDS.resolve("auto", gradient.device, gradient) == "triton"
+    )
+
+
+def draw_by_count(gradient: Tensor, draw: RowDraw, count: int) -> tuple[Tensor, Tensor, Tensor]:
+    """Draws at most `count` rows, with chances in proportion to their norms, and without waiting for the device.
+
+    Returns the rows over their chances, `[count, width]`; their numbers, `[count]`; and the share of the rows that
+    `row_weights` would have drawn. Spare slots have zeros. A NaN or an inf in the gradient gives NaN in all.
+    """
+    if gradient.dim() != 2 or not gradient.numel() or count < 1 or not (draw.variance > 0 and 0 <= draw.offset < 1):
+        raise ValueError(f"cannot draw {count} rows of a gradient of shape {list(gradient.shape)} with {draw}")
+    return _BACKENDS.load(_BACKENDS.resolve("triton", gradient.device, gradient)).draw_by_count(gradient, draw, count)
+
+
 def _backend(values: Tensor, width: int, dropout: float) -> Any:
     if torch.compiler.is_compiling():
         return plain_torch

@@ -1,6 +1,7 @@
 """For any device. It is also the reference for the C kernels, except the draw of rows, which has its own."""
 
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
 import torch
@@ -42,9 +43,10 @@ def _attended_in_a_grid(qkv: Tensor, packing: Packing, heads: Heads, distances: 
 def _attended(qkv: Tensor, heads: Heads, mask: Tensor | None) -> Tensor:
     """From `[windows, length, all heads × width]` to `[windows × length, hidden]`."""
     queries, keys, values = heads.split(qkv)
-    attended = functional.scaled_dot_product_attention(
-        queries, keys, values, mask, heads.dropout, is_causal=heads.is_causal and mask is None, scale=heads.scale
-    )
+    with nullcontext() if torch.compiler.is_compiling() else without_cudnn_attention():
+        attended = functional.scaled_dot_product_attention(
+            queries, keys, values, mask, heads.dropout, is_causal=heads.is_causal and mask is None, scale=heads.scale
+        )
     return attended.transpose(1, 2).flatten(2).flatten(0, 1)
 
 
@@ -97,6 +99,17 @@ def _quickest_attention(qkv: Tensor, longest: int) -> AbstractContextManager[Any
     """On a CPU, the fused attention's backward pass is several times slower in bf16 than plain fp32 products."""
     learns_in_bf16 = qkv.is_cpu and qkv.requires_grad and qkv.dtype == torch.bfloat16
     return sdpa_kernel(SDPBackend.MATH) if learns_in_bf16 and longest <= _LONGEST_FOR_PLAIN_ATTENTION else nullcontext()
+
+
+@contextmanager
+def without_cudnn_attention() -> Iterator[None]:
+    """cuDNN's attention builds a plan for each new shape, and a run has dozens. torch's other kinds need none."""
+    was_enabled = torch.backends.cuda.cudnn_sdp_enabled()
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    try:
+        yield
+    finally:
+        torch.backends.cuda.enable_cudnn_sdp(was_enabled)
 
 
 def gelu(values: Tensor) -> Tensor:

@@ -29,3 +29,25 @@ def row_chances(gradient: Tensor, draw: RowDraw) -> list[float]:
         if added_variance <= draw.variance * spared_share * squares:
             return [min(1.0, norm / level) for norm in norms]
     return [float(norm != 0) for norm in norms]
+
+
+def faults_of_draw_by_count(
+    gradient: Tensor, draw: RowDraw, weighted: Tensor, rows: Tensor, needed: Tensor
+) -> list[str]:
+    """Holds a draw of at most `len(rows)` rows to the same rule, at the level that its own weights show.
+
+    It must be given fewer slots than there are nonzero rows.
+    """
+    gradient, weighted = gradient.double(), weighted.double()
+    norms, count = gradient.norm(dim=1), int(weighted.any(dim=1).sum())
+    if not 0.9 * len(rows) - 1 <= count or (rows[:count].diff() <= 0).any() or rows[count:].any():
+        return [f"{count} of {len(rows)} slots are filled, with the rows {rows.tolist()!s:.60}"]
+    chances = (norms / weighted[:count].norm(dim=1).min()).clamp(max=1)
+    drawn_so_far = torch.bincount(rows[:count], minlength=len(norms)).cumsum(0)
+    wanted = gradient[rows[:count]] / chances[rows[:count], None]
+    holds = {
+        "the weights are not one over the chances": (weighted[:count] - wanted).norm() <= 0.01 * wanted.norm(),
+        "the draws do not follow the chances": ((drawn_so_far - chances.cumsum(0)).abs() <= 1 + 0.01 * count).all(),
+        "the need is not the bound's": abs(needed * len(norms) / sum(row_chances(gradient, draw)) - 1) <= 0.05,
+    }
+    return [fault for fault, is_right in holds.items() if not is_right]
