@@ -60,13 +60,10 @@ def _from_model(gold: Corpus, arguments: argparse.Namespace) -> Corpus:
 
 
 def _as_text(found: dict[str, Any]) -> str:
-    rows = [
-        [kind, *(f"{100 * rates[key]:.2f}" for key in ("precision", "recall", "f1")), rates["support"]]
-        for kind, rates in [*found["per_type"].items(), ("all", found)]
-    ]
+    rows = text.type_rows([*found["per_type"].items(), ("all", found)])
     low, high = (100 * edge for edge in found["f1_interval"])
     return (
-        f"{text.table([['type', 'precision', 'recall', 'F1', 'support'], *rows])}\n\n"
+        f"{text.table(rows)}\n\n"
         f"F1 {100 * found['f1']:.2f} (95% interval {low:.2f} to {high:.2f}, {found['mode']}); "
         f"accuracy {100 * found['accuracy']:.2f}\n\n{text.table(text.confusion_rows(found['confusion']))}"
     )

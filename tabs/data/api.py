@@ -68,11 +68,11 @@ def delimiter(text: str) -> str:
 def as_corpus(
     source: Data, options: ReadOptions, name: str, findings: Findings | None = None, held: Held | None = None
 ) -> Corpus:
-    """`name` stands for the file in messages about sentences that have none, with their number as the line."""
+    """Messages about sentences in memory use `name` in place of a file, and their number in place of a line."""
     if isinstance(source, Corpus):
         if not source:
             raise InputError(f"{name}: no sentences")
-        return replace(source, findings=Findings())  # its own were announced when it was read
+        return replace(source, findings=Findings())  # its findings were logged when it was read
     if isinstance(source, str | os.PathLike):
         path = os.fspath(source)
         return read_corpus(str(user_path(path)) if path.startswith("~/") else path, options, findings, held)
@@ -87,7 +87,7 @@ def as_corpus(
     else:
         items = _frame_records(source) if is_table(source) else list(source)
         corpus.sentences = from_records(enumerate(_records(items), 1), in_memory, {})
-        for read in corpus.sentences:  # one from a corpus is still to be scored as the text that it was
+        for read in corpus.sentences:  # a sentence from a corpus keeps its text, by which it is scored
             if isinstance(given := items[read.line - 1], Sentence):
                 read.text, read.offsets, read.joins = given.text, given.offsets, given.joins
     return checked(corpus, options)
@@ -99,7 +99,7 @@ def announce(corpus: Corpus) -> None:
 
 
 def is_table(source: object) -> bool:
-    """Of datasets or pandas."""
+    """Whether it is a `datasets.Dataset` or a DataFrame."""
     return hasattr(source, "with_format") or hasattr(source, "itertuples")
 
 
@@ -110,7 +110,7 @@ def warn_if_already_read(given: Mapping[str, Any], *sources: Data | None) -> Non
 
 
 def plain_list(value: Any) -> Any:
-    """A copy, since the caller may go on to change the original, with Python's own numbers and strings."""
+    """Copies a list or an array, which the caller may change later, into Python's own numbers and strings."""
     value = value.tolist() if hasattr(value, "tolist") else value  # an array of arrays gives a list of arrays
     if isinstance(value, tuple | list):
         return [part.tolist() if hasattr(part, "tolist") else part for part in value]
@@ -129,7 +129,7 @@ def _records(items: list[Any]) -> Iterator[Any]:
 
 
 def _are_tagged_words(items: list[Any]) -> bool:
-    """As NLTK has them: each sentence a list of (word, tag). Two such words alone look like (words, tags) too."""
+    """Whether each sentence is a list of (word, tag), as in NLTK. One of two words looks like (words, tags) too."""
     if not all(isinstance(item, list) for item in items):
         return False
     words = [word for item in items for word in item]
@@ -138,7 +138,7 @@ def _are_tagged_words(items: list[Any]) -> bool:
 
 
 def as_sentences(source: Data) -> list[Sentence]:
-    """One for each item, also for an empty one."""
+    """Reads the input of `predict`. Each item gives one sentence, even if it is empty."""
     if isinstance(source, os.PathLike) or is_table(source):
         return [] if isinstance(source, Sized) and not len(source) else _read(source)
     if not isinstance(source, Iterable):
@@ -175,7 +175,7 @@ def _read(source: Data) -> list[Sentence]:
 
 
 def _frame_records(frame: Any) -> list[dict[str, Any]]:
-    """A DataFrame's records, with None for its missing values. One that was loaded from CSV has its lists as text."""
+    """Missing values become None. A DataFrame that was loaded from CSV has its lists as text, which is parsed."""
     records = frame.astype(object).where(frame.notna(), None).to_dict("records")
     for name in records[0] if records else ():
         filled = [record for record in records if record[name] is not None]

@@ -5,12 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-# Batches sorted together. More would pad less, but mix less: short sentences are often all of one kind.
+# How many batches are sorted together. More would pad less, but mix less: short sentences are often all of one kind.
 _POOL = 50
 
 
 def shuffled_by_length(indices: Sequence[int], lengths: NDArray[np.int64], size: int) -> list[list[int]]:
-    """`indices` must come shuffled. Only the last pool can leave a smaller batch."""
+    """`indices` must already be shuffled. At most one batch has fewer than `size` sentences."""
     pools = (indices[start : start + _POOL * size] for start in range(0, len(indices), _POOL * size))
     batches = [batch for pool in pools for batch in sorted_by_length(pool, lengths, size)]
     # The shuffled indices seed the order of the batches, so that the same epoch always gives the same ones.
@@ -27,7 +27,7 @@ def in_order(indices: list[int], size: int) -> list[list[int]]:
 
 
 def for_inference(lengths: NDArray[np.int64], tokens: int) -> list[list[int]]:
-    """All sentences by length, in batches of about `tokens` with their padding."""
+    """Sorts all sentences by length, into batches of at most `tokens` tokens, padding included."""
     batches: list[list[int]] = []
     for index in np.argsort(lengths, kind="stable").tolist():
         if not batches or (len(batches[-1]) + 1) * lengths[index] > tokens:

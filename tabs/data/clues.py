@@ -2,12 +2,20 @@
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from enum import IntEnum
+from itertools import repeat
 from typing import Any, NamedTuple, TypeVar
 
 from tabs.data.schemes import BLANKS, is_entity_tag, is_span_tag, spans, usual_spelling
 from tabs.data.text.words import word_offsets
+
+Key = TypeVar("Key")
+
+# Shares of a sample. Neither is 1, since a file may have a header, comments and a few slips.
+MOST, NEARLY_ALL = 0.7, 0.9
+MANY_CELLS = 20  # in fewer, tags need not repeat, and a word may pass for a tag by chance
+_LONGEST_WORD = 30  # characters
 
 _TEXTS = "text data content sentence document full_text body utterance source_text textcontent"
 _WORDS = re.compile(r"(word|token|form|text|sentence)s?|tokeni[sz]ed_(text|words)|orth|sents")
@@ -17,16 +25,24 @@ _TAGS = re.compile(
 )
 _PREDICTIONS = re.compile(r"(^y?|[._])(pred(s|tags?|labels?)?|(predict|suggest|guess)[a-z]*)(?![a-z])|^y_?hat$")
 _GOLD = re.compile(r"(^y?|[._])(gold(en)?|true|(ground)?truth|ref(erence)?|actual|expected)(tag|label)?s?(?![a-z])")
-Key = TypeVar("Key")
 _TAG_LIKE = re.compile(r"[^\w\s]{1,3}|-?[A-Z][A-Z0-9$_+|.:/-]*")
 _PARTS_OF_SPEECH = frozenset(  # Universal Dependencies' and the Penn Treebank's
     "ADJ ADP ADV AUX CCONJ DET INTJ NOUN NUM PART PRON PROPN PUNCT SCONJ SYM VERB CC CD DT EX FW IN JJ JJR JJS MD "  # noqa: SIM905
     "NN NNS NNP NNPS PDT POS PRP PRP$ RB RBR RBS RP TO UH VB VBD VBG VBN VBP VBZ WDT WP WRB".split()
 )
-_MANY_CELLS = 20
 ID_FIELD = re.compile(r"(document|doc|article)[ _-]?(id|idx|index|name|key|no|nr|num|number)?", re.IGNORECASE)
 SENTENCE_ID = re.compile(r"sent(ence)?[ _-]?(id|idx|index|no|nr|num|number)?", re.IGNORECASE)
 _CHUNKS = frozenset({"NP", "VP", "PP", "ADJP", "ADVP", "SBAR", "PRT", "CONJP", "INTJ", "LST", "UCP"})
+
+
+def share(flags: Iterable[object]) -> float:
+    """How many of them are true, from 0 to 1."""
+    found = list(map(bool, flags))
+    return sum(found) / max(1, len(found))
+
+
+def mostly(flags: Iterable[object]) -> bool:
+    return share(flags) > 0.5
 
 
 def plain_name(name: str) -> str:
@@ -65,10 +81,10 @@ def only_predictions(name: str) -> str:
 
 
 class Kind(IntEnum):
-    """What a layer holds. The higher is chosen."""
+    """What a layer holds. A layer is a column of tags, or a record's list of them. The highest kind is learnt."""
 
     SIGNS = 0  # such as + and -
-    PARTS_OF_SPEECH = 1  # only a name says so
+    PARTS_OF_SPEECH = 1  # only the layer's name shows this
     OTHER = 2
     CHUNKS = 3
     ENTITIES = 4
@@ -93,7 +109,7 @@ def looks_like_tag(value: str) -> bool:
 
 
 def fullest(layers: Mapping[Key, Sequence[str]]) -> Key:
-    """The last of layers of one rank, unless it only adds a few entities to another, as nested layers do."""
+    """Of layers that rank alike, takes the last, unless it only adds a few nested entities to an earlier one."""
     *others, best = layers
     for other in reversed(others):
         best = other if _is_minor(layers[best], layers[other]) else best
@@ -101,15 +117,15 @@ def fullest(layers: Mapping[Key, Sequence[str]]) -> Key:
 
 
 def rank(name: str, counts: Counter[str]) -> Rank:
-    """A name for tags speaks where the values do not, as numbers do."""
+    """Judges a layer by its tags. Where those show nothing, as when they are numbers, its name decides."""
     named = names_gold(name), names_tags(name)
     tags = Counter(usual_spelling(value) for value in counts.elements() if value and value not in BLANKS)
     prefixed = [tag for tag in tags if len(tag) > 2 and is_span_tag(tag)]
-    # Most and not all, so that a slip in the entities is reported and does not hand the choice to another layer.
+    # Most tags are enough, so that a typo among the entities is reported and does not make another layer win.
     marked = tags["O"] + sum(map(tags.__getitem__, prefixed))
     are_most = 2 * marked > tags.total() or 2 * len(prefixed) >= len(tags)
     if prefixed and are_most and ("O" in tags or any(tag[0] == "B" for tag in prefixed)):
-        are_chunks = 2 * sum(tag[2:] in _CHUNKS for tag in prefixed) > len(prefixed)
+        are_chunks = mostly(tag[2:] in _CHUNKS for tag in prefixed)
         return Rank(Kind.CHUNKS if are_chunks else Kind.ENTITIES, *named, True)
     if len(tags) > 1 and (4 * tags["O"] > tags.total() or set(tags) == {"B", "I", "O"}):
         return Rank(Kind.ENTITIES, *named, False)
@@ -120,7 +136,7 @@ def rank(name: str, counts: Counter[str]) -> Rank:
 
 
 def _is_minor(tags: Sequence[str], others: Sequence[str]) -> bool:
-    """Counts the entities that do not lie inside the other layer's. Layers of other types may be another task."""
+    """Whether `tags` has fewer outer entities than `others`. With no type in common, it must have ten times fewer."""
     if rank("", Counter(others)).kind < Kind.CHUNKS:
         return False
     spelt = {tag: usual_spelling(tag) if is_entity_tag(tag) else f"I-{tag}" for tag in {*tags, *others} - {"", *BLANKS}}
@@ -130,36 +146,36 @@ def _is_minor(tags: Sequence[str], others: Sequence[str]) -> bool:
     their_outer = sum("O" in ours[start:end] for _, start, end in their_spans)
     if {span.type[:3] for span in our_spans} & {span.type[:3] for span in their_spans}:
         return outer < their_outer
-    return 10 * len(our_spans) < their_outer and 2 * theirs.count("O") > len(theirs)
+    return 10 * len(our_spans) < their_outer and mostly(tag == "O" for tag in theirs)
 
 
 def shows_tags(cells: Sequence[str], has_breaks: bool = False) -> bool:
-    """Whether input that needs no tags has them all the same. Prose too may end its lines in "Plan B" or "IBM"."""
+    """Whether a column of input to be tagged already holds tags. Lines of prose may end in "Plan B" or "IBM"."""
     entities = [tag for tag in map(usual_spelling, cells) if tag == "O" or (len(tag) > 2 and is_span_tag(tag))]
     if 10 * len(entities) > 6 * len(cells):
         return "O" in entities or all(tag[0] in "BI" and tag[2:].isupper() for tag in entities)
     words = [cell for cell in cells if any(map(str.isalpha, cell))]
     if 2 * len(words) < len(cells):
         return False
-    if 10 * sum(cell in _PARTS_OF_SPEECH for cell in words) > 7 * len(words):
+    if share(cell in _PARTS_OF_SPEECH for cell in words) > MOST:
         return True
-    repeats = len(cells) >= _MANY_CELLS and 3 * len(set(cells)) < len(cells)
-    return repeats and has_breaks and 10 * sum(map(looks_like_tag, cells)) > 9 * len(cells)
+    repeats = len(cells) >= MANY_CELLS and 3 * len(set(cells)) < len(cells)
+    return repeats and has_breaks and share(map(looks_like_tag, cells)) > NEARLY_ALL
 
 
 def holds_tags(cells: list[str]) -> bool:
-    """One entity tag in each shows a word a row, even if words hold spaces, as in Vietnamese."""
+    """Whether each cell is one entity tag. Then each row is a word, even one with spaces as in Vietnamese."""
     return bool(cells) and all(is_span_tag(cell) and len(cell.replace(",", " ").split()) == 1 for cell in cells)
 
 
 def holds_words(cell: str) -> bool:
-    return len(cell.split()) > 1 or len(cell) > 30 or is_unspaced_prose(cell)
+    return len(cell.split()) > 1 or len(cell) > _LONGEST_WORD or is_unspaced_prose(cell)
 
 
 def is_unspaced_prose(text: str) -> bool:
-    """Too long for a word of Chinese or Thai."""
+    """Whether it is in a script without spaces, such as Chinese or Thai, and too long to be one word."""
     return max(text[:100], default="") >= "\u0e00" and len(word_offsets(text[:100])) > 6
 
 
 def is_list_of(value: Any, kind: Any) -> bool:
-    return isinstance(value, list) and bool(value) and all(isinstance(item, kind) for item in value)
+    return isinstance(value, list) and bool(value) and all(map(isinstance, value, repeat(kind)))

@@ -1,4 +1,4 @@
-"""Sentences, and the settings that steer their reading."""
+"""Sentences and corpora, the options for reading them, and the limits on input."""
 
 import hashlib
 from collections import Counter
@@ -24,10 +24,10 @@ def too_many_words(place: str) -> InputError:
 
 
 class Task(NamedTuple):
-    """What Label Studio needs to know its task again."""
+    """What must be written back for Label Studio to recognise its task."""
 
     data: dict[str, Any]
-    names: tuple[str, str] | None = None  # of the labels and of the text, in the project's settings
+    names: tuple[str, str] | None = None  # what the project calls its Labels and its Text
 
 
 @dataclass(slots=True)
@@ -43,18 +43,22 @@ class Sentence:
     written_tags: list[str] | None = None  # in the file's own scheme, where that differs
     fields: dict[str, Any] | None = None  # its id and metadata
     task: Task | None = None
-    joins: list[int] | None = None  # in a text, the words that only a span's edge parts from the one before
+    joins: list[int] | None = None  # the words that were split from the one before only because a span ends there
     document: int = field(default=0, compare=False)  # how many marks such as -DOCSTART- stand before it in its file
 
     @property
+    def place(self) -> str:
+        return f"{self.file}:{self.line}"
+
+    @property
     def is_text(self) -> bool:
-        """Whether its words were cut from a text, or else given."""
+        """Whether tabs split a text into these words. Otherwise the file gave the words."""
         return self.offsets is not None or self.joins is not None
 
 
 @dataclass(frozen=True)
 class ReadOptions:
-    """None means: tell from the content."""
+    """The reading flags. Whatever is None is told from the content."""
 
     format: str | None = None
     encoding: str | None = None
@@ -79,7 +83,7 @@ class Findings:
     choices: list[str] = field(default_factory=list)
     problems: Counter[str] = field(default_factory=Counter)
     first_seen: dict[str, str] = field(default_factory=dict)
-    # What --tag-column could name, each with the counts of its first tags, or None for spans.
+    # The layers that --tag-column could name. Each has the counts of a sample of its tags, or None for spans.
     layers: dict[str, Counter[str] | None] = field(default_factory=dict)
 
     def chose(self, choice: str) -> None:

@@ -5,7 +5,6 @@ import gc
 import re
 from bisect import bisect_right
 from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,9 +15,9 @@ from tabs.data.source import Intake, Source, content, opened
 from tabs.data.tables import sanity_checks
 from tabs.errors import InputError
 
-Held = dict[str, tuple[str, bytes]]  # the names and bytes of files that will be read again, as a pipe cannot be
+Held = dict[str, tuple[str, bytes]]  # keeps files that will be read again, since a pipe can be read only once
 ABOUT_THE_CORPUS = re.compile(r"(readme|licen[cs]e|copying|changelog|contributing)(\..*)?", re.IGNORECASE)
-_ONE_WORD = re.compile(rb'"(word|token|form)s?":\s*"[^ "]*"', re.IGNORECASE)  # its sentence goes on in the next line
+_ONE_WORD = re.compile(rb'"(word|token|form)s?":\s*"[^ "]*"', re.IGNORECASE)  # a record of one word
 _NEW_DOCUMENT = re.compile(r"-DOCSTART-|# *(newdoc\b|begin document)")
 _LIKE_PROSE = ("conll", "csv", "slashed", "rows")
 
@@ -29,16 +28,21 @@ def read_corpus(
     """Reads a file, a folder of files, standard input ("-") or a `datasets` data set."""
     options = options or ReadOptions()
     corpus = Corpus(name, [], "datasets", "utf-8", schemes.PLAIN, findings or Findings())
-    with _without_cycle_collection():
+    was_collecting = gc.isenabled()
+    gc.disable()  # reading makes millions of lists and no cycles; the collector's passes would double its time
+    try:
         if arrow.is_dataset(name):
             corpus.sentences = arrow.read_dataset(name, options, corpus.findings)
         else:
             _read_files(corpus, options, held)
         return checked(corpus, options)
+    finally:
+        if was_collecting:
+            gc.enable()
 
 
 def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
-    """Holds new sentences to the limits, finds their scheme, and rewrites their entity tags as IOB2."""
+    """Checks newly read sentences against the limits, finds their scheme, and rewrites their entity tags as IOB2."""
     if not corpus.sentences:
         raise InputError("; ".join([f"{corpus.name}: no sentences", *corpus.findings.lines()]))
     _check_lengths(corpus.sentences)
@@ -63,12 +67,11 @@ def checked(corpus: Corpus, options: ReadOptions) -> Corpus:
     if corpus.scheme == schemes.PLAIN and options.scheme is None and (spaced := [tag for tag in counts if " " in tag]):
         first = next(sentence for sentence in corpus.sentences if spaced[0] in sentence.tags)
         cause = f"the tag {spaced[0]!r} holds a space; is there a row for each word? If so, pass --scheme plain"
-        raise InputError(f"{first.file}:{first.line}: {cause}")
+        raise InputError(f"{first.place}: {cause}")
     return corpus
 
 
 def _read_source(source: Source, is_guessed: bool) -> tuple[str, list[Sentence]]:
-    """Its format and its sentences."""
     with source.showing_the_line():
         name = source.options.format or detect(source)
         sentences = FORMATS[name].read(source)
@@ -80,12 +83,12 @@ def _read_source(source: Source, is_guessed: bool) -> tuple[str, list[Sentence]]
 def _check_lengths(sentences: list[Sentence]) -> None:
     for sentence in sentences:
         if len(sentence.tokens) > MAX_SENTENCE_WORDS:
-            raise too_many_words(f"{sentence.file}:{sentence.line}")
+            raise too_many_words(sentence.place)
 
 
 def _read_files(corpus: Corpus, options: ReadOptions, held: Held | None) -> None:
     formats, encodings = {}, {}
-    alike: dict[int, tuple[str, object]] = {}  # the first file of each width, and its columns
+    alike: dict[int, tuple[str, object]] = {}  # for each number of columns, the first such file and its choice
     for file in _files_in(corpus.name, options, corpus.findings):
         found = (held or {}).get(file) or content(file)
         source = Source(*(found if held is None else held.setdefault(file, found)), options, corpus.findings)
@@ -129,20 +132,8 @@ def _files_in(name: str, options: ReadOptions, findings: Findings) -> Iterator[s
 
 
 def _numbers_in_order(path: Path) -> list[str]:
-    """As `--to brat` numbered its documents."""
+    """A key that sorts 2.ann before 10.ann, the order in which `--to brat` wrote them."""
     return [re.sub(r"\d+", lambda number: number[0].zfill(20), part) for part in path.parts]
-
-
-@contextmanager
-def _without_cycle_collection() -> Iterator[None]:
-    """Reading makes millions of lists and no cycles; the collector's passes over them would double its time."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def stream_sentences(
@@ -184,7 +175,7 @@ def _pieces(file: Intake, options: ReadOptions, findings: Findings, size: int) -
         yield sentences
         if source.encoding not in ("utf-8", "binary"):
             options = replace(options, encoding=source.encoding)
-        if source.columns is not None:  # a header, and the evidence for a choice, stand in the first piece
+        if source.columns is not None:  # later pieces have no header, so they use the first piece's column
             options = replace(options, word_column=str(source.columns[0]), tag_column=None)
         data, line_offset = file.block(size), line_offset + data.count(b"\n")
         if not data:
@@ -192,15 +183,15 @@ def _pieces(file: Intake, options: ReadOptions, findings: Findings, size: int) -
 
 
 def _rest_of_sentence(file: Intake, ends_sentence: str) -> bytes:
-    """It stops far past the limit on words, where the reader is sure to refuse the sentence."""
-    rest = [file.line()]
+    """In an endless sentence, it stops so far past the limit on words that the reader is sure to refuse it."""
+    rest = [file.rest_of_line()]
     while rest[-1] and ends_sentence != "line" and (len(rest) == 1 or rest[-1].strip()):
-        rest.append(file.line() if len(rest) < 4 * MAX_SENTENCE_WORDS else b"")
+        rest.append(file.rest_of_line() if len(rest) < 4 * MAX_SENTENCE_WORDS else b"")
     return b"".join(rest)
 
 
 def _sentence_end(format_name: str, opening: bytes) -> str | None:
-    """Where a piece may end. None for what can only be read whole."""
+    """After what a piece of this format may end. None if the file can only be read whole."""
     first_line = opening.removeprefix(codecs.BOM_UTF8).lstrip().split(b"\n", 1)[0].rstrip()
     if format_name == "json":
         is_record = first_line.startswith(b"{") and first_line.endswith(b"}")

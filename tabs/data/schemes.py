@@ -11,6 +11,7 @@ from tabs.data.corpus import Findings, Sentence
 from tabs.errors import InputError
 
 PLAIN = "plain"
+_SAMPLE = 1000  # sentences with entities; enough to tell the scheme by
 BLANKS = frozenset("-_0")  # what some files have in place of O
 
 
@@ -53,7 +54,7 @@ def is_span_tag(tag: str) -> bool:
 
 @functools.lru_cache(maxsize=2**14)
 def is_entity_tag(tag: str) -> bool:
-    """In any spelling."""
+    """Like `is_span_tag`, but it also takes spellings such as PER-B and b_PER."""
     return is_span_tag(usual_spelling(tag))
 
 
@@ -101,12 +102,12 @@ def spell(entities: Sequence[Span], length: int, scheme: str = "IOB2") -> list[s
 
 
 def continued(tag: str) -> str:
-    """In IOB2, the tag of what follows inside the same word."""
+    """The IOB2 tag for a later part of the same word: I-PER after B-PER."""
     return "I" + tag[1:] if tag[0] == "B" else tag
 
 
 def allowed_steps(tags: Sequence[str], scheme: str) -> list[list[bool]]:
-    """`[from][to]`, with one more row and column for the sentence's edge.
+    """Says whether tag j may follow tag i, as `[i][j]`. A last row and column stand for the sentence's start and end.
 
     A step is allowed if some run of entities is spelled with it, so a new scheme needs no rules of its own.
     """
@@ -145,15 +146,15 @@ def usual_spelling(tag: str) -> str:
 
 
 def respellings(counts: Counter[str], scheme: str | None = None) -> dict[str, str]:
-    """Empty unless the tags then mark entities: parts of speech such as o and N_M are no misspellings."""
+    """Maps tags to their usual spelling, but only if they then mark entities: o and N_M may be parts of speech."""
     changes = {tag: usual for tag in counts if (usual := usual_spelling(tag)) != tag}
     usuals = {changes.get(tag, tag) for tag in counts}
     if len(blanks := usuals & BLANKS) == 1 and _stands_for_o(min(blanks), usuals - blanks):
         changes |= dict.fromkeys(blanks, "O")
-    # Spans that were labelled B-PER and I-PER in a tool. A lone type such as B-cell is none of those.
+    # A tool's spans that were labelled B-PER and I-PER give B-B-PER and B-I-PER. A type such as B-cell stays.
     has_both = any(f"B-B-{tag[4:]}" in usuals for tag in usuals if "-I-" in tag[:4])
     if has_both and all(map(_DOUBLED.fullmatch, usuals - {"O"})):
-        return changes | {tag: ("I" if tag[0] == "I" else tag[2]) + tag[3:] for tag in usuals - {"O"}}
+        return changes | {tag: ("I" if tag[0] == "I" else tag[2]) + tag[3:] for tag in sorted(usuals - {"O"})}
     after = Counter(changes.get(tag, tag) for tag in counts.elements()) if changes else counts
     if _mostly_span_tags(after) and (len(after) == 1 or any(tag.startswith(("B-", "I-", "S-", "U-")) for tag in after)):
         return changes if "O" in after or all(map(is_span_tag, after)) else {}
@@ -162,7 +163,7 @@ def respellings(counts: Counter[str], scheme: str | None = None) -> dict[str, st
 
 
 def _stands_for_o(blank: str, others: set[str]) -> bool:
-    """Among entity tags that have no O. But in spaCy's BILOU, a dash says that nobody labelled the word."""
+    """It does among entity tags that have no O. But in spaCy's BILOU, a dash says that nobody labelled the word."""
     is_missing = blank == "-" and any(tag.startswith(("L-", "U-")) for tag in others)
     return bool(others) and not is_missing and all(len(tag) > 2 and is_span_tag(tag) for tag in others)
 
@@ -177,7 +178,7 @@ def model_tags(labels: Sequence[str]) -> list[str]:
 def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str | None, findings: Findings) -> str:
     """Rewrites entity tags as IOB2, counts the repairs, and returns the scheme that the file had."""
     if scheme == PLAIN or (scheme is None and not _mostly_span_tags(counts)):
-        if scheme is None and 2 * (counts["O"] + counts["o"]) > counts.total():
+        if scheme is None and _is_mostly_outside(counts):
             findings.chose("the tags have no prefixes, so they are plain; if they mark entities, pass --scheme IO")
         return PLAIN
     if scheme == "IO" and not _mostly_span_tags(counts):
@@ -189,7 +190,9 @@ def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str |
     prefixes = {tag[0] for tag in counts} - {"O"}
     candidates = [name for name, spelling in SCHEMES.items() if prefixes <= set(spelling)] or list(SCHEMES)
     if scheme is None:
-        sample = [(sentence.tags, found) for sentence, found in zip(sentences, entities, strict=True) if found][:1000]
+        sample = [(sentence.tags, found) for sentence, found in zip(sentences, entities, strict=True) if found][
+            :_SAMPLE
+        ]
         misfits = {name: sum(spell(found, len(tags), name) != tags for tags, found in sample) for name in candidates}
         # Among schemes that fit equally well, the simplest, then the commonest.
         scheme = min(candidates, key=lambda name: (misfits[name], name != "IO", name != "IOB2")) if prefixes else "IOB2"
@@ -200,16 +203,19 @@ def normalise(sentences: Sequence[Sentence], counts: Counter[str], scheme: str |
         proper = in_iob2 if scheme == "IOB2" else spell(found, len(sentence.tags), scheme)
         if proper != sentence.tags:
             wrong = sum(ours != theirs for ours, theirs in zip(proper, sentence.tags, strict=True))
-            findings.count(f"tag that breaks {scheme}, repaired", f"{sentence.file}:{sentence.line}", wrong)
+            findings.count(f"tag that breaks {scheme}, repaired", sentence.place, wrong)
         if in_iob2 != sentence.tags:
             sentence.tags, sentence.written_tags = in_iob2, sentence.tags
     return scheme
 
 
 def are_bare_types(counts: Counter[str]) -> bool:
-    """Such as PER among O. No set of parts of speech is mostly O."""
-    is_mostly_outside = 2 * (counts["O"] + counts["o"]) > counts.total()
-    return is_mostly_outside and not (_mostly_span_tags(counts) or all(map(is_span_tag, counts)))
+    """Whether they are entity types without prefixes, such as PER. Parts of speech are never mostly O."""
+    return _is_mostly_outside(counts) and not (_mostly_span_tags(counts) or all(map(is_span_tag, counts)))
+
+
+def _is_mostly_outside(counts: Counter[str]) -> bool:
+    return 2 * (counts["O"] + counts["o"]) > counts.total()
 
 
 def _mostly_span_tags(counts: Counter[str]) -> bool:
@@ -226,4 +232,4 @@ def _refuse_strays(sentences: Sequence[Sentence], strays: set[str]) -> None:
             if tag in strays:
                 cause = f"in the sentence that starts here, {token!r} has the tag {tag!r}, which is neither O nor like"
                 advice = "fix it, or keep tags as they are by --scheme plain"
-                raise InputError(f"{sentence.file}:{sentence.line}: {cause} B-TYPE; {advice}")
+                raise InputError(f"{sentence.place}: {cause} B-TYPE; {advice}")

@@ -26,11 +26,12 @@ from tabs.errors import InputError
 
 _FEW_ACCENTS = re.compile(rb"[\0-\x7f]*+(?:[\x80-\xff]{1,3}+(?:[\0-\x7f]++|\Z)){1,12}+")
 _BREAK = re.compile(r"\n(?:[^\S\n]*+(?=\n)|-DOCSTART-)")
-_LARGE = 2**23  # characters
+_LARGE = 2**23  # characters; a smaller file fits the memory even as one sentence
+_OPENING_CHARACTERS, _OPENING_LINES = 200_000, 200  # enough to tell the format by, and quick to try every format on
 _SHOWN = 100  # characters of a refused line
 _LONGEST_LINE = 4 * MAX_LINE_CHARACTERS  # bytes; a shorter one is measured in characters once it is decoded
 _BLOCK, _HELD_IN_MEMORY = 2**22, 2**27
-_WITHOUT_LINES = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"PK\x03\x04")
+_WITHOUT_LINES = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"PK\x03\x04")  # how Parquet, Arrow and xlsx start
 
 
 class Source:
@@ -54,7 +55,7 @@ class Source:
         return Sentence(tokens, tags, self.line_offset + line, self.name, **others)
 
     def column(self, flag: str, wanted: str, names: Sequence[str], width: int = 0) -> int:
-        """The one that a flag names. `width` is for columns without names."""
+        """Finds the column that a flag names. Where columns have no names, `width` says how many there are."""
         width, plain = width or len(names), list(map(plain_name, names))
         if wanted.isdecimal() and len(wanted) < 19 and int(wanted) < width:
             return int(wanted)
@@ -64,7 +65,7 @@ class Source:
         raise InputError(f"{self.name}: {flag} {wanted:.60} is none of its columns, which are {known}")
 
     def asked_columns(self, names: Sequence[str], width: int = 0) -> list[int | None]:
-        """Of the words and of the tags."""
+        """The columns that --word-column and --tag-column name. Each is None if its flag was not given."""
         flags = {"--word-column": self.options.word_column, "--tag-column": self.options.tag_column}
         return [None if asked is None else self.column(flag, asked, names, width) for flag, asked in flags.items()]
 
@@ -79,7 +80,7 @@ class Source:
 
     @contextmanager
     def showing_the_line(self) -> Iterator[None]:
-        """Adds to a refusal the line that it names."""
+        """If an error names a line of this file, adds that line's text to the message."""
         try:
             yield
         except InputError as error:
@@ -92,7 +93,7 @@ class Source:
 
     @functools.cached_property
     def original(self) -> str:
-        """With its own line ends, which offsets count."""
+        """The text with its line ends unchanged, as the offsets of spans count it."""
         self.encoding = self.options.encoding or self._detect_encoding()
         try:
             text = self.data.decode(self.encoding)
@@ -119,14 +120,14 @@ class Source:
 
     @functools.cached_property
     def opening(self) -> list[str]:
-        """The first lines that hold something and are no comment: what formats are told apart by."""
-        lines = self.text[:200_000].split("\n")
-        whole = lines if len(lines) == 1 or len(self.text) <= 200_000 else lines[:-1]
+        """The first lines that are neither blank nor comments. Formats are told apart by these."""
+        lines = self.text[:_OPENING_CHARACTERS].split("\n")
+        whole = lines if len(lines) == 1 or len(self.text) <= _OPENING_CHARACTERS else lines[:-1]
         filled = [line for line in whole if line.strip()]
-        return ([line for line in filled if not line.startswith("#")] or filled)[:200]
+        return ([line for line in filled if not line.startswith("#")] or filled)[:_OPENING_LINES]
 
     def check_breaks(self) -> None:
-        """For formats with a word a line. Refuses a large file without blank lines before it is taken apart."""
+        """Refuses a large file with a word on each line but no blank lines, before its words fill the memory."""
         text, start = self.text, 0
         if len(text) < _LARGE:
             return
@@ -141,7 +142,7 @@ class Source:
             return "utf-8"  # if it is damaged or mixed, any other encoding would garble the sound part
         import chardet
 
-        if not is_wide and _FEW_ACCENTS.fullmatch(self.data):  # too few: chardet takes "España" for Hebrew
+        if not is_wide and _FEW_ACCENTS.fullmatch(self.data):  # chardet would take "España" alone for Hebrew
             encoding = "windows-1252" if re.search(b"[\x80-\x9f]", self.data) else "latin-1"
         else:
             found = chardet.detect(self.data, max_bytes=len(self.data), encoding_era=chardet.EncodingEra.MODERN_WEB)
@@ -153,7 +154,7 @@ class Source:
 
 
 def _is_partly_utf8(data: bytes) -> bool:
-    """Only Latin letters count beside damage: Chinese or Japanese in another encoding is often UTF-8 by chance."""
+    """A few sound Latin letters show it. Other letters must be many, since Chinese often decodes by chance."""
     lenient = data.decode("utf-8", errors="ignore")
     damaged = len(data) - len(lenient.encode())
     if not damaged:
@@ -163,14 +164,15 @@ def _is_partly_utf8(data: bytes) -> bool:
 
 
 class Intake:
+    """An open file, unpacked as it is read."""
+
     def __init__(self, name: str, stream: IO[bytes]) -> None:
         self.name, self._stream, self._line = name, stream, 1
 
     def block(self, size: int) -> bytes:
         return self._taken(self._stream.read, size)
 
-    def line(self) -> bytes:
-        """The rest of the line."""
+    def rest_of_line(self) -> bytes:
         if len(found := self._taken(self._stream.readline, _LONGEST_LINE)) == _LONGEST_LINE:
             raise line_too_long(self.name, self._line)
         return found
@@ -203,7 +205,7 @@ class Intake:
 
 
 def content(name: str) -> tuple[str, bytes]:
-    """With the name for messages."""
+    """The file's name as messages give it, and all its bytes."""
     with opened(name) as file:
         if name != "-" and Path(name).stat().st_size > MAX_FILE_BYTES:
             raise too_large(name)
@@ -217,7 +219,7 @@ def opened(name: str) -> Iterator[Intake]:
 
     with ExitStack() as stack:
         try:
-            # Without its name, so that the content decides: a browser may unpack a file and leave it called .gz.
+            # xopen must not see the name, only the content: a browser may unpack a file and leave it called .gz.
             file = sys.stdin.buffer if name == "-" else stack.enter_context(Path(name).open("rb"))
             nameless = file if name == "-" else stack.enter_context(os.fdopen(file.fileno(), "rb", closefd=False))
         except OSError as error:

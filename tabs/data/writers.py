@@ -30,11 +30,11 @@ from tabs.errors import InputError
 _UNWRITABLE = re.compile("[\0\t\r\n\ud800-\udfff]|^\ufeff")
 _log = logging.getLogger(__name__)
 _UNTYPED = "ENTITY"
-_TEMPLATE_NAMES = "label", "text"  # those in its own template for named entities
-_DOCCANO_COUNTING = "utf-16"
+_TEMPLATE_NAMES = "label", "text"  # in Label Studio's own template for named entities
+_DOCCANO_COUNTING = "utf-16"  # as in a browser. Label Studio and brat count as Python does
 _FRAGMENT = re.compile("[^\t-\r\x1c-\x1e\x85\u2028\u2029]+")  # a line of NAME.ann can hold no tab or line end
 _NOT_IN_A_TYPE = re.compile(r"[^A-Za-z0-9_-]|^-(?=-*$)")  # a line of dashes is a separator
-_LONGEST_NAME = 50  # characters, of up to four bytes
+_LONGEST_NAME = 50  # characters of a file's name; each may take four of its 255 bytes
 
 
 class Item(NamedTuple):
@@ -49,7 +49,7 @@ class Item(NamedTuple):
         return (self.sentence.fields or {}).get("id", self.number)
 
     def error(self, cause: str) -> InputError:
-        return InputError(f"{self.sentence.file}:{self.sentence.line}: {cause}")
+        return InputError(f"{self.sentence.place}: {cause}")
 
 
 @dataclass(frozen=True)
@@ -74,7 +74,7 @@ def with_input(sentence: Sentence, ours: dict[str, Any]) -> dict[str, Any]:
 
 
 def as_json(value: Any, indent: int | None = None) -> str:
-    """Without the line separators and control characters that JSON would let through to a reader or a terminal."""
+    """Also escapes the line separators and control characters that JSON allows, but that upset a terminal."""
     text = json.dumps(value, ensure_ascii=False, default=str, indent=indent)
     return re.sub("[\x7f-\x9f\u2028\u2029\ud800-\udfff]", lambda found: f"\\u{ord(found[0]):04x}", text)
 
@@ -103,6 +103,8 @@ def _conll_block(item: Item) -> str:
 
 
 class _Spanned(NamedTuple):
+    """An item as annotation tools hold it: a text, and spans of its characters."""
+
     text: str
     spans: list[Span]  # in Python's offsets
     hints: dict[str, Any]
@@ -112,7 +114,7 @@ class _Spanned(NamedTuple):
 
 
 def _spanned(item: Item, output: Output, spelt: Callable[[str], str] = str.strip) -> _Spanned:
-    """`spelt` gives the name that the tool can take for a type. Plain tags become a span for each word."""
+    """`spelt` turns a type into a name that the tool accepts. Plain tags become a span for each word."""
     text, words = located(item.sentence)
     in_words = schemes.spans(item.tags) if output.has_entities else [Span(t, i, i + 1) for i, t in enumerate(item.tags)]
     kinds = dict.fromkeys(span.type for span in in_words)
@@ -166,7 +168,8 @@ def _doccano_record(item: Item, output: Output) -> dict[str, Any]:
         marked.hints["offsets"] = _DOCCANO_COUNTING
     ruler = Ruler(marked.text, _DOCCANO_COUNTING)
     label = [[*ruler.write(start, end), kind] for kind, start, end in marked.spans]
-    figures = {name: value for name, value in item.results.items() if isinstance(value, float)}  # it shows metadata
+    # doccano shows a record's other fields to the annotator.
+    figures = {name: value for name, value in item.results.items() if isinstance(value, float)}
     record = {"id": item.id} | with_input(item.sentence, figures | {"text": marked.text, "label": label})
     if set(span_fields([record])) - {"label"}:
         marked.hints["spans"] = "label"
@@ -220,7 +223,7 @@ def _ann_line(number: int, span: Span, text: str) -> str:
 
 
 def _free_name(item: Item, taken: set[str]) -> str:
-    """The id, as far as any file system takes it. `taken` gains the name."""
+    """Turns the id into a name that any file system accepts, and adds it to `taken`."""
     name = re.sub(r"[^\w.-]+", "_", str(item.id)).lstrip("._-")[:_LONGEST_NAME] or str(item.number)
     while name.casefold() in taken or ABOUT_THE_CORPUS.fullmatch(name):
         name = f"{item.number}-{name}"

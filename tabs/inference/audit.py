@@ -19,8 +19,8 @@ from tabs.models.margins import margins_of, recorded_margins
 from tabs.models.records import Record
 from tabs.models.tagger import Tagger
 
-_UNKNOWN_TAG_MARGIN = -99.0
-_CORPUS_WEIGHT = 0.5
+_UNKNOWN_TAG_MARGIN = -99.0  # puts a tag that the model does not know at the top of the list
+_CORPUS_WEIGHT = 0.5  # of the file's log counts, beside the model's scores
 
 
 class _CorpusCounts:
@@ -49,9 +49,9 @@ class _CorpusCounts:
 
 
 def audit(tagger: Tagger, record: Record | None, sentences: Sequence[Sentence]) -> list[dict[str, Any]]:
-    """Every sentence, worst first, by its weakest label's margin: the mean of what it is now and what training saw."""
+    """Sorts the sentences by their lowest margin. A label's margin is the mean of today's and that from training."""
     items = [in_parts(sentence, tagger.splitting) for sentence in sentences]
-    uncut = recorded_margins(record, items)  # short ones, or those of a run that did not cut
+    uncut = recorded_margins(record, items)  # those that training saw whole
     cuts = [[item] if at in uncut else Cut([item]).pieces for at, item in enumerate(items)]
     judged, has_entities, listed = iter(_judged(tagger, record, list(chain(*cuts)))), tagger.has_entities, []
     for index, (sentence, item, pieces) in enumerate(zip(sentences, items, cuts, strict=True)):
@@ -76,7 +76,7 @@ def audit(tagger: Tagger, record: Record | None, sentences: Sequence[Sentence]) 
 def _judged(
     tagger: Tagger, record: Record | None, sentences: Sequence[Sentence]
 ) -> list[tuple[list[float], list[int], bool]]:
-    """For each, its labels' margins, their rivals, and whether training saw it."""
+    """For each sentence: its labels' margins, the best other tag of each word, and whether training saw it."""
     trained, outputs, found = recorded_margins(record, sentences), _CorpusCounts(tagger.labels, sentences), {}
     for batch, _, all_scores in tagger.scored_batches(tagger.examples(sentences)):
         all_scores, all_labels = all_scores.cpu(), batch.labels.cpu()

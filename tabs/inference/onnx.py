@@ -13,6 +13,7 @@ from tabs.models.batch import IGNORED, pack
 from tabs.models.heads import CRF, Softmax
 from tabs.models.tagger import Tagger
 
+_TOLERANCE = 1e-3  # of a logit; float32 rounding stays below it
 _EXAMPLE = [["One", "small", "example", "."], ["Another", "one"]]
 _CHECK = [["Yet", "another", ",", "rather", "longer", "sentence", "in", "1999", "."], ["Short"], ["And", "a", "third"]]
 
@@ -23,9 +24,8 @@ def export(tagger: Tagger, path: Path) -> None:
     except ImportError as error:
         raise InputError("exporting to ONNX needs onnx and onnxruntime: install tabs with its onnx extra") from error
     if not isinstance(tagger.head, Softmax | CRF):
-        raise InputError(
-            f"only the softmax and CRF heads can be exported; {type(tagger.head).__name__} searches a beam"
-        )
+        head = type(tagger.head).__name__
+        raise InputError(f"only the softmax and CRF heads can be exported; {head} searches a beam")
     (scorer, example), (_, check) = _inputs(tagger, _EXAMPLE), _inputs(tagger, _CHECK)
     with tempfile.TemporaryDirectory(dir=path.parent) as folder, warnings.catch_warnings(action="ignore"):
         module, outputs = scorer, ["logits"]
@@ -52,7 +52,7 @@ def export(tagger: Tagger, path: Path) -> None:
         words = check.pop("word_mask", None)
         with torch.no_grad():
             gap = (scorer.eval()(*check.values()) - logits).abs().max()
-        if not gap < 1e-3:
+        if not gap < _TOLERANCE:
             raise InputError(f"this model does not export faithfully: its logits differ by {gap:.2g} in onnxruntime")
         if tags and not torch.equal(tags[0], tagger.head.decode(logits, words)):
             raise InputError("this model does not export faithfully: its best tags differ in onnxruntime")
@@ -81,7 +81,7 @@ def _inputs(tagger: Tagger, sentences: list[list[str]]) -> tuple[torch.nn.Module
 
 
 class _WithViterbi(nn.Module):
-    """Its last input says which positions are words. It gives the logits, and the best tags with -100 elsewhere."""
+    """Adds the CRF's decoding as a loop that ONNX can hold. The last input marks the words; other tags are -100."""
 
     def __init__(self, scorer: nn.Module, head: CRF) -> None:
         super().__init__()

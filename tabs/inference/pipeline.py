@@ -30,7 +30,7 @@ class Pipeline(TokenClassificationPipeline):
     """
 
     def __call__(self, inputs: Any, **options: Any) -> Any:
-        # Those that only say how to group and to batch are settled here.
+        # These options only say how to group and to batch, which tabs decides itself, so they are ignored.
         if unknown := sorted(set(options) - {"aggregation_strategy", "batch_size", "num_workers", "stride"}):
             raise InputError(f"tabs.Pipeline takes no {unknown[0]}")
         texts = [inputs] if isinstance(inputs, str) else list(inputs)
@@ -41,21 +41,14 @@ class Pipeline(TokenClassificationPipeline):
             spans = [(one["type"], one["confidence"], (one["start"], one["end"])) for one in result["entities"]]
             if not self._tagger.has_entities:
                 spans = list(zip(result["tags"], result["confidences"], sentence.offsets or [], strict=True))
-            found.append(
-                [
-                    {
-                        "entity_group": kind,
-                        "score": score,
-                        "word": result["text"][start:end],
-                        "start": start,
-                        "end": end,
-                    }
-                    for kind, score, (start, end) in spans
-                ]
-            )
+            found.append([_group(result["text"], kind, score, *place) for kind, score, place in spans])
         return found[0] if isinstance(inputs, str) else found
 
     @functools.cached_property
     def _tagger(self) -> Tagger:
         student = TransformerStudent(self.model, self.tokenizer)
         return Tagger.with_saved_head(student, self.model.name_or_path).to(self.device)
+
+
+def _group(text: str, kind: str, score: float, start: int, end: int) -> dict[str, Any]:
+    return {"entity_group": kind, "score": score, "word": text[start:end], "start": start, "end": end}

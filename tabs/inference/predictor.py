@@ -1,4 +1,4 @@
-"""`tabs.load`: tags and entities for a text or for words, and the errors that a model is surest of."""
+"""`tabs.load`: tags and entities for a text or for words."""
 
 import os
 from collections.abc import Mapping, Sequence
@@ -14,8 +14,8 @@ from tabs.models import hardware
 from tabs.models.tagger import Tagger
 
 Inputs = Data | Sentence | Mapping[str, Any]
-_ERRORS_SHOWN = 20
-_CONTEXT = 40  # words on either side, of an item that is a whole document
+_ERRORS_SHOWN = 20  # in a run's report
+_CONTEXT = 40  # words shown on either side of an error, since an item may be a whole document
 
 
 class Prediction(NamedTuple):
@@ -112,6 +112,7 @@ def _result(sentence: Sentence, confidences: list[float], has_entities: bool) ->
 
 
 def worst_errors(tagger: Tagger, sentences: Sequence[Sentence], cut: bool = True) -> list[dict[str, Any]]:
+    """The sentences with the wrong tags that the model is surest of."""
     found = []
     for sentence, (tagged, result) in zip(sentences, predictions(tagger, sentences, cut), strict=True):
         tags = retagged(tagged, sentence.tokens, tagger.has_entities)

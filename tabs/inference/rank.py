@@ -16,6 +16,8 @@ from tabs.selection.teacher import centred_on, load_teacher
 from tabs_kernels.vote import vote
 from tabs_kernels.vote.problem import MAX_SAMPLES
 
+_SAMPLE = 64  # sentences; enough for the mean size of the features
+
 
 class _Word(NamedTuple):
     tag: str
@@ -50,7 +52,7 @@ def _judged(tagger: Tagger, folder: Path, examples: list[Example]) -> Iterator[t
         return
     teacher = load_teacher(folder)
     if teacher is None:
-        sample = tagger.scored_batches(examples[:: len(examples) // 64 + 1])
+        sample = tagger.scored_batches(examples[:: len(examples) // _SAMPLE + 1])
         squared_norms = torch.cat([features[batch.words].square().sum(dim=1) for batch, features, _ in sample])
         teacher = centred_on(tagger.student.classifier, squared_norms.mean())
     mu, rho = (values.to(tagger.device) for values in teacher)
@@ -63,5 +65,5 @@ def _judged(tagger: Tagger, folder: Path, examples: list[Example]) -> Iterator[t
 
 
 def _confidences(scores: torch.Tensor) -> torch.Tensor:
-    """Each word's. In float64, or most would be exactly 1; on the host, since Apple's GPUs have none."""
+    """Each word's top probability. In float32 most would be exactly 1, and Apple's GPUs have no float64."""
     return scores.cpu().double().softmax(dim=2).amax(dim=2)

@@ -20,7 +20,7 @@ class Unclear(InputError):
 
 
 class Likeness(IntEnum):
-    """Of a column to the gold tags."""
+    """How much a column's tags look like the gold tags."""
 
     NONE = 0  # such as parts of speech beside entities
     UNSURE = 1  # such as numbers, or lists that are all empty
@@ -28,7 +28,7 @@ class Likeness(IntEnum):
 
 
 class Columns:
-    """A file or a list, which is read again for each column that is looked at."""
+    """The columns of tags in a file or a list. The source is read again for each column that is asked for."""
 
     def __init__(self, source: Data, name: str, options: ReadOptions, held: Held | None = None) -> None:
         self.source, self.options, self.held = source, options, Held() if held is None else held
@@ -70,7 +70,7 @@ class Columns:
 
 
 def gold_in(file: Columns) -> Corpus:
-    """Refuses a file in which the reader's choice may be some model's tags."""
+    """Reads the gold tags. Refuses the file if the column that the reader chose may hold a model's tags instead."""
     gold = file.read()
     alike = [name for name in file.like(gold) if not names_predictions(name)]
     if file.options.tag_column is not None or len(alike) < 2:
@@ -78,7 +78,7 @@ def gold_in(file: Columns) -> Corpus:
     chosen = [name for name in alike if file.repeats(name, gold)] or alike
     for name in alike:
         is_rival = name not in chosen and _standing(name) >= max(map(_standing, chosen))
-        # A later layer is a rival only if it is no nested one, which would share no entity.
+        # A later column that shares no entity with the chosen one holds nested entities, so it is no rival.
         comes_first = alike.index(name) < alike.index(chosen[0])
         if is_rival and _shares(file, name, gold, whole_entities=not comes_first):
             raise _unclear(file, [name, chosen[0]], "gold tags", "--tag-column")
@@ -86,9 +86,9 @@ def gold_in(file: Columns) -> Corpus:
 
 
 def both_in(file: Columns, asked: str | None, may_repeat: bool) -> tuple[Corpus, Corpus]:
-    """The gold tags and the predictions, which is the column `asked` if that is given.
+    """Reads the gold tags and the predictions from one file. `asked` is --pred-column.
 
-    With `may_repeat`, a file that has only the gold tags is its own prediction.
+    With `may_repeat`, a file that has only one column of tags is scored against itself.
     """
     column = file.options.tag_column
     if column is not None and asked is None and names_predictions(column):
@@ -114,12 +114,12 @@ def both_in(file: Columns, asked: str | None, may_repeat: bool) -> tuple[Corpus,
 
 
 def like_gold(options: ReadOptions, gold: Corpus) -> ReadOptions:
-    """For reading predictions, which may be too few to tell their own kind by: all O, say."""
+    """Options for reading predictions as the gold kind of tags, since they may not show their kind: all O, say."""
     return replace(options, scheme=gold.scheme) if gold.scheme == schemes.PLAIN else options
 
 
 def predictions_in(file: Columns, gold: Corpus, gold_file: Columns | None, asked: str | None) -> Corpus:
-    """One for each gold sentence. `gold_file` is None where the gold tags are from this file too."""
+    """Reads a prediction for each gold sentence. `gold_file` is None if the gold tags are from this file too."""
     column = _prediction_column(file, gold, gold_file) if asked is None else _known(file, asked)
     predicted = aligned(gold, file.read(column))
     if asked is None and column is not None and len(file.layers) > 1:
@@ -135,7 +135,7 @@ def _prediction_column(file: Columns, gold: Corpus, gold_file: Columns | None) -
     if len(alike) + len(unsure) < 2:
         return next(iter(alike + unsure), None)
     differing = [name for name in alike if not file.repeats(name, gold)]
-    # A column that the gold file has too was only carried along.
+    # A column that the gold file has too was copied from there, so it holds no predictions.
     unexplained = [name for name in unsure if gold_file is None or name not in gold_file.layers]
     if len(named) == 1:
         is_gold_again = gold_file is not None and named[0] in alike and named[0] not in differing
@@ -176,7 +176,7 @@ def _likeness(name: str, tags: Counter[str] | None, gold: Counter[str], has_enti
 
 
 def _shares(file: Columns, column: str, gold: Corpus, whole_entities: bool) -> bool:
-    """An entity, or else only a type. Plain tags that are alike always do."""
+    """Whether the column shares an entity with the gold tags, or without `whole_entities` a type."""
     if gold.scheme == schemes.PLAIN:
         return True
     found = (
@@ -195,7 +195,7 @@ def _is(name: str, asked: str | None) -> bool:
 
 
 def _known(file: Columns, asked: str) -> str:
-    """The reader would fall back on a file's only spans, which may be the gold ones."""
+    """Refuses an unknown name, for which the reader would fall back on the file's only spans: the gold ones."""
     is_number = asked.isdecimal() and None not in file.layers.values()
     if file.layers and not is_number and not any(_is(name, asked) for name in file.layers):
         raise Unclear(f"{file.name}: --pred-column {asked:.60} is none of {', '.join(file.layers):.300}")

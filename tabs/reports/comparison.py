@@ -81,7 +81,7 @@ def summary_rows(found: Sequence[Group]) -> list[list[str]]:
 
 
 def verdicts(found: Sequence[Group]) -> list[str]:
-    """A sentence for each policy, against all data in the same time."""
+    """Writes a sentence for each policy, comparing it with training on all data for the same time."""
     rivals = {group.budget: group for group in found if group.policy == ALL_DATA}
     lines = []
     for group in (group for group in found if group.policy != ALL_DATA):
@@ -110,25 +110,14 @@ def _columns(training_scores: Sequence[str]) -> list[str]:
 
 
 def as_csv(runs: Sequence[Run]) -> str:
-    """No cell holds a user's text."""
+    """No cell holds a user's text, so none can pass for a spreadsheet's formula."""
     text = io.StringIO()
     writer = csv.writer(text)
     writer.writerow(_columns(runs[0].metrics.get("training_scores", ())))
     for policy, budget, seed, metrics in runs:
         dev, test, steps, seconds = metrics["dev"]["f1"], metrics["test"], metrics["steps"], metrics["seconds"]
-        writer.writerow(
-            [
-                policy,
-                budget,
-                seed,
-                dev,
-                test and test["f1"],
-                steps,
-                seconds["total"],
-                seconds["select"],
-                delta(100 * dev, steps),
-            ]
-        )
+        cost = [steps, seconds["total"], seconds["select"], delta(100 * dev, steps)]
+        writer.writerow([policy, budget, seed, dev, test and test["f1"], *cost])
     return text.getvalue()
 
 
@@ -138,13 +127,13 @@ class Arrival(NamedTuple):
 
 
 def arrival(runs: Sequence[Run], policy: str, score: float) -> Arrival | None:
-    """On the curve of the seeds' means."""
+    """After how many seconds a policy reaches `score`, going by the means over the seeds."""
     curve = sorted((group.seconds.mean, group.f1.mean) for group in groups(runs) if group.policy == policy)
     return crossing(curve, score)
 
 
 def crossing(curve: Sequence[tuple[float, float]], score: float) -> Arrival | None:
-    """Where a curve of rising costs and their scores first meets `score`. Between two, cost is on a log scale."""
+    """Finds the cost at which (cost, score) points first reach `score`. Cost is interpolated on a log scale."""
     for at, (cost, reached) in enumerate(curve):
         if reached >= score:
             if at == 0:
@@ -159,7 +148,7 @@ def near_the_best(runs: Sequence[Run]) -> float:
 
 
 def times_to_score(runs: Sequence[Run]) -> list[str]:
-    """Two for each policy: near the best score of all data, and well below it."""
+    """Writes two sentences for each policy: for a score near the best of all data, and for one well below it."""
     best, name = _best(runs), score_name(runs[0].metrics)
     return [
         f"To {name} {score:.2f}, {best - score:.3g} below all data's best: {_ratio(runs, policy, score)}."

@@ -73,7 +73,7 @@ def _is_one_file(gold: Data, predicted: Data) -> bool:
 
 
 def _from_own_file(source: Data, gold: Corpus, gold_file: Columns, column: str | None) -> Corpus:
-    """Predictions may have the gold file's layout, or one of their own."""
+    """Tries the gold file's reading flags first, and then without them, since the layouts may differ."""
     flags, held, errors = columns.like_gold(gold_file.options, gold), Held(), []
     for options in dict.fromkeys([flags, replace(flags, tag_column=None), ReadOptions(scheme=flags.scheme)]):
         try:

@@ -18,6 +18,6 @@ def page(template: str, title: str, **values: Any) -> str:
 
 
 def title_of(path: Path) -> str:
-    """Empty unless tabs wrote the page."""
+    """The title of a page that tabs wrote, and "" for any other file."""
     found = _START.match(storage.opening(path))
     return found[1] if found else ""

@@ -22,10 +22,6 @@ def run_page(metrics: dict[str, Any], errors: Sequence[dict[str, Any]]) -> str:
         [*(epoch[key] for key in counts), f"{epoch['seconds']:.1f}", f"{100 * epoch['dev_f1']:.2f}"]
         for epoch in metrics["epochs"]
     ]
-    per_type = [
-        [kind, *(f"{100 * rates[key]:.2f}" for key in ("precision", "recall", "f1")), rates["support"]]
-        for kind, rates in metrics["dev"]["per_type"].items()
-    ]
     return html.page(
         "run",
         RUN_TITLE,
@@ -35,7 +31,7 @@ def run_page(metrics: dict[str, Any], errors: Sequence[dict[str, Any]]) -> str:
         score_against_time=_score_against_time(metrics),
         curves=_curves(comparison.groups([Run(settings["select"], "", settings["seed"], metrics)])),
         epochs=[[*counts, "seconds", name], *epochs],
-        per_type=[["type", "precision", "recall", "F1", "support"], *per_type],
+        per_type=text.type_rows(metrics["dev"]["per_type"].items()),
         confusion=text.confusion_rows(metrics["dev"]["confusion"]),
         errors=errors,
     )
@@ -72,16 +68,8 @@ def _costs(found: Sequence[Group]) -> str:
     for axes, cost in zip(figure.subplots(1, 2, sharey=True), ("seconds", "steps"), strict=True):
         for at, group in enumerate(found):
             x, marker = getattr(group, cost), "osD^v"[at % 5]
-            axes.errorbar(
-                x.mean,
-                group.f1.mean,
-                group.f1.deviation,
-                x.deviation,
-                marker,
-                color=f"C{at}",
-                capsize=3,
-                label=group.name,
-            )
+            style = {"color": f"C{at}", "capsize": 3, "label": group.name}
+            axes.errorbar(x.mean, group.f1.mean, group.f1.deviation, x.deviation, marker, **style)
         axes.set(xlabel=cost, ylabel=label)
         axes.set_xlim(left=0)
     return _as_svg(figure)
@@ -94,12 +82,8 @@ def _curves(found: Sequence[Group]) -> str:
         for run in group.runs:
             epochs = run.metrics["epochs"]
             steps = list(accumulate(epoch["steps"] for epoch in epochs))
-            style = {
-                "color": f"C{at}",
-                "marker": ".",
-                "linewidth": 1,
-                "label": group.name if run is group.runs[0] else None,
-            }
+            label = group.name if run is group.runs[0] else None
+            style = {"color": f"C{at}", "marker": ".", "linewidth": 1, "label": label}
             training.plot(steps, [epoch["train_loss"] for epoch in epochs], **style)
             held_out.plot(steps, [epoch["dev_loss"] for epoch in epochs], **style)
             sizes.plot([epoch["epoch"] for epoch in epochs], [epoch["sentences"] for epoch in epochs], **style)

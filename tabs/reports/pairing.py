@@ -9,11 +9,11 @@ from tabs.errors import InputError
 
 
 class Place(str):
-    """Stands for a word of a bare list of tags."""
+    """Stands in for a word, where only a list of tags was given."""
 
 
 def aligned(gold: Corpus, predicted: Corpus) -> Corpus:
-    """The predictions for the gold sentences, one for each, or else an error that says where the two part."""
+    """Returns one prediction for each gold sentence, or raises an error that says where the two files differ."""
     predicted = _without_unlabelled(gold, _with_bare_types(gold, predicted))
     _check_aligned(gold, predicted)
     return predicted
@@ -24,18 +24,17 @@ def have_words(*sentences: Sentence) -> bool:
 
 
 def _with_bare_types(gold: Corpus, predicted: Corpus) -> Corpus:
-    """Predictions such as PER, of which too few are O to show that they mark entities."""
+    """Reads predictions such as PER as entities if the gold tags are, even where too few are O to show it."""
     types = {tag[2:] for tag in gold.tag_counts()} | {"O"}
     if gold.scheme != "IO" or predicted.scheme != schemes.PLAIN or not types & set(predicted.tag_counts()):
         return predicted
     sentences = [replace(sentence) for sentence in predicted]
-    return replace(
-        predicted, sentences=sentences, scheme=schemes.normalise(sentences, predicted.tag_counts(), "IO", Findings())
-    )
+    scheme = schemes.normalise(sentences, predicted.tag_counts(), "IO", Findings())
+    return replace(predicted, sentences=sentences, scheme=scheme)
 
 
 def _without_unlabelled(gold: Corpus, predicted: Corpus) -> Corpus:
-    """`predict` also tags the rejected and unlabelled texts of a file, which its reading as gold skips."""
+    """Drops the predictions for rejected and unlabelled texts, which `predict` tags but the gold file skips."""
     if len(predicted) <= len(gold) or not all(sentence.is_text for sentence in gold):
         return predicted
     texts = [characters(sentence.tokens) for sentence in gold]
@@ -44,16 +43,16 @@ def _without_unlabelled(gold: Corpus, predicted: Corpus) -> Corpus:
         if texts[len(kept) : len(kept) + 1] == [characters(sentence.tokens)]:
             kept.sentences.append(sentence)
         else:
-            kept.findings.count("text without gold labels, not scored", f"{sentence.file}:{sentence.line}")
+            kept.findings.count("text without gold labels, not scored", sentence.place)
     if len(kept) < len(gold):
         missing = gold[len(kept)]
-        raise InputError(f"{predicted.name} lacks the text at {missing.file}:{missing.line}, or has it out of order")
+        raise InputError(f"{predicted.name} lacks the text at {missing.place}, or has it out of order")
     return kept
 
 
 def _check_aligned(gold: Corpus, predicted: Corpus) -> None:
     for ours, theirs in zip(gold, predicted, strict=False):
-        here, there = f"{theirs.file}:{theirs.line}", f"{ours.file}:{ours.line}"
+        here, there = theirs.place, ours.place
         if not have_words(ours, theirs):
             if len(ours.tags) != len(theirs.tags):
                 raise InputError(f"{here}: {len(theirs.tags)} tags, but {there} has {len(ours.tags)}")

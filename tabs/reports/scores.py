@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from tabs.data import schemes
+from tabs.data.clues import share
 from tabs.data.corpus import Sentence
 from tabs.data.text.words import retagged, word_edges
 
@@ -15,11 +16,11 @@ Tags = Sequence[Sequence[str]]
 Item = tuple[str, int, int]  # what is counted: an entity or a plain tag, with its first and last word
 
 _RESAMPLES = 1000
-_SEQEVAL_PREFIXES = {"M": "I", "L": "E", "U": "S"}  # for those that it does not know
+_SEQEVAL_PREFIXES = {"M": "I", "L": "E", "U": "S"}  # seqeval knows only the second of each pair
 
 
 class Matched(NamedTuple):
-    """For each sentence, both sides' items, and both sides' tags on the gold words."""
+    """For each sentence, its gold and predicted items, and the gold and predicted tag of each gold word."""
 
     gold: list[set[Item]]
     predicted: list[set[Item]]
@@ -27,11 +28,19 @@ class Matched(NamedTuple):
     predicted_tags: Tags
 
     def scores(self) -> dict[str, Any]:
-        return {**score_items(self.gold, self.predicted), "accuracy": accuracy(self.gold_tags, self.predicted_tags)}
+        """Micro-averaged, from 0 to 1. For plain tags, precision, recall and F1 all equal the accuracy."""
+        both = [ours & theirs for ours, theirs in zip(self.gold, self.predicted, strict=True)]
+        right, given, wanted = (Counter(item[0] for item in chain(*own)) for own in (both, self.predicted, self.gold))
+        words = zip(chain(*self.gold_tags), chain(*self.predicted_tags), strict=True)
+        return {
+            **_rates(right.total(), given.total(), wanted.total()),
+            "per_type": {kind: _rates(right[kind], given[kind], wanted[kind]) for kind in sorted(wanted | given)},
+            "accuracy": share(ours == theirs for ours, theirs in words),
+        }
 
 
 def items(tags: Tags, entities: bool, strict_scheme: str | None = None) -> list[set[Item]]:
-    """Each sentence's. With `strict_scheme`, an entity counts only if its tags are just as that scheme spells it."""
+    """Lists each sentence's items. With `strict_scheme`, an entity counts only if its tags keep to that scheme."""
     if not entities:
         return [{(tag, at, at) for at, tag in enumerate(sentence)} for sentence in tags]
     from seqeval.metrics.sequence_labeling import get_entities  # slow to import: it loads scikit-learn
@@ -51,7 +60,7 @@ def _well_spelt(found: list[Item], tags: Sequence[str], scheme: str) -> set[Item
 def matched(
     gold: Sequence[Sentence], predicted: Sequence[Sentence], entities: bool, strict: Sequence[str | None] = (None, None)
 ) -> Matched:
-    """Where the two split a text into other words, items count characters. `strict` has each side's scheme."""
+    """If the two sides split a text differently, items are matched by characters. `strict` has each side's scheme."""
     wanted, given = (
         items([(scheme and sentence.written_tags) or sentence.tags for sentence in side], entities, scheme)
         for side, scheme in zip((gold, predicted), strict, strict=True)
@@ -69,33 +78,12 @@ def _in_characters(found: set[Item], sentence: Sentence) -> set[Item]:
     return {(kind, edges[first], edges[last + 1]) for kind, first, last in found}
 
 
-def score_items(gold: Sequence[set[Item]], predicted: Sequence[set[Item]]) -> dict[str, Any]:
-    """Micro-averaged, from 0 to 1. For plain tags, precision, recall and F1 all equal the accuracy."""
-    both = [ours & theirs for ours, theirs in zip(gold, predicted, strict=True)]
-    right, given, wanted = (
-        Counter(item[0] for item in chain.from_iterable(found)) for found in (both, predicted, gold)
-    )
-    return {
-        **_rates(right.total(), given.total(), wanted.total()),
-        "per_type": {kind: _rates(right[kind], given[kind], wanted[kind]) for kind in sorted(wanted | given)},
-    }
-
-
-def confusion(gold: Tags, predicted: Tags) -> Counter[tuple[str, str]]:
-    return Counter(zip(chain.from_iterable(gold), chain.from_iterable(predicted), strict=True))
-
-
 def confusion_table(gold: Tags, predicted: Tags) -> dict[str, dict[str, int]]:
-    """Words by their gold tag, then by the predicted one."""
+    """Counts the words, as `table[gold tag][predicted tag]`."""
     table: dict[str, dict[str, int]] = {}
-    for (right, guess), count in sorted(confusion(gold, predicted).items()):
+    for (right, guess), count in sorted(Counter(zip(chain(*gold), chain(*predicted), strict=True)).items()):
         table.setdefault(right, {})[guess] = count
     return table
-
-
-def accuracy(gold: Tags, predicted: Tags) -> float:
-    pairs = confusion(gold, predicted)
-    return sum(count for (ours, theirs), count in pairs.items() if ours == theirs) / max(1, pairs.total())
 
 
 def f1_interval(gold: Sequence[set[Item]], predicted: Sequence[set[Item]]) -> list[float]:

@@ -1,6 +1,6 @@
 """Lines and tables for the terminal."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from tabs import migrations
@@ -29,8 +29,14 @@ def printable(value: object) -> str:
     return "".join(character if character.isprintable() else ascii(character)[1:-1] for character in str(value))
 
 
+def type_rows(types: Iterable[tuple[str, dict[str, Any]]]) -> list[list[Any]]:
+    rates = ("precision", "recall", "f1")
+    rows = ([kind, *(f"{100 * own[rate]:.2f}" for rate in rates), own["support"]] for kind, own in types)
+    return [["type", "precision", "recall", "F1", "support"], *rows]
+
+
 def confusion_rows(confusion: dict[str, dict[str, int]]) -> list[list[Any]]:
-    """A grid, or where that would be too wide the commonest mistakes."""
+    """The confusion table as a grid. If that would be too wide, lists the commonest mistakes instead."""
     tags = sorted({*confusion, *(guess for guesses in confusion.values() for guess in guesses)})
     if len(tags) <= _WIDEST_GRID:
         rows = ([right, *(guesses.get(tag, ".") for tag in tags)] for right, guesses in confusion.items())
@@ -41,18 +47,14 @@ def confusion_rows(confusion: dict[str, dict[str, int]]) -> list[list[Any]]:
     return [["commonest mistakes", "words"], *sorted(mistakes, key=lambda row: -row[1])[:_WIDEST_GRID]]
 
 
-def measure(entities: bool) -> str:
-    return "F1" if entities else "accuracy"
-
-
 def split_name(metrics: dict[str, Any]) -> str:
-    """What to call the dev set."""
+    """What to call the dev set: "training" if the model was trained on it."""
     return "training" if "dev" in metrics.get("training_scores", ()) else "dev"
 
 
 def score_name(metrics: dict[str, Any], split: str = "dev") -> str:
     """Such as "dev F1". On text that the model was trained on, it is a training score."""
-    name = measure(metrics["entities"])
+    name = "F1" if metrics["entities"] else "accuracy"
     if split not in metrics.get("training_scores", ()):
         return f"{split} {name}"
     return f"training {name}" + " on the test set" * (split == "test")

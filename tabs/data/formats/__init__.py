@@ -1,6 +1,6 @@
-"""A module per format, each with `matches(source)` and `read(source)`.
+"""A module for each `--format`, with `matches(source)` and `read(source)`.
 
-One whose files come in groups also has `is_companion(path)`, for those that are read along with another.
+If a format's files come in groups, `is_companion(path)` says which of them are only read along with another.
 """
 
 from importlib import import_module

@@ -83,7 +83,7 @@ def _unpacked_bytes(array: Any) -> int:
 
 
 def _check_lengths(table: Any, source: Source) -> None:
-    """Before each word becomes an object."""
+    """Refuses a sentence that is too long before each of its words becomes a Python object."""
     import pyarrow.compute
 
     for name, column in zip(table.column_names, table.columns, strict=True):

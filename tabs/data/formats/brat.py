@@ -1,4 +1,4 @@
-"""brat's standoff: NAME.ann marks spans in NAME.txt. NAME.json has what tabs wrote and brat has no place for."""
+"""brat's standoff format: NAME.ann marks spans in NAME.txt. tabs writes an item's metadata into NAME.json."""
 
 import json
 import re
@@ -9,15 +9,7 @@ from typing import Any
 
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
-from tabs.data.text.char_spans import (
-    GAP,
-    Mark,
-    Marked,
-    Ruler,
-    apply_hints,
-    countings_that_differ,
-    to_sentences,
-)
+from tabs.data.text.char_spans import GAP, Mark, Marked, Ruler, apply_hints, countings_that_differ, to_sentences
 
 _SUFFIXES = (".ann", ".a1")  # the second is BioNLP's
 _SPAN = re.compile(r"T\S*\s+(\S+)\s(\d{1,18}\s\d{1,18}(?:;\d{1,18} \d{1,18})*)(?:\s(.*))?")
@@ -80,7 +72,7 @@ def _is_standoff(line: str) -> bool:
 
 
 def _marks(span: re.Match[str], text: str, rulers: list[Ruler], source: Source, line: int) -> list[Mark]:
-    """brat breaks a span at each line end, so fragments with only space between them are one."""
+    """brat breaks a span at each line end, so fragments with only white space between them are joined again."""
     edges, quoted = list(map(int, re.split(r"[\s;]", span[2]))), span[3]
     gaps = list(zip(edges[1::2], edges[2::2], strict=False))
     has_gap = all(any(text[slice(*ruler.read(*gap))].strip() for gap in gaps) for ruler in rulers)

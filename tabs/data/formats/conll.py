@@ -5,14 +5,14 @@ import re
 from collections import Counter
 from collections.abc import Callable
 
-from tabs.data.clues import looks_like_tag, names_tags
+from tabs.data.clues import looks_like_tag, mostly, names_tags
 from tabs.data.corpus import Sentence
 from tabs.data.schemes import is_entity_tag, is_span_tag
 from tabs.data.source import Source
 from tabs.data.tables.sanity_checks import unknown_layout
 from tabs.data.tables.table import Table, is_header, split_cells
 
-ESCAPED_MARK = re.compile(r"\\+-DOCSTART-")  # as tabs writes a word that would pass for a document's start
+ESCAPED_MARK = re.compile(r"\\+-DOCSTART-")  # tabs writes the word -DOCSTART- with a backslash before it
 _KEY_VALUE_COMMENT = re.compile(r"#+ *[\w. -]+ =( |$)|# *new(doc|par)\b|#(begin|end) document|# id \S+\s\w+=")
 _LANGUAGE = re.compile(r"[a-z]{2,3}(?:-[a-z]+)*:(?=.)")  # WikiANN has it before each word
 _TYPE_GOES_ON = re.compile(r"(?:[^\W\d_]|[ &/()'-])*[^\W\d_]\)?")
@@ -39,15 +39,16 @@ class _Reader:
     def __init__(self, source: Source) -> None:
         self.source = source
         opening = [line for line in source.opening if not line.startswith("-DOCSTART-")]
-        has_tabs = 2 * sum("\t" in line.strip() or line.startswith(" \t") for line in opening) > len(opening)
+        has_tabs = mostly("\t" in line.strip() or line.startswith(" \t") for line in opening)
         self.delimiter = source.options.delimiter or ("\t" if has_tabs else " ")
         at_delimiter = functools.partial(split_cells, width=0, delimiter=self.delimiter)
         self.split: Callable[[str], list[str]] = _split_at_spaces if self.delimiter == " " else at_delimiter
         rows = list(map(self.split, opening))
         widths = Counter(map(len, rows))
         self.width = max(widths, key=widths.__getitem__, default=1)
+        # Under 70% of the lines agree, by more than half a line: no table with a slip, but some other layout.
         self.is_uneven = len(rows) > 1 and 10 * widths[self.width] < 7 * len(rows) - 5
-        # A morphological analyser gives each word as many features as it has.
+        # A morphological analyser gives each word its own number of features, so under 80% of the lines agree.
         has_ragged_features = (
             10 * widths[self.width] < 8 * len(rows)
             and self.delimiter == "\t"
@@ -61,7 +62,7 @@ class _Reader:
             source.findings.chose(f"its lines differ in their number of columns; using {kept}")
             self.split = self._both_ends
         elif 4 * (outside := Counter(len(row) for row in rows if row[-1] == "O")).total() > len(rows):
-            self.width = outside.most_common(1)[0][0]  # an entity's line may have more
+            self.width = outside.most_common(1)[0][0]  # lines tagged O show the width; B-Job Title has a cell more
 
     def table(self) -> Table:
         table, split, width = Table(), self.split, self.width
@@ -114,7 +115,7 @@ class _Reader:
         raise self.source.error(number, f"{cause}; {advice if spaced else 'fix it, or see --tag-column, --delimiter'}")
 
     def _ends_in_spaced_type(self, fields: list[str]) -> bool:
-        """As in B-Job Title. A link or a note instead repeats the word, is in another case, or is not always there."""
+        """As in B-Job Title. Extra cells are a note if they repeat the word, differ in case, or are optional."""
         tag, rest = "".join(fields[self.width - 1 : self.width]), " ".join(fields[self.width :])
         if len(tag) < 3 or not is_span_tag(tag) or not rest:
             return False
@@ -125,14 +126,14 @@ class _Reader:
         return bool(is_name) and not (stands_alone or is_span_tag(fields[-1]))
 
     def _differs_after_its_tag(self, fields: list[str]) -> bool:
-        """Between spaces, only a named column shows where the tag is."""
+        """If spaces separate the cells, only --tag-column can show which of them is the tag."""
         is_tag = [is_entity_tag(field) for field in fields]
         if (asked := self.source.options.tag_column or "").isdecimal() and len(asked) < 19:
             return int(asked) < len(fields) and (self.delimiter != " " or is_tag[int(asked)])
         return self.delimiter != " " and is_tag[self.width - 1 : self.width] == [True] and not any(is_tag[self.width :])
 
     def _is_comment(self, line: str, fields: list[str], number: int, inside_sentence: bool) -> bool:
-        """`#` is also a word, and hashtags start with it."""
+        """A line that starts with `#` need not be one: `#` is also a word, and hashtags start with it."""
         if self.source.options.comments is not None:
             return self.source.options.comments
         if len(fields) != self.width:
@@ -159,14 +160,14 @@ class _Reader:
 
     @functools.cached_property
     def _last_fields(self) -> Counter[str]:
-        """Of the lines that are surely no comments."""
+        """Counts the last cells of the lines that do not start with `#`."""
         return Counter(self.split(line)[-1] for line in self.source.lines if line.strip() and line[0] != "#")
 
 
 def _closing_tags(rows: list[list[str]], shortest: int) -> int:
-    """How many columns of tags end the lines. Those that follow the word in every line count from the start."""
+    """How many columns of tags end the lines. One that also has a fixed place from the start is not counted."""
     count = 1
-    while count < shortest - 1 and 2 * sum(is_span_tag(row[-count - 1]) for row in rows) > len(rows):
+    while count < shortest - 1 and mostly(is_span_tag(row[-count - 1]) for row in rows):
         if all(is_span_tag(row[shortest - count - 1]) for row in rows):
             break
         count += 1

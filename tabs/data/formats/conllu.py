@@ -2,7 +2,7 @@
 
 import re
 
-from tabs.data.clues import names_predictions
+from tabs.data.clues import mostly, names_predictions
 from tabs.data.corpus import Sentence
 from tabs.data.schemes import is_entity_tag, usual_spelling
 from tabs.data.source import Source
@@ -17,8 +17,8 @@ _ENTITY_TAG = re.compile(r"O|[BISU]-.+")
 
 def matches(source: Source) -> bool:
     rows = [split_cells(line, len(_COLUMNS)) for line in source.opening]
-    fitting = sum(len(row) == len(_COLUMNS) and row[0][:1].isdecimal() for row in rows)
-    return _DECLARATION.match(source.text) is not None or 2 * fitting > len(rows)
+    fits = mostly(len(row) == len(_COLUMNS) and row[0][:1].isdecimal() for row in rows)
+    return _DECLARATION.match(source.text) is not None or fits
 
 
 def read(source: Source) -> list[Sentence]:

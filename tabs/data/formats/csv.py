@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 
-from tabs.data.clues import shows_tags
+from tabs.data.clues import MOST, NEARLY_ALL, share, shows_tags
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
 from tabs.data.tables import sheet
@@ -17,7 +17,7 @@ def matches(source: Source) -> bool:
     if delimiter != "\t":
         return delimiter is not None
     # Tab-separated CoNLL has no quoting, titles or sentence ids, and has a reader of its own.
-    rows = [_quoted(line, "\t") or line.split("\t") for line in source.opening]
+    rows = [_cells(line, "\t") for line in source.opening]
     header = sheet.find_header(rows, source.options)
     if header is None:
         is_all_quoted = all(line[0] == line.rstrip()[-1] == '"' and _quoted(line, "\t") for line in source.opening)
@@ -30,7 +30,7 @@ def matches(source: Source) -> bool:
 def read(source: Source) -> list[Sentence]:
     delimiter = _delimiter(source) or ","
     lines = [(number, line) for number, line in enumerate(source.lines, 1) if not _EXCEL_HINT.fullmatch(line + "\n")]
-    opening = [_quoted(line, delimiter) or line.split(delimiter) for _, line in lines[:200]]
+    opening = [_cells(line, delimiter) for _, line in lines[: sheet.SAMPLE_ROWS]]
     header = sheet.find_header(opening, source.options)
     widths = Counter(len(cells) for cells in opening[header or 0 :] if any(cells))
     width = max(widths, key=widths.__getitem__, default=1)
@@ -50,6 +50,10 @@ def read(source: Source) -> list[Sentence]:
     return sheet.from_rows(rows, source)
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    return _quoted(line, delimiter) or line.split(delimiter)
+
+
 def _quoted(line: str, delimiter: str) -> list[str] | None:
     if '"' not in line:
         return line.split(delimiter)
@@ -60,7 +64,7 @@ def _quoted(line: str, delimiter: str) -> list[str] | None:
 
 
 def _unquoted(line: str, delimiter: str, width: int) -> list[str] | None:
-    """Also where a word is the delimiter itself, and so left two empty cells."""
+    """Splits a line without regard to quotes. A word that is the delimiter itself leaves two empty cells."""
     cells = line.split(delimiter)
     for at in reversed(range(len(cells) - 2)):
         if len(cells) > width and delimiter != "\t" and any(cells) and cells[at] == cells[at + 1] == "" and cells[-1]:
@@ -75,17 +79,17 @@ def _delimiter(source: Source) -> str | None:
         return None
     lines = source.opening
     for delimiter in source.options.delimiter or "\t,;|":
-        rows = [_quoted(line, delimiter) or line.split(delimiter) for line in lines]
+        rows = [_cells(line, delimiter) for line in lines]
         if sheet.find_header(rows, source.options) is not None:
             return delimiter
         ((width, count),) = Counter(map(len, rows)).most_common(1) or [(0, 0)]
         # In prose and in CoNLL lines, a space comes after the last comma.
-        tight = delimiter == "\t" or 10 * sum(" " not in cells[-1].rstrip() for cells in rows) > 9 * len(rows)
+        tight = delimiter == "\t" or share(" " not in cells[-1].rstrip() for cells in rows) > NEARLY_ALL
         if not (source.options.needs_tags or delimiter == "\t"):  # it may be prose, such as "It costs 1,000"
             last, has_breaks = [cells[-1].strip() for cells in rows], sheet.sentence_column([], rows) is not None
             has_breaks |= re.search(rf"\n{re.escape(delimiter)}*\n", source.text.strip()) is not None
             is_asked = bool(source.options.delimiter or source.options.word_column or source.options.tag_column)
             tight &= len(rows) > 1 and (is_asked or shows_tags([cell for cell in last if cell], has_breaks))
-        if width > 1 and 10 * count > 7 * len(rows) and tight and delimiter != "|":
+        if width > 1 and count / len(rows) > MOST and tight and delimiter != "|":
             return delimiter
     return source.options.delimiter

@@ -20,7 +20,7 @@ def matches(source: Source) -> bool:
 def read(source: Source) -> list[Sentence]:
     names = _cells("".join(source.opening[:1]))
     table, options, document = Table(names), source.options, None
-    ends = False  # whether the row before says so
+    ends = False  # whether the row before is marked as a sentence's last
     for number, line in enumerate(source.lines, 1):
         cells = _cells(line)
         if cells[0].startswith("#") and len(cells) == 1:
@@ -38,7 +38,7 @@ def read(source: Source) -> list[Sentence]:
 
 
 def _continues(before: list[str], row: list[str]) -> bool:
-    """A program found the sentences' ends, and put some inside an entity, as after St. in a name."""
+    """Whether an entity goes on. A program marked the sentences' ends, some inside a name, as after St."""
     return any(tag.startswith("I-") and tag[1:] == last[1:] for last, tag in zip(before, row, strict=True))
 
 

@@ -4,6 +4,7 @@ import re
 from collections import Counter
 from itertools import groupby
 
+from tabs.data.clues import NEARLY_ALL, share
 from tabs.data.corpus import Sentence
 from tabs.data.schemes import is_span_tag
 from tabs.data.source import Source
@@ -11,12 +12,12 @@ from tabs.data.source import Source
 _SPAN_CELL = re.compile(r"\(([^()*]+)(?:\*\)?|\))|\*\)?")
 _OPENS = re.compile(r"\(.*\*|\([A-Z]{2}")  # unlike (a) in prose
 _COMMENTS = ("#begin document", "#end document")
-_ONTONOTES_WORDS, _ONTONOTES_ENTITIES = 3, 10
+_ONTONOTES_WORDS, _ONTONOTES_ENTITIES = 3, 10  # their columns
 
 
 def matches(source: Source) -> bool:
     rows = [line.split() for line in source.opening]
-    if all(is_span_tag(row[-1]) for row in rows):  # already converted, beside its trees
+    if all(is_span_tag(row[-1]) for row in rows):  # its spans were already turned into tags
         return False
     width = min(map(len, rows), default=0)
     starred = [{row[at] for row in rows} for at in range(1, width) if any(row[at] == "*" for row in rows)]
@@ -35,14 +36,16 @@ def read(source: Source) -> list[Sentence]:
         line = next(line for block in blocks for line, row in block if len(row) == width)
         raise source.error(line, f"{width} columns where OntoNotes has at least {_ONTONOTES_ENTITIES + 2}; fix it")
     for row in rows if is_ontonotes and width > _ONTONOTES_ENTITIES + 1 else ():
-        row[width - 1] = row[-1]  # the last column stands after one for each of the sentence's predicates
-    spans = [at for at in range(width) if 10 * sum(bool(_SPAN_CELL.fullmatch(row[at])) for row in rows) > 9 * len(rows)]
+        row[width - 1] = row[-1]  # each predicate adds a column, so the last one has no fixed place
+    spans = [at for at in range(width) if share(_SPAN_CELL.fullmatch(row[at]) for row in rows) > NEARLY_ALL]
     word, tag = source.asked_columns([], width)
     word = _ONTONOTES_WORDS * is_ontonotes if word is None else word
     others = (at for at in range(width) if at != word)
     source.findings.layers = {str(at): None if at in spans else Counter(row[at] for row in rows) for at in others}
     if all(row[word] == "[WORD]" for row in rows):
-        raise source.error(blocks[0][0][0], "a skeleton, without the words; read the _conll files made from it")
+        raise source.error(
+            blocks[0][0][0], "a skeleton file of OntoNotes, which has no words; read the _conll files made from it"
+        )
     if tag is None and source.options.needs_tags:
         tag = _ONTONOTES_ENTITIES if is_ontonotes else next(iter(spans), width - 1)
         source.findings.chose(f"using the words in column {word} and the tags in column {tag} (--tag-column)")

@@ -4,6 +4,7 @@ import re
 from itertools import zip_longest
 from pathlib import Path
 
+from tabs.data.clues import mostly
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source, opened
 from tabs.data.tables.table import Table
@@ -19,7 +20,7 @@ def matches(source: Source) -> bool:
 
 
 def is_companion(path: Path) -> bool:
-    """The tags, and the intents that stand beside seq.in."""
+    """The file of tags is read along with that of words, and so is the file of intents beside seq.in."""
     if path.name == "label" and _pair(path.with_name("seq.in")):
         return True
     return (pair := _pair(path)) is not None and pair[1] == path
@@ -44,7 +45,7 @@ def read(source: Source) -> list[Sentence]:
 
 
 def _pair(path: Path) -> tuple[Path, Path] | None:
-    """The words' file and the tags', whichever of them this is. Their names differ in one part."""
+    """Given either, finds the file of words and the file of tags. Their names differ in one part."""
     parts = re.split(r"([^A-Za-z]+)", path.name)
     for at, part in enumerate(parts):
         for own, others in ((_FOR_WORDS, _FOR_TAGS), (_FOR_TAGS, _FOR_WORDS)):
@@ -58,9 +59,8 @@ def _pair(path: Path) -> tuple[Path, Path] | None:
 
 
 def _agree(words: Path, tags: Path) -> bool:
-    """Most lines have as many tags as words, and share none: a tagger's output repeats its input."""
+    """Whether most lines have as many tags as words. A file that repeats the words is some tagger's output."""
     with opened(str(words)) as first, opened(str(tags)) as second:
         openings = [map(bytes.split, file.block(_OPENING_BYTES).splitlines()) for file in (first, second)]
     pairs = [pair for pair in zip(*openings, strict=False) if any(pair)]
-    agreeing = sum(len(tokens) == len(found) and tokens[0] != found[0] for tokens, found in pairs)
-    return 2 * agreeing > len(pairs)
+    return mostly(len(tokens) == len(found) and tokens[0] != found[0] for tokens, found in pairs)

@@ -1,4 +1,4 @@
-"""PubTator: ID|t|title, ID|a|abstract, and a line for each mention, counted in the two with a space between them."""
+"""PubTator: ID|t|title, ID|a|abstract, and a line for each mention. Offsets count in title, a space and abstract."""
 
 import re
 
@@ -23,7 +23,9 @@ def read(source: Source) -> list[Sentence]:
         elif passage and passage[1] == current:
             items[-1].text += " " + passage[3]
         elif (mention := _MENTION.fullmatch(line)) and mention[1] == current:
-            quoted = None if '"' in items[-1].text[int(mention[2]) : int(mention[3])] else mention[4]  # it drops them
+            quoted = (
+                None if '"' in items[-1].text[int(mention[2]) : int(mention[3])] else mention[4]
+            )  # PubTator drops "
             items[-1].marks.append(Mark(mention[5].strip(), int(mention[2]), int(mention[3]), quoted, number))
         elif re.match(rf"{re.escape(current or '')}\t[^\d\s]", line):
             source.count("relation, left out", number)

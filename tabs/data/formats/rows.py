@@ -7,13 +7,14 @@ import csv
 import io
 import re
 from collections.abc import Sequence
-from itertools import islice
+from itertools import islice, product
 from typing import Any
 
 from tabs.data.clues import (
     holds_tags,
     holds_words,
     looks_like_tag,
+    mostly,
     names_predictions,
     names_tags,
     names_words,
@@ -28,7 +29,9 @@ from tabs.data.schemes import is_entity_tag
 from tabs.data.source import Source
 from tabs.data.tables.sheet import HEADER_WITHIN, Row, count_titles
 
-_OPENING = 2**18  # characters
+_OPENING, _SAMPLE = 2**18, 50  # the characters and the rows that the layout is told by
+_WIDEST = 8  # columns; without a header each pair is tried as words and tags, which is slow for more
+_LONGEST_NAME = 59  # characters; a longer cell is a text, and its row no header
 _EXCEL_HINT = re.compile(r"sep=.\r?\n")
 _LIST_START = re.compile(rf"\[{STRING},\s*['\"]")
 _WHOLE_NUMBER = re.compile(r"0|[1-9]\d{0,17}")
@@ -49,14 +52,14 @@ def _dialect(source: Source) -> tuple[str, int, list[str]] | None:
     opening, is_csv = source.original[:_OPENING], source.name.lower().endswith(".csv")
     for delimiter in (source.options.delimiter or "\t,;|").replace(" ", ""):
         if delimiter in opening or (is_csv and delimiter == ","):
-            rows = [row for _, row in _rows(source, opening, delimiter, HEADER_WITHIN + 50)]
+            rows = [row for _, row in _rows(source, opening, delimiter, HEADER_WITHIN + _SAMPLE)]
             if found := layout(rows, source.options, is_table=is_csv and delimiter == ","):
                 return delimiter, *found
     return None
 
 
 def _rows(source: Source, text: str, delimiter: str, most: int | None = None) -> list[Row]:
-    """With tabs, a quote is a word unless the file is sound CSV: a sentence may well start with one."""
+    """In a tab-separated file that is not valid CSV, a quotation mark is a word: a sentence may start with one."""
     csv.field_size_limit(max(csv.field_size_limit(), MAX_LINE_CHARACTERS))
     text = text.removeprefix("\ufeff")
     text = _EXCEL_HINT.sub("\n", text, count=1) if text.startswith("sep=") else text
@@ -78,27 +81,26 @@ def _rows(source: Source, text: str, delimiter: str, most: int | None = None) ->
 
 
 def layout(rows: Sequence[list[str]], options: ReadOptions, *, is_table: bool = False) -> tuple[int, list[str]] | None:
-    """Where the rows start and what their columns are called. None if each holds no more than a word.
+    """Finds the first row of data and the columns' names. Returns None if each row holds only one word.
 
-    `is_table` says that this is no raw text, so that one column is enough.
+    `is_table` says that the file cannot be raw text, so that one column is enough.
     """
     for at, cells in enumerate(rows[:HEADER_WITHIN]):
         texts = [column for column, name in enumerate(cells) if text_field({name: ""}, options.word_column)]
-        body = [row for row in rows[at + 1 : at + 50] if any(row)]
+        body = [row for row in rows[at + 1 : at + _SAMPLE] if any(row)]
         is_wide = len(cells) > 1 or (is_table and at == 0 and not options.needs_tags)
         if texts and is_wide and body and all(_could_be_name(name, options) for name in cells):
-            # A table with a word a row may repeat the sentence in each, so every such column counts.
+            # A table with a word in each row may have a column for its sentence too, so all must hold several words.
             spaced = [sum(map(holds_words, _column(body, column))) for column in texts]
             has_lists = any(isinstance(spelt_list(cell), list) and len(cell) > 2 for row in body for cell in row)
             if has_lists or 2 * min(spaced) > len(body):
                 others = (_column(body, column) for column in range(len(body[0])) if column not in texts)
                 return (at + 1, list(map(str.strip, cells))) if has_lists or not any(map(holds_tags, others)) else None
-    body = [row for row in rows[:50] if any(cell.strip() for cell in row)]
-    width = len(body[0]) if body else 0
-    for words, tags in ((words, tags) for tags in reversed(range(min(width, 8))) for words in range(min(width, 8))):
+    body = [row for row in rows[:_SAMPLE] if any(cell.strip() for cell in row)]
+    columns = range(min(len(body[0]), _WIDEST) if body else 0)
+    for tags, words in product(reversed(columns), columns):
         pairs = [_words_and_tags(*cells) for cells in zip(_column(body, words), _column(body, tags), strict=True)]
-        fitting = [found for tokens, found in pairs if len(tokens) == len(found) > 1 and _are_tags(found)]
-        if words != tags and 2 * len(fitting) > len(body):
+        if words != tags and mostly(len(tokens) == len(found) > 1 and _are_tags(found) for tokens, found in pairs):
             first = "".join(body[0][tags : tags + 1]).split()
             has_header = len(first) == 1 and not _are_tags(_words_and_tags("", first[0])[1])
             names = [name.strip() if has_header else f"column_{at}" for at, name in enumerate(body[0])]
@@ -133,7 +135,7 @@ def from_rows(rows: Sequence[Row], start: int, names: list[str], source: Source)
 
 def _could_be_name(cell: str, options: ReadOptions) -> bool:
     is_prose = not options.needs_tags and cell.startswith(" ") and " " in cell.strip()  # as in "Body, mind and soul"
-    return len(cell) < 60 and not cell.startswith("[") and not is_prose
+    return len(cell) <= _LONGEST_NAME and not cell.startswith("[") and not is_prose
 
 
 def _column(rows: Sequence[list[str]], column: int) -> list[str]:

@@ -3,7 +3,7 @@
 import re
 from collections import Counter
 
-from tabs.data.clues import shows_tags
+from tabs.data.clues import MOST, share, shows_tags
 from tabs.data.corpus import Sentence
 from tabs.data.source import Source
 from tabs.data.tables.table import Table
@@ -15,7 +15,7 @@ _WITH_ENTITY = re.compile(r"(.+?)_([BIESLU][-_].+)")
 
 def matches(source: Source) -> bool:
     items, separator = _opening_items(source), _separator(source)
-    if separator not in _SEPARATORS or 10 * sum(separator in item[1:-1] for item in items) <= 7 * len(items):
+    if separator not in _SEPARATORS or share(separator in item[1:-1] for item in items) <= MOST:
         return False
     tags = [item.rpartition(separator)[2] for item in items]
     # An underscore also stands in the names and ids of a CSV file, whose every row is one item.
@@ -23,14 +23,14 @@ def matches(source: Source) -> bool:
         return False
     if source.options.needs_tags or source.options.delimiter:
         return True
-    # Or else it is a date, an address or "and/or".
+    # In input to be tagged, a slash may instead belong to a date, an address or "and/or".
     in_sentences = len(items) > 2 * len(source.opening) and 2 * len(set(tags)) < len(tags)
     return len(items) > 1 and (shows_tags(tags) or (in_sentences and not any(map(str.isdecimal, tags))))
 
 
 def read(source: Source) -> list[Sentence]:
     separator = _separator(source)
-    # A word may hold the separator too, as in 1/2/CD, so the usual count decides, from the right.
+    # A word may hold the separator too, as in 1/2/CD. So items are split from the right, as often as most need.
     outside = [item for item in _opening_items(source) if item.endswith("_O")] if separator == "_" else []
     counts = Counter(item[1:].count(separator) for item in outside or _opening_items(source))
     tags = max((count for count in counts if count), key=lambda count: (counts[count], -count), default=1)

@@ -11,7 +11,7 @@ from tabs.data.source import Source, too_large
 from tabs.data.tables import sheet
 from tabs.errors import InputError
 
-_MOST_CELLS, _MOST_ROWS = 50_000_000, 2**21
+_MOST_CELLS, _MOST_ROWS = 50_000_000, 2**21  # the rows are twice what Excel itself allows
 
 
 def matches(source: Source) -> bool:
@@ -64,7 +64,7 @@ def _sheets(source: Source) -> dict[str, list[sheet.Row]]:
 
 
 def _up_to_the_last(values: Sequence[object]) -> Iterator[object]:
-    """A cell that has only a style makes its row as long as it is far out."""
+    """Drops the empty cells at a row's end. One that has only a style can make a row thousands of cells long."""
     left = len(values) - values.count(None)
     for value in values:
         if not left:

@@ -1,1 +1,1 @@
-"""What all formats with records share: their fields, their spans, and each tool's marks."""
+"""What all formats with a record for each sentence share: JSON, Arrow and `rows`. Start at sentences.py."""

@@ -10,13 +10,13 @@ from tabs.data.records.record import Record, as_rows, fields_of
 from tabs.data.source import Source
 from tabs.data.text.char_spans import UNLABELLED
 
-TASK_TEXT, TASK_SPANS = "tabs_text", "tabs_spans"  # a task's own data may have any usual name
+TASK_TEXT, TASK_SPANS = "tabs_text", "tabs_spans"  # names that no field of a task's own data has
 TASK_WORK = ("annotations", "completions", "predictions", "drafts")
 _UNFINISHED = "draft or unconfirmed record, skipped (--keep-unfinished)"
 
 
 def labelled(records: list[Record], key: str, source: Source, has_spans: bool) -> Iterator[Record]:
-    """Those whose field `key` has finished labels. The others are counted."""
+    """Yields the records whose field `key` has finished labels, and counts the others."""
     takes_unfinished = source.options.keep_unfinished or names_predictions(key)
     for record in records:
         is_blank = record.get(key) is None or (isinstance(record[key], str) and not record[key].strip())
@@ -31,7 +31,7 @@ def labelled(records: list[Record], key: str, source: Source, has_spans: bool) -
 
 
 def is_rejected(work: dict[str, Any]) -> bool:
-    """A record, one person's labels for it, or one span."""
+    """`work` is a record, one person's labels for it, or one span."""
     dataturks = (work.get("metadata.status"), work.get("metadata.evaluation")) if "annotation" in work else ()
     return (
         work.get("answer") in ("reject", "ignore")  # Prodigy
@@ -52,7 +52,7 @@ def _is_unfinished(record: Record) -> bool:
 
 
 def settle_responses(records: list[Record], source: Source) -> None:
-    """Argilla has a response from each user to each question. Leaves the spans of the one that counts."""
+    """Argilla has a response from each user to each question. Replaces them by the spans of the one that counts."""
     for key in (fields := fields_of(records)):
         if f"{key}.status" in fields or f"{key}-suggestion" in fields or "responses" in key.split("."):
             responses = [_responses(record, key) for record in records]
@@ -89,7 +89,7 @@ def is_task(record: dict[str, Any]) -> bool:
 
 
 def from_tasks(tasks: list[Record], source: Source) -> list[Record]:
-    """Label Studio's, as records with TASK_TEXT and TASK_SPANS."""
+    """Turns Label Studio's tasks into records with the fields TASK_TEXT and TASK_SPANS."""
     source.findings.layers = {key: None for key in TASK_WORK[:3] if any(task.get(key) for task in tasks)}
     asked = source.options.tag_column
     if source.options.needs_tags and list(source.findings.layers) == ["predictions"] != [asked]:
@@ -134,7 +134,7 @@ def _from_task(task: Record, asked: str | None, source: Source) -> Record:
 
 
 def _stands(annotation: dict[str, Any], line: int, source: Source) -> bool:
-    """A review no longer counts once the annotation has been updated."""
+    """Whether it was not rejected. A review no longer counts once the annotation has been updated."""
     reviews = sorted(_objects(annotation, "reviews", line, source), key=lambda one: str(one.get("created_at")))
     was_refused = bool(reviews) and reviews[-1].get("accepted") is False
     is_mended = annotation.get("last_action") in ("updated", "accepted", "fixed_and_accepted")
@@ -142,7 +142,7 @@ def _stands(annotation: dict[str, Any], line: int, source: Source) -> bool:
 
 
 def _objects(owner: dict[str, Any], key: str, line: int, source: Source) -> list[dict[str, Any]]:
-    """An export may list only their numbers."""
+    """The objects listed under `key`. Some exports list only their ids, which are left out."""
     value = owner.get(key) or []
     if not (isinstance(value, list) and all(isinstance(part, dict | int) for part in value)):
         raise source.error(line, f"a task's {key} must be a list of objects, not {value!r:.60}")

@@ -12,7 +12,7 @@ from tabs.data.source import Source
 
 
 def records_in(values: Iterable[tuple[int, Any]], source: Source) -> Iterator[Record]:
-    """Each value comes with its line. The first shows where all have their records."""
+    """`values` has each JSON value with its line. The path to the records is taken from the first."""
     path = source.options.records
     for line, value in values:
         path, *others = (_paths(value, source) or [""]) if path is None else [path]
@@ -34,7 +34,7 @@ def _as_record(item: Any) -> Any:
 
 
 def _paths(value: Any, source: Source, depth: int = DEEPEST) -> list[str]:
-    """To the lists of records in an object that is not itself one."""
+    """Finds the paths to lists of records, in an object that is not itself a record."""
     if not (depth and value and isinstance(value, dict)) or _is_record(value, source):
         return []
     twins = [key for key, inner in value.items() if isinstance(inner, dict) and _is_record(inner, source)]
@@ -49,7 +49,7 @@ def _paths(value: Any, source: Source, depth: int = DEEPEST) -> list[str]:
 
 
 def _is_record(value: Any, source: Source, nested: bool = False) -> bool:
-    """A span is none, though it may have a text. With `nested`, the fields of its objects count too."""
+    """A span is not a record, though it may have a text. With `nested`, fields of inner objects count too."""
     if not isinstance(value := _as_record(value), dict) or span_layouts.is_span(value, source.options.span_fields):
         return False
     value = with_paths(value) if nested else value
@@ -73,7 +73,7 @@ def _under(value: Any, steps: list[str], line: int, source: Source) -> list[Any]
 
 
 def _with_columns(record: dict[str, Any]) -> dict[str, Any]:
-    """Words that are objects give a list for each of their fields, unless they only place the words in a text."""
+    """Turns words that are objects into a list for each field, unless they only give offsets into a text."""
     key = "tokens" if "tokens" in record else "words"
     if not is_list_of(record.get(key), dict) or "start" in record[key][0]:
         return record
@@ -84,7 +84,7 @@ def _with_columns(record: dict[str, Any]) -> dict[str, Any]:
 
 
 def _sentences(document: dict[str, Any], line: int, source: Source) -> Iterator[Record]:
-    """Where its words are a list for each sentence, as in SciERC, its other lists have an entry for each too."""
+    """Splits a document that has a list of words for each sentence, as in SciERC, along with its other lists."""
     lists = {key: value for key, value in document.items() if isinstance(value, list)}
     nested = (key for key, value in lists.items() if value and is_list_of(value[0], str) and is_list_of(value, list))
     if not (words := next((key for key in nested if names_words(key) or key == source.options.word_column), None)):

@@ -13,13 +13,13 @@ from tabs.data.clues import is_list_of
 from tabs.data.corpus import Task
 from tabs.data.text.char_spans import Mark
 
-DEEPEST = 4  # objects in objects
+DEEPEST = 4  # how many levels of inner objects are searched
 STRING = r"""(?:'(?:[^'\\]|\\.)*+'|"(?:[^"\\]|\\.)*+")"""
 _NUMPY_LIST = re.compile(rf"\[\s*+(?:(?:{STRING}|\d++)\s*+)++\]")  # without commas, as `datasets` writes CSV
 
 
 class Record(dict[str, Any]):
-    """Its `own` fields, and those of the objects in them under paths such as fields.text."""
+    """Has the record's `own` fields, and those of its inner objects under paths such as fields.text."""
 
     def __init__(self, own: dict[str, Any], line: int, continues: bool = False, task: Task | None = None) -> None:
         super().__init__(with_paths(own))
@@ -39,7 +39,7 @@ class Record(dict[str, Any]):
 def with_paths(fields: dict[str, Any], depth: int = DEEPEST) -> dict[str, Any]:
     paths = dict(fields)
     for key, value in fields.items():
-        if depth and isinstance(value, dict) and len(str(key)) < 100:  # each path repeats the key
+        if depth and isinstance(value, dict) and len(str(key)) < 100:  # a long key would be repeated in every path
             paths |= {f"{key}.{path}": inner for path, inner in with_paths(value, depth - 1).items()}
     return paths
 
@@ -54,7 +54,7 @@ def fields_of(records: Iterable[Mapping[str, Any]]) -> dict[str, Any]:
 
 
 def spelt_list(cell: str) -> Any:
-    """The list that a cell spells in JSON, in Python or as NumPy prints it; or else the cell."""
+    """Parses a cell that holds a list in JSON, in Python or as NumPy prints it. Any other cell stays as it is."""
     text = cell.strip()
     if not (text.startswith(("[", "('")) and text.endswith(("]", ")"))):
         return cell
@@ -69,6 +69,6 @@ def spelt_list(cell: str) -> Any:
 
 
 def as_rows(columns: Mapping[str, Any]) -> list[dict[str, Any]] | None:
-    """The objects of {"start": [0, 9], "end": [4, 12]}, as Parquet often has them."""
+    """Turns columns such as {"start": [0, 9], "end": [4, 12]}, which Parquet often has, into an object for each row."""
     is_even = is_list_of(list(columns.values()), list) and len(set(map(len, columns.values()))) == 1
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)] if is_even else None

@@ -6,7 +6,7 @@ from itertools import chain
 from typing import Any
 
 from tabs.data import clues
-from tabs.data.clues import Kind, holds_words, is_list_of
+from tabs.data.clues import Kind, holds_words, is_list_of, mostly
 from tabs.data.corpus import EXAMPLE
 from tabs.data.records import span_layouts
 from tabs.data.records.record import Record, fields_of
@@ -17,11 +17,11 @@ from tabs.data.text.char_spans import SPANS_HINT
 
 TagNames = Mapping[str, Sequence[str]]  # the names behind a field's numbered tags
 DERIVED = ("entities", "confidences", "suggested")  # what tabs itself writes beside tags
-_OPENING, _SAMPLE = 20, 1000  # records
+_OPENING, _SAMPLE = 20, 1000  # how many records show what a field holds, and how many show its tags
 
 
 def words_and_text(records: list[Record], source: Source) -> tuple[str, str]:
-    """The field with a list of words, and the one with a text; one may be "". A record's own come first."""
+    """Names the field with a list of words and the one with a text, or "". Outer fields win over inner ones."""
     asked, own, fields = source.options.word_column, fields_of(record.own for record in records), fields_of(records)
     if asked is not None and asked not in fields and clues.text_field(fields, asked) is None:
         asked = list(own)[source.column("--word-column", asked, list(own))]
@@ -34,7 +34,7 @@ def words_and_text(records: list[Record], source: Source) -> tuple[str, str]:
             source.findings.chose(f"fields {', '.join(named)} hold words; using {named[-1]} (--word-column)")
         if named or text:
             return "".join(named[-1:]), text
-    # The flag helps only with a field of several words, beside something that may be their labels.
+    # --word-column is suggested only for a field of several words, beside something that may be their labels.
     could_be = [key for key in fields if any(_is_prose(record.get(key)) for record in records[:_OPENING])]
     if source.options.needs_tags and not (span_layouts.span_fields([fields]) or _span_advice(fields)):
         could_be = [key for key in could_be if any(is_column(records, other, key) for other in fields.keys() - {key})]
@@ -43,7 +43,7 @@ def words_and_text(records: list[Record], source: Source) -> tuple[str, str]:
 
 
 def labels(records: list[Record], words: str, source: Source, tag_names: TagNames) -> tuple[str, bool]:
-    """The field, or "" in input to be tagged, and whether it holds spans. `words` is the field of words or text."""
+    """Names the field of labels, or "" if none is needed, and says whether it holds spans. `words` may name a text."""
     fields, asked = fields_of(records), source.options.tag_column
     spans = span_layouts.span_fields(records, source.options.span_fields)
     others = [key for key, value in fields_of(records[:_SAMPLE]).items() if key != words and not listed(value)]
@@ -81,7 +81,7 @@ def labels(records: list[Record], words: str, source: Source, tag_names: TagName
 
 
 def as_list(value: Any) -> Any:
-    """Of a cell's tags. A comma is a part of speech too, so it parts them only where nothing else does."""
+    """Splits a string of tags. A comma is also a part of speech, so it separates them only if every tag has one."""
     if not isinstance(value, str):
         return value
     has_commas = "," in value.strip(", ") and all(len(tag) > 1 and tag.endswith(",") for tag in value.split()[:-1])
@@ -101,19 +101,19 @@ def cell(value: Any, names: Sequence[str] | None = None) -> str:
 
 
 def _tags(records: list[Record], key: str, words: str, tag_names: TagNames) -> list[str]:
-    """Those of the first records, if the field may hold tags at all."""
+    """The tags that the first records have under `key`. Empty if the field cannot hold tags."""
     filled = [record for record in records[:_SAMPLE] if isinstance(record.get(key), str | list)]
-    fits = [_look_like_tags(as_list(record[key]), record.words(words)) for record in filled[:_OPENING]]
+    fits = mostly(_look_like_tags(as_list(record[key]), record.words(words)) for record in filled[:_OPENING])
     are_lists = all(isinstance(record.get(name), list) for record in filled[:1] for name in (key, words))
-    if clues.names_words(key) or not (are_lists or 2 * sum(fits) > len(fits)):
+    if clues.names_words(key) or not (are_lists or fits):
         return []
     values = [value for record in filled for value in as_list(record[key])]
-    is_flat = all(isinstance(value, str | int | None) for value in values)
+    is_flat = is_list_of(values, str | int | None)
     return [cell(value, tag_names.get(key)) for value in values] if is_flat or clues.names_predictions(key) else []
 
 
 def _look_like_tags(tags: list[Any], words: list[Any]) -> bool:
-    """Beside a text, a list or a string is more often something else, such as keywords."""
+    """In a record with a text, a list or a string more often holds something else, such as keywords."""
     if not (tags and all(isinstance(tag, str) for tag in tags)):
         return False
     fits = len(tags) == len(words) > 1 and (len(tags) > 3 or all(map(clues.looks_like_tag, tags)))
@@ -121,7 +121,7 @@ def _look_like_tags(tags: list[Any], words: list[Any]) -> bool:
 
 
 def _best_tags(records: list[Record], tags: dict[str, list[str]], words: str, has_spans: bool, source: Source) -> str:
-    """Spans win over parts of speech, and over the list of types that GLiNER's files have."""
+    """Names the field of tags, or "" if spans win, as they do over parts of speech and GLiNER's list of types."""
     ranks = {}
     for key, own in tags.items():
         rank, fits = clues.rank(key, Counter(own)), is_column(records, key, words)
@@ -153,7 +153,7 @@ def _is_prose(value: Any) -> bool:
 
 
 def _span_advice(fields: dict[str, Any]) -> str | None:
-    """Where a field has spans, or what --span-fields could make into spans."""
+    """Suggests --span-fields, if some field holds what that flag could read as spans."""
     spans = (span for key in fields if key != "tokens" for span in listed(fields[key]) or ())
     return next(filter(None, map(span_layouts.advice, spans)), None)
 

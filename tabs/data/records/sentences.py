@@ -22,7 +22,7 @@ _ADDRESS = re.compile(r"/data/.+|\w+://\S+|[^\s/]*+/\S+\.\w{1,5}")
 
 
 def from_records(values: Iterable[tuple[int, Any]], source: Source, tag_names: TagNames) -> list[Sentence]:
-    """Each value comes with its line."""
+    """`values` has each JSON value or row with its line."""
     if not (records := list(records_in(values, source))):
         return []
     own, needs_tags = fields_of(record.own for record in records), source.options.needs_tags
@@ -56,7 +56,10 @@ def from_records(values: Iterable[tuple[int, Any]], source: Source, tag_names: T
 
 def _is_a_word_a_record(records: list[Record], names: list[str], source: Source) -> bool:
     """Whether records of single words share a sentence's id, or have empty ones between them."""
-    rows, options = [[cell(record.get(name)) for name in names] for record in records[:200]], source.options
+    rows, options = (
+        [[cell(record.get(name)) for name in names] for record in records[: sheet.SAMPLE_ROWS]],
+        source.options,
+    )
     if (key := sheet.sentence_key(names, rows, len(names), source)) is None:
         are_grouped = len(names) > 1 and not all(map(any, rows))
     else:
@@ -90,19 +93,19 @@ def _from_texts(records: list[Record], text: str, words: str, spans: str, source
         raise source.error(found[0].line, f"the text {found[0].text!r:.60} is a path or a URL; put its content there")
     quotes = [kind == one.text[start:end] for one in items if not one.is_plain for kind, start, end, *_ in one.marks]
     if source.options.needs_tags and len(quotes) > 1 and all(quotes):
-        raise source.error(items[0].line, "what would be its spans' labels are their text; see --span-fields")
+        raise source.error(items[0].line, "the spans' labels only repeat their text; see --span-fields")
     return to_sentences(items, source)
 
 
 def _from_words(records: list[Record], words: str, key: str, tags: list[list[str]], source: Source) -> list[Sentence]:
-    # Other fields with an entry for each word are columns that were not chosen, and no metadata.
+    # Other fields with an entry for each word are layers of tags that were not chosen, so they are not metadata.
     lists = {name for name, value in fields_of(records).items() if isinstance(value, list)}
     lists = lists.union(filter(names_tags, source.findings.layers)) - {words, key}
     others = [name for name in lists if is_column(records, name, words)]
     sentences = []
     for record, own_tags in zip(records, tags, strict=True):
         tokens, fields = record.words(words), record.without(words, key, *record_fields.DERIVED, *others)
-        if not (isinstance(record.get(words), list | str) and all(isinstance(word, str) and word for word in tokens)):
+        if not (isinstance(record.get(words), list | str) and (not tokens or is_list_of(tokens, str)) and all(tokens)):
             raise source.error(record.line, f"{words!r} must be a list that holds only strings, and no empty one")
         if source.options.needs_tags and len(own_tags) != len(tokens):
             raise source.error(record.line, f"{len(tokens)} words in {words!r} but {len(own_tags)} tags in {key!r}")
@@ -120,6 +123,8 @@ def _from_words(records: list[Record], words: str, key: str, tags: list[list[str
 def _tags(record: Record, key: str, names: Sequence[str] | None, source: Source) -> list[str]:
     if not isinstance(values := as_list(record[key]), list):
         raise source.error(record.line, f"no list under {key!r}")
+    if is_list_of(values, str) and all(tags := list(map(str.strip, values))):  # the usual case, without a loop
+        return tags
     for value in values:
         if not (value.strip() if isinstance(value, str) else type(value) is int and value >= 0):
             raise source.error(record.line, f"{value!r:.60} is not a tag")

@@ -27,7 +27,7 @@ _WHOLE_NUMBER = re.compile(r"([0-9]{1,15})(\.0)?")
 
 
 def span_fields(records: Iterable[Mapping[str, Any]], asked: str | None = None) -> list[str]:
-    """Those that hold spans in some record, whatever they are called. `asked` is --span-fields."""
+    """Names the fields that hold spans in some record, whatever they are called. `asked` is --span-fields."""
     found: list[str] = []
     for key, value in (pair for record in records for pair in record.items()):
         if key in found or not (spans := listed(value)) or re.search("^tokens$|relation", last_name(key)):
@@ -46,7 +46,7 @@ def is_span(span: Any, asked: str | None) -> bool:
 
 
 def listed(value: Any) -> list[Any] | None:
-    """The spans of a list; of {TYPE: [[start, end]]} or {TYPE: {text: [[start, end]]}}; or of a list for each part."""
+    """Finds spans in a list, {TYPE: [[start, end]]}, {TYPE: {text: [[start, end]]}} or {"start": [...], ...}."""
     if not isinstance(value := spelt_list(value) if isinstance(value, str) else value, dict):
         return value if isinstance(value, list) and (not value or isinstance(value[0], list | tuple | dict)) else None
     if _keys(tuple(value))["start"]:
@@ -61,7 +61,7 @@ def listed(value: Any) -> list[Any] | None:
 
 
 def parts(span: Any, asked: str | None = None) -> tuple[list[Any], Any]:
-    """Its start and end, or else all its positions, and its label. None stands for what it lacks."""
+    """A span's start and end, or else all its positions, and its label. A missing part is None."""
     if isinstance(span, list | tuple) and len(span) > 2 and not asked:
         is_label_first = isinstance(span[0], str) and not isinstance(span[2], str)
         start, end, label = (span[1], span[2], span[0]) if is_label_first else span[:3]
@@ -79,7 +79,7 @@ def parts(span: Any, asked: str | None = None) -> tuple[list[Any], Any]:
 
 @functools.lru_cache(maxsize=256)
 def _keys(keys: tuple[str, ...]) -> dict[str, str]:
-    """Which of a span's keys has each role, or "". Its own come before those of the objects in it."""
+    """Maps each role in `_KEYS` to one of a span's keys, or to "". Outer keys win over those of inner objects."""
     names = {last_name(str(key)).replace("_", ""): str(key) for key in reversed(keys)}
     found = {role: [names[name] for name in known.split() if name in names] for role, known in _KEYS.items()}
     return {role: min(own, key=lambda key: "." in key, default="") for role, own in found.items()}
@@ -105,7 +105,7 @@ def _points(span: Any) -> list[Any]:
 
 
 def read_marks(records: list[Record], key: str, quotable: list[str], source: Source) -> bool:
-    """Gives each record its marks, and says whether spans list all their positions, so that an end is the last."""
+    """Fills each record's `marks`. Returns whether spans list all their positions, which makes ends inclusive."""
     spans = [(record, *span) for record in records for span in _spans(record, key, source)]
     are_neighbours = all("index" in span and positions[-1] == positions[0] + 1 for _, positions, _, span in spans)
     are_lists = any(are_neighbours or len(positions) != 2 for _, positions, _, _ in spans)
@@ -137,7 +137,7 @@ def _spans(record: Record, key: str, source: Source) -> Iterator[tuple[list[int]
 
 
 def advice(span: Any) -> str | None:
-    """Where it has enough parts for --span-fields to help."""
+    """Suggests --span-fields, if the span has two numbers and a string for that flag to name."""
     values = list(with_paths(span).values()) if isinstance(span, dict) else span if isinstance(span, list) else []
     numbers = sum(2 if is_list_of(value, int) else type(_as_number(value)) is int for value in values)
     could_be_span = numbers > 1 and any(isinstance(value, str) or is_list_of(value, str) for value in values)
@@ -145,7 +145,7 @@ def advice(span: Any) -> str | None:
 
 
 def _quote(span: Any, label: str, start: int, end: int, quotable: Iterable[Any]) -> str | None:
-    """Under any name, a quote from the text or the words shows whether the end is the last position."""
+    """Finds the span's copy of its own text, under any key. It shows whether the end is inclusive."""
     if isinstance(span, dict) and "text" in span:
         return span["text"] if isinstance(span["text"], str) else None
     others = [own for own in (span.values() if isinstance(span, dict) else span) if own and own != label]

@@ -12,7 +12,7 @@ from tabs.data.text.words import aligned, word_offsets
 
 
 def count_characters(records: list[Record], words: str, text: str) -> bool:
-    """Whether more spans start at a word of the text than lie within the list of words."""
+    """For records with both a text and words, whether the spans fit the text's characters better than the words."""
     fits = [mark.end <= len(record.words(words)) for record in records for mark in record.marks]
     in_text = 0
     for record in () if all(fits) else records:
@@ -40,7 +40,7 @@ def as_tags(records: list[Record], words: str, source: Source) -> list[list[str]
 
 
 def count_from_sentences(records: list[Record], key: str, source: Source) -> None:
-    """Moves spans that count through a document. `key` has the words, or else the text."""
+    """Makes spans that count from their document's start count from their sentence's. `key` has the words or text."""
     ids, is_nested = list(filter(ID_FIELD.fullmatch, records[0])), any(record.continues for record in records)
     later, lead, before = [], 0, 0  # `lead` says how much better the spans fit once they are moved
     for last, record in pairwise(records):
@@ -71,7 +71,7 @@ def _fit(mark: Mark, tokens: Sequence[str]) -> int:
 
 
 def _ends_are_last_words(marks: list[tuple[Mark, list[str]]], words: str, first: Record, source: Source) -> bool:
-    """Or else the words after those. No one span decides for many."""
+    """Whether the spans' ends are inclusive. Unless quotes show it, one span is too few to decide for the file."""
     if source.options.offsets is not None:
         return source.options.offsets == "inclusive"
     quoted = [sum(_is_quoted(mark, tokens, last) for mark, tokens in marks) for last in (False, True)]
@@ -82,7 +82,7 @@ def _ends_are_last_words(marks: list[tuple[Mark, list[str]]], words: str, first:
     at_the_end = sum(mark.end == len(tokens) for mark, tokens in marks)
     if words == "tokenized_text" or (empty > max(1, at_the_end) and 5 * empty >= len(marks)):
         return True
-    # So many, and none of one word. That shows nothing where the words are characters, as few entities are just one.
+    # If ends were inclusive, some of 50 spans would start where they end; but not if each word is one character.
     are_many = len(marks) >= 50 and any(len(str(word)) > 1 for _, tokens in marks for word in tokens)
     if at_the_end > empty or (are_many and not empty):
         return False

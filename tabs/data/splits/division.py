@@ -15,10 +15,10 @@ from tabs.data.text.cutting import Cut
 from tabs.errors import InputError
 
 _NEW_MODEL = History()
-HELD_OUT_SHARE = 0.1
-FEW = 10  # fewer documents, or texts, have no tenth
-MOST_SEEN = 0.1  # of the words of a text, or of a split, that still counts as unseen
-_ENOUGH_TO_SCORE = 50  # items
+_HELD_OUT_SHARE = 0.1
+_FEW = 10  # of fewer documents or texts, a tenth cannot be held out
+_MOST_SEEN = 0.1  # a text or a split counts as unseen if at most this share of its words was trained on
+_ENOUGH_TO_SCORE = 50  # items; a smaller dev set from an earlier run is filled up from the new text
 
 
 @dataclass(frozen=True)
@@ -26,11 +26,11 @@ class Splits:
     train: Corpus
     dev: Corpus
     test: Corpus | None = None
-    history: History = _NEW_MODEL  # the model's, once it is trained on `train`
+    history: History = _NEW_MODEL  # what the model will have seen once it is trained on `train`
     left_out: int = 0  # training sentences that dev or test holds too
     seen: dict[str, float] = field(default_factory=dict)  # for dev and test, the share of words that are trained on
     undivided: str | None = None  # the fingerprint of the corpus that dev was held out from
-    splitting: str | None = None  # of words into parts, where a stored run has settled it
+    splitting: str | None = None  # how words are split into parts, if a resumed run has settled that
 
     @property
     def corpora(self) -> list[Corpus]:
@@ -49,8 +49,8 @@ class Splits:
         return {f"{name}_data": corpus.fingerprint() if corpus else None for name, corpus in corpora.items()}
 
     def overlap(self) -> dict[str, Any]:
-        """As metrics.json has it."""
-        training_scores = [name for name, share in self.seen.items() if share > MOST_SEEN]
+        """What metrics.json records about text that is both trained on and scored."""
+        training_scores = [name for name, share in self.seen.items() if share > _MOST_SEEN]
         known = {"left_out": self.left_out, "seen_in_training": self.seen, "training_scores": training_scores}
         return known | {"overlap_unknown": not self.history.is_complete}
 
@@ -68,7 +68,7 @@ def read_splits(
     history: History = _NEW_MODEL,
     dividing: Divide | None = None,
 ) -> Splits:
-    """`history` is that of the model which the run starts from."""
+    """`history` says which texts the run's starting model was trained on, and which it held out."""
     corpus = as_corpus(train, options, "train")
     given = {"dev": dev, "test": test}
     named = {name: as_corpus(data, options, name) for name, data in given.items() if data is not None}
@@ -88,12 +88,12 @@ def count_unseen_tags(corpus: Corpus, known: set[str]) -> None:
     for sentence in corpus.sentences:
         for tag in sentence.tags:
             if tag not in known:
-                corpus.findings.count(f"tag {tag!r}, unseen in training", f"{sentence.file}:{sentence.line}")
+                corpus.findings.count(f"tag {tag!r}, unseen in training", sentence.place)
 
 
 def divide(corpus: Corpus, named: dict[str, Corpus], seed: int, cut: bool, history: History) -> Splits:
     train = [Text.of(item) for item in corpus]
-    has_few_items = len({text.key for text in train}) < FEW
+    has_few_items = len({text.key for text in train}) < _FEW
     if cut and has_few_items and "dev" not in named:
         train = [Text.of(piece) for piece in Cut(corpus.sentences).pieces]
     scored = {name: [Text.of(item) for item in other] for name, other in named.items()}
@@ -125,7 +125,7 @@ def with_overlap(
     trained = history.trained | keys_of(train)
     seen = {name: _share_in(texts, trained) for name, texts in scored.items()}
     for name, share in seen.items():
-        if share > MOST_SEEN:
+        if share > _MOST_SEEN:
             named[name].findings.chose(f"the model trains, or has trained, on {share:.0%} of it: a training score")
     history = replace(history, trained=trained, held_out=history.held_out - trained)
     return Splits(_with(corpus, train), named["dev"], named.get("test"), history, seen=seen)
@@ -134,7 +134,7 @@ def with_overlap(
 def _held_out(
     texts: list[Text], seed: int, cut: bool, history: History, dev: Corpus
 ) -> tuple[list[Text], list[Text], int]:
-    """What to train on, what to score, and how many further copies of that were left out. `dev` is told why."""
+    """Returns the training texts, the dev texts, and how many copies of those were left out. Notes go to `dev`."""
     held_out = _choose_dev(texts, seed, history)
     own = {id(text) for text in held_out}
     train, copies = without([text for text in texts if id(text) not in own], keys_of(held_out), cut)
@@ -142,7 +142,7 @@ def _held_out(
         cause = "the model has trained on nearly all of it" if history.trained else "too few of its texts differ"
         dev.name = dev.name.removesuffix(" (held out)")
         dev.findings.chose(f"no --dev, and nothing can be held out: {cause}")
-        return texts, random.Random(seed).sample(texts, max(1, round(HELD_OUT_SHARE * len(texts)))), 0
+        return texts, random.Random(seed).sample(texts, max(1, round(_HELD_OUT_SHARE * len(texts)))), 0
     unseen = ", of those that no earlier run trained on" if history.trained else ""
     dev.findings.chose(f"no --dev, so {len(held_out)} of the {len(texts)} training sentences are held out{unseen}")
     if copies:
@@ -159,20 +159,20 @@ def _with(corpus: Corpus, texts: list[Text]) -> Corpus:
 
 
 def _choose_dev(texts: Sequence[Text], seed: int, history: History) -> list[Text]:
-    """In the corpus's order. Empty if nothing can be spared, or the model has seen everything."""
+    """Chooses whole documents, each text once, and nothing that the model has seen. It may find none."""
     first_copies: dict[int, Text] = {}
     for text in texts:
         first_copies.setdefault(text.key, text)
     distinct = list(first_copies.values())
-    if len(distinct) < min(FEW, len(texts)):  # a few examples, repeated so that they are learnt
+    if len(distinct) < min(_FEW, len(texts)):  # a few examples, repeated so that they are learnt
         return []
-    unseen = [text for text in distinct if text.share_in(history.trained) <= MOST_SEEN]
+    unseen = [text for text in distinct if text.share_in(history.trained) <= _MOST_SEEN]
     # What an earlier run held out stays held out, so that scores compare and new data is mostly trained on.
     chosen = {text.key for text in unseen if text.share_in(history.held_out) > 0.5}
     new = [text for text in unseen if text.key not in chosen]
-    tenth = max(1, round(HELD_OUT_SHARE * len(distinct)))
+    tenth = max(1, round(_HELD_OUT_SHARE * len(distinct)))
     lacking = min(tenth, _ENOUGH_TO_SCORE) - len(chosen)
-    count = max(round(HELD_OUT_SHARE * len(new)), min(lacking, len(new) // 2))
+    count = max(round(_HELD_OUT_SHARE * len(new)), min(lacking, len(new) // 2))
     chosen |= _by_document(distinct, new, count, seed) or {text.key for text in random.Random(seed).sample(new, count)}
     return [text for text in distinct if text.key in chosen]
 
@@ -182,7 +182,7 @@ def _by_document(texts: Sequence[Text], new: Sequence[Text], count: int, seed: i
     documents, new_keys = defaultdict(list), {text.key for text in new}
     for text in texts:
         documents[_document_of(text.item)].append(text.key)
-    if len(documents) < FEW:
+    if len(documents) < _FEW:
         return set()
     chosen: set[int] = set()
     for keys in random.Random(seed).sample(list(documents.values()), len(documents)):
@@ -193,6 +193,6 @@ def _by_document(texts: Sequence[Text], new: Sequence[Text], count: int, seed: i
 
 
 def _document_of(sentence: Sentence) -> tuple[object, ...]:
-    """Equal for sentences with the same file, the same mark before them, and the same document id."""
+    """A key that is equal for sentences with the same file, document id, and number of -DOCSTART- marks before."""
     ids = (str(value) for name, value in (sentence.fields or {}).items() if ID_FIELD.fullmatch(str(name)))
     return sentence.file, sentence.document, *ids

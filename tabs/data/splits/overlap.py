@@ -1,4 +1,4 @@
-"""Tells whether two items hold the same text, by hashes that a model can keep in place of the text."""
+"""Tells whether two items hold the same text, by hashes that a run's folder can keep in place of the text."""
 
 import hashlib
 import unicodedata
@@ -16,7 +16,7 @@ _SHORTEST_PART = 3  # words; two texts do not share a sentence because both have
 
 
 def text_key(words: Sequence[str]) -> int:
-    """The same for any case, spacing or way of splitting words."""
+    """A hash that is the same for any case, spacing or way of splitting words."""
     return _hash("".join(unicodedata.normalize("NFKC", "".join(words)).casefold().split()))
 
 
@@ -48,7 +48,7 @@ class Text(NamedTuple):
         return [part for part in self.parts if len(part.item.tokens) >= _SHORTEST_PART]
 
     def share_in(self, keys: Collection[int]) -> float:
-        """Of its words."""
+        """The share of this text's words that stand in sentences with one of these keys."""
         if self.key in keys:
             return 1.0
         return sum(len(part.item.tokens) for part in self.long_parts if part.key in keys) / len(self.item.tokens)
@@ -59,7 +59,7 @@ def keys_of(texts: Iterable[Text]) -> frozenset[int]:
 
 
 def without(texts: Sequence[Text], keys: Collection[int], cut: bool) -> tuple[list[Text], int]:
-    """What is left, and how many sentences went. A document loses only the sentences that have these keys."""
+    """Removes the sentences with these keys, also from documents. Returns the rest, and how many were removed."""
     left, gone = [], 0
     for text in texts:
         shared = {part.key for part in text.long_parts if part.key in keys}
@@ -100,7 +100,7 @@ class History:
     is_complete: bool = True  # false if one of those runs began with a tagger whose texts are unknown
 
     def recognising(self, texts: Iterable[Text]) -> "History":
-        """With the `text_key` of those texts that it knew only together with their tags."""
+        """Adds to `trained` those of these texts that the history knew only by their `tagged_key`."""
         if not self.trained_with_tags:
             return self
         every = (one for text in texts for one in (text, *text.long_parts))

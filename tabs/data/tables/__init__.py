@@ -1,1 +1,1 @@
-"""What all formats with columns share: which column holds what."""
+"""What all formats with one word in each row share: finding the sentences, and which column holds what."""

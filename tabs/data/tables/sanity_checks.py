@@ -6,13 +6,14 @@ from collections import Counter
 from itertools import islice
 
 from tabs.data import schemes
-from tabs.data.clues import looks_like_tag
+from tabs.data.clues import looks_like_tag, mostly, share
 from tabs.data.corpus import EXAMPLE, Sentence
 from tabs.data.source import Source
 from tabs.errors import InputError
 
-_GUESSED = ("conll", "csv", "xlsx", "slashed", "parallel")  # the formats that no mark of their own gives away
+_GUESSED = ("conll", "csv", "xlsx", "slashed", "parallel")  # these have no mark of their own to be known by
 _SAMPLE = 2000  # words
+_SUSPECT = 0.25  # a real corpus has some odd words, but not this share of them
 _MARKUP = re.compile(r"</?[A-Za-z][\w:-]*( [^<>]*)?>|\b[A-Za-z]+=[\"']|\]\([A-Za-z_]+\)")
 _NO_TAG = re.compile(r".*\[\d+\]|\([^()]+\*|\*\)|[\[{].+[\]}]|\d+[-:.,/ ]\d+.*|.*://.*|.*[\0-\x1f].*|.{61,}")
 
@@ -35,7 +36,7 @@ def _check_untagged(format_name: str, sentences: list[Sentence], source: Source)
         is_table = len(rows) > 1 and all(len(row) == len(rows[0]) > 1 and row[1][:1] != " " for row in rows)
     else:
         words = [word for sentence in sentences[:20] for word in sentence.tokens[:100]]
-        is_table = format_name in ("conll", "csv", "xlsx") and 2 * sum(map(_is_sentence, words)) > len(words)
+        is_table = format_name in ("conll", "csv", "xlsx") and mostly(map(_is_sentence, words))
     if is_table:
         raise source.error(1, "a table of sentences needs a header; call its column text, or name it by --word-column")
 
@@ -51,21 +52,21 @@ def unknown_layout(source: Source, line: int, cause: str, otherwise: str) -> Inp
 
 def _doubt(pairs: list[tuple[str, str]], is_named: bool) -> str | None:
     tags, total = Counter(tag for _, tag in pairs), len(pairs)
-    if 2 * sum(count for tag, count in tags.items() if schemes.is_entity_tag(tag)) > total:
+    if mostly(schemes.is_entity_tag(tag) for _, tag in pairs):
         return None
-    if 4 * sum(_MARKUP.search(word) is not None or _MARKUP.search(tag) is not None for word, tag in pairs) > total:
+    if share(_MARKUP.search(word) or _MARKUP.search(tag) for word, tag in pairs) > _SUSPECT:
         return "it holds markup"
-    if 4 * sum(_is_sentence(word) for word, _ in pairs) > total:
-        return "what would be its words are whole sentences"
+    if share(_is_sentence(word) for word, _ in pairs) > _SUSPECT:
+        return "the column taken for words holds whole sentences"
     if 4 * sum(word == "O" or (len(word) > 2 and schemes.is_span_tag(word)) for word, _ in pairs) > max(total, 4):
-        return "what would be its words holds tags"
+        return "the column taken for words holds tags"
     if 2 * sum(word.lower() == tag.lower() and tag.islower() and len(tag) > 1 for word, tag in pairs) > max(total, 4):
-        return "what would be its tags repeats its words (see --tag-column)"
+        return "the column taken for tags repeats the words (see --tag-column)"
     if is_named:
         return None
     if 50 * sum(count for tag, count in tags.items() if _NO_TAG.fullmatch(tag)) > total:
-        return f"what would be its tags holds {next(tag for tag in tags if _NO_TAG.fullmatch(tag))!r:.40}"
+        return f"the column taken for tags holds {next(tag for tag in tags if _NO_TAG.fullmatch(tag))!r:.40}"
     odd = [tag for tag in tags if not looks_like_tag(tag)]
     if total >= 8 and 10 * len(odd) > (9 if total < 50 else 6) * total:
-        return "hardly any of what would be its tags comes twice"
+        return "hardly any value comes twice in the column taken for tags"
     return None

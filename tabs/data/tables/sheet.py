@@ -13,7 +13,8 @@ Row = tuple[int, list[str]]  # its line, and its cells
 HEADER_WITHIN = 20  # rows; a title may stand above it
 _SENTENCE_NAMES = re.compile(r"(sentence|sent|sen|s|utterance)_?(id|idx|index|no\.?|nr|num|number|#)?")
 _DOCUMENT_NAMES = re.compile(r"(document|doc|file|article)_?(id|idx|index|name|no\.?|nr|num|number|#)?")
-_FEW_CELLS = 5_000_000
+SAMPLE_ROWS = 200  # the layout is told by these. Without a mark between sentences, more rows cannot be one sentence
+_FEW_CELLS = 5_000_000  # filling up the short rows of a smaller table takes little memory
 
 
 def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | None:
@@ -22,7 +23,7 @@ def find_header(rows: Sequence[Sequence[str]], options: ReadOptions) -> int | No
 
 
 def sentence_column(names: Sequence[str], rows: Sequence[Sequence[str]]) -> int | None:
-    """By its name, or else a first column of ids that repeat or stand only now and then."""
+    """Finds the column of sentence ids by its name. Or else it is the first, if its ids often repeat or are blank."""
     named = [at for at, name in enumerate(names) if _SENTENCE_NAMES.fullmatch(plain_name(name))]
     if named and any(names_words(name) for at, name in enumerate(names) if at != named[0]):
         return named[0]
@@ -57,7 +58,7 @@ def from_body(names: list[str], rows: list[Row], source: Source) -> list[Sentenc
         line = next((line for line, cells in rows if len(cells) == width), rows[0][0] - 1)
         raise source.error(line, f"a cell in column {width}, far to the right of the table; remove it")
     names += [""] * (width - len(names)) if names else []
-    key = sentence_key(names, [cells for _, cells in rows[:200]], width, source)
+    key = sentence_key(names, [cells for _, cells in rows[:SAMPLE_ROWS]], width, source)
 
     # Sentence ids often start again in each document.
     documents = [at for at, name in enumerate(names) if _DOCUMENT_NAMES.fullmatch(plain_name(name))]
@@ -76,6 +77,6 @@ def from_body(names: list[str], rows: list[Row], source: Source) -> list[Sentenc
                 current[at], table.is_between_sentences = cells[at].strip(), True
         fields = {name: current[at] for name, at in zip(("id", "document"), keys, strict=False) if names}
         table.add([cell.strip(" ") or cell for cell in cells], line, fields)
-    if key is None and len(table.sentences) == 1 and len(table.sentences[0]) > 200:
+    if key is None and len(table.sentences) == 1 and len(table.sentences[0]) > SAMPLE_ROWS:
         raise source.error(rows[0][0], "nothing marks where sentences start; name that column with --sentence-column")
     return table.tagged(source, skipping=keys)

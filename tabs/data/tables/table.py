@@ -9,6 +9,7 @@ from typing import Any
 
 from tabs.data import clues
 from tabs.data.clues import (
+    MOST,
     Kind,
     looks_like_tag,
     names_predictions,
@@ -16,6 +17,7 @@ from tabs.data.clues import (
     names_words,
     only_predictions,
     plain_name,
+    share,
 )
 from tabs.data.corpus import ReadOptions, Sentence
 from tabs.data.schemes import is_entity_tag, is_span_tag
@@ -24,11 +26,12 @@ from tabs.errors import InputError
 
 _ADDRESS = re.compile(r"\d+[-:_]\d+")  # a word's number in its sentence, or its offsets
 _BLANKS = {"", "_", "-"}
-_SAMPLE_ROWS = 5000
+_SAMPLE_ROWS = 5000  # the columns are chosen by these
+_MORE_VARIED = 3  # a column of words has over three times as many different cells as one of tags
 
 
 def split_cells(line: str, width: int, delimiter: str = "\t") -> list[str]:
-    """Empty cells at the line's end count as far as the table is wide. A cell of nothing but spaces is a word."""
+    """Empty cells at the line's end are kept only up to `width`. A cell of nothing but spaces is a word."""
     cells = line.rstrip(" " + delimiter).split(delimiter)
     cells = [cell.strip(" ") or cell for cell in cells] if " " in line else cells
     return cells if len(cells) >= width else cells + [""] * (min(width, line.count(delimiter) + 1) - len(cells))
@@ -52,7 +55,7 @@ class Table:
     is_between_sentences: bool = True
 
     def add(self, row: list[str], line: int, fields: dict[str, Any] | None = None) -> None:
-        """`fields` counts where the row starts a sentence."""
+        """`fields` is the sentence's metadata, and is taken from its first row."""
         if self.is_between_sentences:
             self.sentences.append([])
             self.row_lines.append([])
@@ -70,13 +73,13 @@ class Table:
         return self.take(source, *source.columns)
 
     def entity_column(self, source: Source, word: int) -> int | None:
-        """For formats that say which column has their tags, but to which people add entities."""
+        """Finds a column of entities that somebody added to a format with fixed columns, such as CoNLL-U."""
         columns = _Columns(self, source, ())
         found = any(rank.kind == Kind.ENTITIES and rank.has_prefixes for rank in columns.ranks(word).values())
         return columns.choose(word)[1] if found else None
 
     def named(self, source: Source, word_name: str, tag_name: str) -> list[Sentence]:
-        """For formats whose columns have fixed names."""
+        """The sentences of a format whose columns have fixed names."""
         asked = tag_name if source.options.needs_tags else None
         sentences = self.tagged(source.with_options(word_column=word_name, tag_column=asked))
         if asked and sentences and all(set(sentence.tags) == {"_"} for sentence in sentences):
@@ -101,16 +104,18 @@ class Table:
 
 
 class _Columns:
+    """Chooses among a table's columns, from a sample of its rows."""
+
     def __init__(self, table: Table, source: Source, skipping: Sequence[int]) -> None:
         self.table, self.source, self.line = table, source, table.row_lines[0][0] if table.sentences else 1
         sample = islice(chain.from_iterable(table.sentences), _SAMPLE_ROWS)
         self.values = [list(map(str.strip, column)) for column in zip(*sample, strict=True)]
         self.counts = [Counter(column) for column in self.values]
-        # As --tag-column calls them.
+        # A column without a name of its own goes by its number, as in --tag-column.
         names, uses = table.names or [""] * len(self.values), Counter(table.names)
         self.names = [name if name and uses[name] == 1 else str(at) for at, name in enumerate(names)]
         self.is_tag_like = [all(map(looks_like_tag, counts)) for counts in self.counts]
-        self.has_span_tags = [10 * sum(map(is_entity_tag, column)) > 7 * len(column) for column in self.values]
+        self.has_span_tags = [share(map(is_entity_tag, column)) > MOST for column in self.values]
         self.variety = list(map(len, self.counts))
         self.free = [column for column in range(len(self.values)) if column not in skipping]
 
@@ -140,7 +145,7 @@ class _Columns:
             return first
         if self.is_tag_like[first]:
             return next((column for column in untagged if not self.is_tag_like[column]), most_varied)
-        return most_varied if 3 * self.variety[first] < self.variety[most_varied] else first
+        return most_varied if _MORE_VARIED * self.variety[first] < self.variety[most_varied] else first
 
     def ranks(self, word: int) -> dict[int, clues.Rank]:
         filled = [column for column in self.free if column != word and set(self.counts[column]) - _BLANKS]
@@ -177,7 +182,7 @@ class _Columns:
         if self.has_span_tags[column] or self.is_tag_like[column]:
             return True
         numeric = all(value.lstrip("-").replace(".", "", 1).isdecimal() for value in self.values[column])
-        return not numeric and 3 * self.variety[column] < self.variety[word]
+        return not numeric and _MORE_VARIED * self.variety[column] < self.variety[word]
 
     def _counts_rows(self, column: int) -> bool:
         values = self.values[column]

@@ -1,1 +1,1 @@
-"""Raw text, its words and its sentences."""
+"""Raw text: its words, their parts, its sentences, and spans of its characters."""

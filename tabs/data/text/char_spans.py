@@ -9,7 +9,7 @@ from itertools import pairwise
 from typing import Any, NamedTuple
 
 from tabs.data import schemes
-from tabs.data.clues import is_list_of
+from tabs.data.clues import is_list_of, mostly
 from tabs.data.corpus import Findings, Sentence, Task
 from tabs.data.schemes import Span
 from tabs.data.source import Source
@@ -17,10 +17,10 @@ from tabs.data.text.words import Offsets, word_offsets
 
 UNLABELLED = "record that is rejected, unlabelled or empty, skipped"
 GAP = "span with a gap, whose parts became entities of their own"
-HINTS = "tabs_hints"
+HINTS = "tabs_hints"  # what tabs writes beside a tool's spans, where it needs more to read them back the same
 SPANS_HINT = f"{HINTS}.spans"  # names our spans, where the metadata has some too
 _ASTRAL = "[\U00010000-\U0010ffff]"
-# In utf-16, as in a browser, most emoji count as two. With crlf, CRLF counts as one. An inclusive end is the last.
+# How tools count offsets. In utf-16 most emoji count as two, in crlf CRLF counts as one; an inclusive end is the last.
 COUNTINGS = ("plain", "utf-16", "crlf", "utf-16+crlf", "inclusive")
 
 
@@ -31,17 +31,19 @@ class Mark(NamedTuple):
     start: int
     end: int
     quoted: str | None = None
-    line: int | None = None  # where it has one of its own
+    line: int | None = None  # if it differs from the text's
 
 
 @dataclass
 class Marked:
+    """A text with its spans, as a reader hands it to `to_sentences`."""
+
     text: str
     marks: list[Mark]
     line: int
     fields: dict[str, Any] = field(default_factory=dict)
-    words: Offsets | None = None  # where the file has its own
-    counting: str | None = None  # where the file settles it
+    words: Offsets | None = None  # if the file gives them
+    counting: str | None = None  # one of COUNTINGS, if the file says which
     is_plain: bool = False  # each mark is one word's tag, and no entity
     task: Task | None = None
 
@@ -80,10 +82,9 @@ def _sentence(item: Marked, words: Offsets, tags: list[str], joins: list[int], s
 
 
 def _follow_the_quotes(items: list[Marked], findings: Findings) -> None:
-    """Where spans with a quote show that an end is the last character, it is so in those without one too."""
+    """If the spans that quote their text have inclusive ends, the others are read that way too."""
     quotes = [(item.text, mark) for item in items for mark in item.marks if mark.quoted is not None]
-    longer = [text[start : end + 1] == quoted != text[start:end] for text, (_, start, end, quoted, _) in quotes]
-    if 2 * sum(longer) > len(longer):
+    if mostly(text[start : end + 1] == quoted != text[start:end] for text, (_, start, end, quoted, _) in quotes):
         findings.chose("the spans' quotes show that an end is the last character (--offsets)")
         for item in items:
             if any(mark.quoted is None for mark in item.marks):
@@ -91,13 +92,13 @@ def _follow_the_quotes(items: list[Marked], findings: Findings) -> None:
 
 
 def _check_ends(spans: list[tuple[Marked, Span]], source: Source) -> None:
-    """Refuses a file whose spans, which no quote vouches for, seem to count words or to be one character off."""
+    """Refuses a file whose spans do not quote their text, and seem to count words or to be one character off."""
     cut = [(item, span) for item, span in spans if cuts_a_word(item.text, span) or span.start == span.end]
     if 2 * len(cut) > len(spans) > 1 and all(span.end <= item.text.count(" ") + 1 for item, span in spans):
         raise source.error(cut[0][0].line, 'its spans seem to count words; give those as a list, under "tokens"')
     off = [(item, span) for item, span in cut if _is_one_off(item.text, span)]
     if len(off) < 2 or 10 * len(off) <= 6 * len(spans):
-        # Without spaces only punctuation shows a word's end. Right spans often touch it, and short ones never do.
+        # In a script without spaces, correct spans often end at punctuation, and spans that are one short never do.
         off = [(item, span) for item, span in spans if stops_a_letter_short(item.text, span)]
         if len(off) <= 3 * sum(_is_break(item.text, span.end) for item, span in spans):
             return
@@ -108,19 +109,19 @@ def _check_ends(spans: list[tuple[Marked, Span]], source: Source) -> None:
 
 
 def stops_a_letter_short(text: str, span: Span) -> bool:
-    """In scripts without capitals, but for Korean, where that letter is mostly a particle."""
+    """Looks only at scripts without capitals, and not at Korean, where the letter left over is often a particle."""
     letter = text[span.end : span.end + 1]
     is_caseless = bool(letter) and unicodedata.category(letter) in ("Lo", "Lm", "Mn", "Mc")
     return is_caseless and not "\uac00" <= letter <= "\ud7a3" and _is_break(text, span.end + 1)
 
 
 def _is_break(text: str, at: int) -> bool:
-    """A space, punctuation or the end. A closing bracket is none, as it may be the last character of a title."""
+    """Whether a space, punctuation or the end comes here. A closing bracket may belong to a title, so it is none."""
     return at >= len(text) or text[at].isspace() or unicodedata.category(text[at]) in ("Po", "Pd", "Ps", "Pi")
 
 
 def cuts_a_word(text: str, span: Span) -> bool:
-    """Only in scripts with capitals: in Korean or Arabic, a name is often a part of a word."""
+    """Looks only at scripts with capitals: in Korean or Arabic, a name is often a part of a word."""
     sides = (text[max(0, edge - 1) : edge + 1] for edge in span[1:])
     return any(len(pair) == 2 and all(letter.lower() != letter.upper() for letter in pair) for pair in sides)
 
@@ -132,7 +133,7 @@ def _is_one_off(text: str, span: Span) -> bool:
 
 
 def tags_from(entities: list[Span], length: int, line: int, source: Source) -> list[str]:
-    """The spans count words. Of those that overlap, the first is kept."""
+    """Turns spans of words into IOB2 tags. Of spans that overlap, the first is kept."""
     kept, taken = [], bytearray(length)
     for kind, first, end in entities:
         if first >= end or taken.find(1, first, end) >= 0:
@@ -168,7 +169,7 @@ def _fits(item: Marked, words: Offsets, asked: str | None) -> dict[str, int]:
 
 
 def _countings(item: Marked, fit: dict[str, int], leads: Counter[str], source: Source) -> list[str]:
-    """The best first. The whole file's `leads` break a tie."""
+    """Sorts the countings by their fit. `leads` has how much better each fits the whole file, and breaks a tie."""
     ranked = sorted(fit, key=lambda name: (-fit[name], -leads[name]))
     if len(ranked) > 1 and len({(fit[name], leads[name]) for name in ranked[:2]}) == 1:
         first, second = (Ruler(item.text, name) for name in ranked[:2])
@@ -182,7 +183,7 @@ def _countings(item: Marked, fit: dict[str, int], leads: Counter[str], source: S
 
 
 def _entities(item: Marked, countings: list[str], source: Source) -> list[Span]:
-    """In Python's offsets, longest first. A span that quotes its text may be counted unlike the others."""
+    """The spans in Python's offsets, longest first. One that quotes its text may use another counting."""
     rulers, entities = [Ruler(item.text, name) for name in [*countings, "inclusive"]], []
     for mark in item.marks:
         line, readings = mark.line or item.line, (ruler.read(mark.start, mark.end) for ruler in rulers)
@@ -216,7 +217,7 @@ def in_words(entities: list[Span], words: Offsets) -> list[Span]:
 
 
 def apply_hints(item: Marked, source: Source) -> None:
-    """`words` has their offsets, `offsets` the counting, `types` the true names, and `plain` says what spans mean."""
+    """The hints are `words` (their offsets), `offsets` (a counting), `types` (true names) and `plain` (no entities)."""
     if isinstance(meta := item.fields.get("meta"), dict) and HINTS in meta:  # where Label Studio keeps them
         item.fields |= {"meta": {key: meta[key] for key in meta if key != HINTS}, HINTS: meta[HINTS]}
         item.fields = {key: value for key, value in item.fields.items() if (key, value) != ("meta", {})}
@@ -240,7 +241,7 @@ def checked_words(pairs: Any, item: Marked, source: Source) -> Offsets:
 
 
 def countings_that_differ(text: str) -> list[str]:
-    """Those that may drift from Python's own on this text, after "plain" itself."""
+    """Lists "plain", which is Python's counting, and then those that differ from it on this text."""
     astral, crlf = not text.isascii() and re.search(_ASTRAL, text) is not None, "\r\n" in text
     return ["plain", *["utf-16"] * astral, *["crlf"] * crlf, *["utf-16+crlf"] * (astral and crlf)]
 
@@ -249,7 +250,7 @@ class Ruler:
     """Turns offsets into one text from a tool's counting into Python's, and back."""
 
     def __init__(self, text: str, name: str) -> None:
-        self._ours, self._theirs, self._last = [0], [0], int(name == "inclusive")  # where the two part ways
+        self._ours, self._theirs, self._last = [0], [0], int(name == "inclusive")  # where the counts drift apart
         patterns = [_ASTRAL] * ("utf-16" in name) + ["\r\n"] * ("crlf" in name)
         for match in re.finditer("|".join(patterns), text) if patterns else ():
             drift = self._theirs[-1] - self._ours[-1] + (-1 if match[0] == "\r\n" else 1)

@@ -14,9 +14,9 @@ Value = TypeVar("Value")
 
 LONGEST_WHOLE = 128  # words; an item that came as words is most likely one sentence, unless it is longer
 LONGEST_TO_LEARN = 2000  # words; a batch is padded to its longest item, and its gradients would fill the memory
-_LONGEST_WHOLE_TEXT = 32
+_LONGEST_WHOLE_TEXT = 32  # words; a raw text often holds several sentences, so it is cut sooner
 _WINDOW = 48  # words; for a longer stretch without a sentence's end, such as a table
-_OVERLAP = 6  # what a window that is to be tagged sees beyond either end
+_OVERLAP = 6  # words of context that a window to be tagged gets at either end
 _SHORTEST_ROW = 3  # words
 _ROW_END = re.compile(r"[\W\d]*[\d):;]")
 _TITLE = re.compile(r"([A-Z]|\d+|Mrs?|Ms|Dr|Prof|St)\.")  # the splitter ends a sentence inside "Dr. Who"
@@ -29,7 +29,7 @@ _WRAPPED_AT = range(50, 121)  # the widths at which editors and mailers break li
 
 
 class Cut:
-    """Items as `pieces`. Those that are to be tagged are cut without a look at their tags, and windows overlap."""
+    """Cuts items into `pieces`. With `to_tag`, the cuts do not depend on the items' tags, and windows overlap."""
 
     def __init__(
         self, items: Sequence[Sentence], *, to_tag: bool = False, enabled: bool = True, longest: float = math.inf
@@ -45,13 +45,13 @@ class Cut:
             self.pieces += [item] if len(places) == 1 else [_piece(item, *place) for place in places]
 
     def by_item(self, values: Sequence[Value]) -> Iterator[Sequence[Value]]:
-        """From a value for each piece, those of each item."""
+        """Takes a value for each piece, and groups the values by item."""
         done = 0
         for places in self._places:
             yield values[done : (done := done + len(places))]
 
     def joined(self, values: Sequence[list[Value]], tags: Sequence[list[str]]) -> list[list[Value]]:
-        """From a value for each word of each piece, one for each word of each item. `tags` decide the seams."""
+        """Joins the pieces' values for each word into the items'. `tags` decide where overlapping windows meet."""
         items = []
         for places, own, own_tags in zip(self._places, self.by_item(values), self.by_item(tags), strict=True):
             seams = [_seam(*pair) for pair in pairwise(zip(places, own_tags, strict=True))]
@@ -65,7 +65,7 @@ def _places(item: Sentence, to_tag: bool) -> Iterator[tuple[int, int]]:
         return to_tag or not item.tags or not _continues(item.tags[at])
 
     starts = _sentence_starts(item)
-    if not to_tag:  # only with the tags in sight is it safe to cut there
+    if not to_tag:  # a row may start inside an entity, which only the tags show
         starts = sorted([*starts, *_row_starts(item.tokens, starts)])
     for first, end in pairwise([0, *filter(may_start, starts), len(item.tokens)]):
         count = math.ceil((end - first) / _WINDOW)
@@ -101,7 +101,7 @@ def _continues(tag: str) -> bool:
 
 
 def _sentence_starts(item: Sentence) -> list[int]:
-    """The words, but for the first, at which a sentence or a line starts."""
+    """The words at which a later sentence starts. sentencex finds those of prose; lines and datelines are added."""
     import sentencex
 
     text, offsets = located(item)
@@ -115,7 +115,7 @@ def _sentence_starts(item: Sentence) -> list[int]:
 
 
 def _row_starts(words: Sequence[str], starts: list[int]) -> Iterator[int]:
-    """In a sentence of more than `longest` words, each capital after a number or a bracket: a table's rows."""
+    """Finds the rows of a table inside a long sentence: each starts with a capital after a number or a bracket."""
     for start, end in pairwise([0, *starts, len(words)]):
         for at in range(start + 1, end - 1) if end - start > _WINDOW else ():
             if at - start >= _SHORTEST_ROW and words[at][:1].isupper() and _ROW_END.fullmatch(words[at - 1]):
@@ -123,7 +123,7 @@ def _row_starts(words: Sequence[str], starts: list[int]) -> Iterator[int]:
 
 
 def _line_starts(text: str) -> Iterator[int]:
-    """Except where a line only wraps: it is about as long as the longest, or the next starts in lower case."""
+    """Leaves out lines that only wrap: the one before is nearly as long as any, or this starts in lower case."""
     lines = list(re.finditer(r"[^\r\n]+", text))
     longest = max((len(line[0]) for line in lines), default=0)
     for before, line in pairwise(lines):

@@ -25,7 +25,7 @@ _SHARE_FOR_LETTERS = 0.2  # of the entities. Letters are harder to learn from, s
 
 
 def splitting_for(sentences: Sequence[Sentence]) -> str:
-    """For entities. In Korean or Arabic, a particle is often written in one word with a name."""
+    """Chooses how a model for entities splits words. Korean and Arabic often write a name and a particle as one."""
     joints = (one.tokens[at - 1][-1] + one.tokens[at][0] for one in sentences for at in one.joins or ())
     between_letters = sum(len(_parts(joint, LETTERS)) > len(_parts(joint, PARTS)) for joint in joints)
     entities = sum(tag[0] == "B" for sentence in sentences for tag in sentence.tags)
@@ -48,12 +48,12 @@ def in_parts(item: Sentence, splitting: str) -> Sentence:
 
 
 class ToTag:
-    """Items as the `pieces` that a model reads, whether to predict or to be scored. No gold span shapes them."""
+    """Turns items into the `pieces` that a model reads, to predict or to be scored. Gold spans play no part."""
 
     def __init__(
         self, items: Sequence[Sentence], splitting: str, cut: bool = True, entities: bool | None = None
     ) -> None:
-        """Where `entities` says of which kind the items' tags are, the pieces get them too, for a loss."""
+        """Give `entities`, which says whether the items' tags mark entities, if the pieces need tags for a loss."""
         self._words = [_without_labels(item, splitting) for item in items]
         self._parts = [in_parts(words, splitting) for words in self._words]
         if entities is not None:
@@ -65,7 +65,7 @@ class ToTag:
     def tagged(
         self, tags: Sequence[list[str]], values: Sequence[list[Value]]
     ) -> Iterator[tuple[Sentence, list[Value]]]:
-        """From a tag and a value for each part of each piece, each item with its tags, and a value for each word."""
+        """Takes a tag and a value for each part of each piece. Yields each item, tagged, with a value for each word."""
         joined = self._cut.joined(tags, tags), self._cut.joined(values, tags)
         for words, parts, own_tags, own_values in zip(self._words, self._parts, *joined, strict=True):
             if len(parts.tokens) == len(words.tokens):
@@ -79,7 +79,7 @@ class ToTag:
 
 
 def _without_labels(item: Sentence, splitting: str) -> Sentence:
-    """As it would be read if nobody had labelled it."""
+    """The item as it would be read if nobody had labelled it."""
     joins = set(item.joins or ())
     words = _merged(item, [at for at in range(len(item.tokens)) if at not in joins], []) if joins else item
     if splitting == CUT_ADDRESSES and words.offsets and words.text and words.offsets == word_offsets(words.text):
@@ -89,7 +89,7 @@ def _without_labels(item: Sentence, splitting: str) -> Sentence:
 
 
 def _merged(item: Sentence, firsts: list[int], tags: list[str]) -> Sentence:
-    """With one word from each of `firsts` to the next."""
+    """Joins the item's parts into words. `firsts` lists the parts that start a word."""
     places = list(pairwise([*firsts, len(item.tokens)]))
     tokens = ["".join([*item.tokens[first:end], ""]) for first, end in places]
     offsets = item.offsets and [(item.offsets[first][0], item.offsets[end - 1][1]) for first, end in places]
@@ -106,7 +106,7 @@ def _without_stray_starts(parts: list[str], tags: list[str]) -> list[str]:
 
 
 def _word_tags(tags: list[str], firsts: list[int]) -> list[str]:
-    """Each word has its first part's. An entity that began in a later part begins with the next word."""
+    """Each word gets the tag of its first part. An entity that began in a later part begins with the next word."""
     found = [tags[at] for at in firsts]
     for word, at in enumerate(firsts[1:], 1):
         if tags[at] == schemes.continued(tags[at - 1]) != schemes.continued(found[word - 1]) and tags[at] != "O":

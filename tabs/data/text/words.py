@@ -48,16 +48,16 @@ def _word(addresses: bool) -> Any:
 
 
 def is_address(word: str) -> bool:
-    """Of mail or of the web."""
+    """Whether it is a mail address or a URL."""
     import regex
 
     return regex.fullmatch(f"(?V1){_ADDRESS}", word) is not None
 
 
 def word_offsets(text: str, place: str | None = None, addresses: bool = True) -> Offsets:
-    """As in most tagged corpora, 's and punctuation stand apart, but for an initial's dot. Some scripts go by letter.
+    """Splits as most corpora do: 's and punctuation are words, and in scripts without spaces so is each letter.
 
-    A mail address or a URL is one word. A text with a `place` in a file must keep to the limit on words.
+    An initial keeps its dot, and a mail address or a URL is one word. With a `place`, too many words are refused.
     """
     matches = _word(addresses).finditer(text)
     offsets = [match.span() for match in islice(matches, MAX_SENTENCE_WORDS + 1 if place else None)]
@@ -72,7 +72,7 @@ def from_text(text: str, line: int = 0, file: str = "") -> Sentence:
 
 
 def aligned(tokens: list[str], text: str) -> Offsets | None:
-    """None unless the text is these words, with nothing visible between them."""
+    """Finds these words in the text. Returns None if one is missing, or anything visible stands between them."""
     offsets, end = [], 0
     for token in tokens:
         start = text.find(token, end)
@@ -104,7 +104,7 @@ def word_edges(words: Sequence[str]) -> list[int]:
 
 
 def covering(words: Sequence[str], others: Sequence[str]) -> list[int]:
-    """For each of the others, the word that holds its first character."""
+    """Given two splits of one text, finds for each of `others` the one of `words` that holds its first character."""
     if words == others:
         return list(range(len(words)))
     starts = word_edges(words)[:-1]
@@ -112,7 +112,7 @@ def covering(words: Sequence[str], others: Sequence[str]) -> list[int]:
 
 
 def retagged(sentence: Sentence, words: Sequence[str], entities: bool) -> list[str]:
-    """The sentence's tags, on these words."""
+    """Moves the sentence's tags onto `words`, which are another split of the same text."""
     if sentence.tokens == words:
         return list(sentence.tags)
     places = covering(sentence.tokens, words)
