@@ -23,7 +23,9 @@ _TAGS = re.compile(
     r"((ner|pos|chunk|bio|iob|entity|gold|ne|word|token|slot)_?)?(tag|label)s?"
     r"|ner|[ux]?pos|chunks?|(named_)?entit(y|ies)|bio|iob|slots|gold|ne_coarse_lit"
 )
-_PREDICTIONS = re.compile(r"(^y?|[._])(pred(s|tags?|labels?)?|(predict|suggest|guess)[a-z]*)(?![a-z])|^y_?hat$")
+_PREDICTIONS = re.compile(
+    r"(^y?|[._])(pred(s|tags?|labels?)?|(predict|suggest|guess|pre_?annotat|model_output)[a-z]*)(?![a-z])|^y_?hat$"
+)
 _GOLD = re.compile(r"(^y?|[._])(gold(en)?|true|(ground)?truth|ref(erence)?|actual|expected)(tag|label)?s?(?![a-z])")
 _TAG_LIKE = re.compile(r"[^\w\s]{1,3}|-?[A-Z][A-Z0-9$_+|.:/-]*")
 _PARTS_OF_SPEECH = frozenset(  # Universal Dependencies' and the Penn Treebank's
@@ -62,7 +64,8 @@ def names_tags(name: str) -> bool:
 
 
 def names_predictions(name: str) -> bool:
-    return _PREDICTIONS.search(plain_name(name)) is not None
+    without_camel_case = re.sub("(?<=[a-z])(?=[A-Z][a-z])", "_", name)
+    return _PREDICTIONS.search(plain_name(without_camel_case)) is not None
 
 
 def names_gold(name: str) -> bool:

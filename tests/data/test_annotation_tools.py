@@ -168,3 +168,16 @@ def test_argilla_as_csv_and_as_parquet(saved, tmp_path):
     as_csv = table(records[0], *(record.values() for record in records))
     for path in (tmp_path / "records", saved(as_csv)):
         assert list(map(entities, tabs.read(path))) == [WANTED]
+
+
+@pytest.mark.parametrize("name", ["modelPrediction", "nerPred", "pre_annotations", "model_output"])
+def test_predictions_under_other_names_are_no_labels(saved, name):
+    with pytest.raises(InputError, match=f"pass --tag-column {name}"):
+        tabs.read(saved(lines({"text": TEXT, name: WRONG})))
+    assert entities(tabs.read(saved(lines({"text": TEXT, name: WRONG})), tag_column=name)[0]) == UNWANTED
+    assert entities(tabs.read(saved(lines({"text": TEXT, "label": RIGHT, name: WRONG})))[0]) == WANTED
+
+
+def test_records_in_a_list_of_predictions_get_a_warning(saved, caplog):
+    tabs.read(saved(lines({"predictions": [{"text": TEXT, "label": WRONG}]})))
+    assert "under predictions, so a model may have labelled them" in caplog.text

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from tabs.data.clues import ID_FIELD, SENTENCE_ID, is_list_of, names_tags, names_words, text_field
+from tabs.data.clues import ID_FIELD, SENTENCE_ID, is_list_of, names_predictions, names_tags, names_words, text_field
 from tabs.data.corpus import EXAMPLE
 from tabs.data.records import span_layouts
 from tabs.data.records.annotation_tools import is_task
@@ -19,6 +19,8 @@ def records_in(values: Iterable[tuple[int, Any]], source: Source) -> Iterator[Re
         if others:
             cause = f"it has records under {path} and {others[0]}; name one with --records, or all by *"
             raise source.error(line, cause)
+        if path and source.options.records is None and names_predictions(path):
+            source.findings.chose(f"its records are under {path}, so a model may have labelled them")
         for item in map(_as_record, _under(value, path.split(".") if path else [], line, source)):
             if not isinstance(item, dict):
                 raise source.error(line, f"expected an object {EXAMPLE}, got {item!r:.60}")
