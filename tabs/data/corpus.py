@@ -85,6 +85,7 @@ class Findings:
     first_seen: dict[str, str] = field(default_factory=dict)
     # The layers that --tag-column could name. Each has the counts of a sample of its tags, or None for spans.
     layers: dict[str, Counter[str] | None] = field(default_factory=dict)
+    unread: dict[str, Any] = field(default_factory=dict)  # the other fields of its records, each with a value
 
     def chose(self, choice: str) -> None:
         if choice not in self.choices:

@@ -1,13 +1,14 @@
 """Which column has the gold tags, and which the predictions. Most scripts write both into one file."""
 
 import os
+import re
 from collections import Counter
 from dataclasses import replace
 from enum import IntEnum
 
 from tabs.data import clues, schemes
 from tabs.data.api import Data, as_corpus
-from tabs.data.clues import names_gold, names_predictions, names_tags, plain_name
+from tabs.data.clues import names_gold, names_predictions, names_tags, names_words, plain_name
 from tabs.data.corpus import Corpus, Findings, ReadOptions
 from tabs.data.reading import Held
 from tabs.data.text.words import retagged
@@ -34,7 +35,8 @@ class Columns:
         self.source, self.options, self.held = source, options, Held() if held is None else held
         self.name = os.fspath(source) if isinstance(source, str | os.PathLike) else name
         self._read: dict[str | None, Corpus | InputError] = {}
-        self.layers = self._try(None).layers
+        findings = self._try(None)
+        self.layers, self.unread = findings.layers, findings.unread
         if not self.layers and options.tag_column is not None:  # CoNLL-U looks at its columns only if none is named
             self.layers = Columns(source, name, replace(options, tag_column=None), self.held).layers
 
@@ -51,7 +53,7 @@ class Columns:
         has_entities = gold.scheme != schemes.PLAIN
         return [name for name, tags in self.layers.items() if _likeness(name, tags, wanted, has_entities) == likeness]
 
-    def repeats(self, column: str, gold: Corpus) -> bool:
+    def repeats(self, column: str | None, gold: Corpus) -> bool:
         """Whether the column has the gold tags. One that cannot be read has not."""
         try:
             pairs = zip(gold, aligned(gold, self.read(column)), strict=True)
@@ -122,9 +124,27 @@ def predictions_in(file: Columns, gold: Corpus, gold_file: Columns | None, asked
     """Reads a prediction for each gold sentence. `gold_file` is None if the gold tags are from this file too."""
     column = _prediction_column(file, gold, gold_file) if asked is None else _known(file, asked)
     predicted = aligned(gold, file.read(column))
+    if asked is None and (missed := _unread_predictions(file, gold, gold_file)) and file.repeats(column, gold):
+        taken = column or next(iter(file.layers), "NAME")
+        if not names_predictions(taken):
+            cause = f"{taken} equals the gold tags, and {missed[0]} may hold the predictions, but not as tags or spans"
+            raise Unclear(f"{file.name}: {cause}; rewrite it, or else pass --pred-column {taken}")
     if asked is None and column is not None and len(file.layers) > 1:
         predicted.findings.chose(f"the predictions are in column {column} (--pred-column)")
     return predicted
+
+
+def _unread_predictions(file: Columns, gold: Corpus, gold_file: Columns | None) -> list[str]:
+    """Fields that are named for predictions, or that mention an entity type and are missing from the gold file."""
+    copied = {*gold_file.unread, *gold_file.layers} if gold_file else ()
+    others = {name: own for name, own in file.unread.items() if isinstance(own, list | dict | str)}
+    types = {tag[2:] for tag in gold.tag_counts() if tag[2:]} if gold_file and gold.scheme != schemes.PLAIN else set()
+    return [
+        name
+        for name, own in others.items()
+        if not (name in copied or names_words(name))
+        and (names_predictions(name) or types.intersection(re.findall(r"\w+", str(own))))
+    ]
 
 
 def _prediction_column(file: Columns, gold: Corpus, gold_file: Columns | None) -> str | None:

@@ -7,6 +7,7 @@ from typing import Any
 
 from tabs.data import schemes
 from tabs.data.api import Data, announce, is_table, plain_list, read_options
+from tabs.data.clues import names_predictions
 from tabs.data.corpus import Corpus, ReadOptions
 from tabs.data.reading import Held
 from tabs.errors import InputError
@@ -122,7 +123,8 @@ def _check_empty_alike(gold: Data, predicted: Data | None) -> None:
 
 
 def _with_words(item: Any) -> Any:
-    if isinstance(item, Mapping) and {"tokens", "tags", "confidences", "entities"} <= set(item):  # from `predict`
+    is_from_predict = isinstance(item, Mapping) and {"tokens", "tags", "confidences", "entities"} <= set(item)
+    if is_from_predict and not any(names_predictions(str(name)) for name in item):
         return item["tokens"], item["tags"]
     tags = plain_list(item)
     if isinstance(tags, list) and all(isinstance(tag, str | int) for tag in tags):

@@ -325,3 +325,32 @@ def test_label_studios_predictions_are_scored_against_its_annotations(saved):
 def test_what_would_score_the_gold_tags_is_refused(gold, predicted, message):
     with pytest.raises(tabs.InputError, match=message):
         tabs.evaluate(records(gold), predicted and records(predicted))
+
+
+@pytest.mark.parametrize("name", ["predictions", "output"])
+@pytest.mark.parametrize(
+    "guess", [[["Lima", "LOC"]], [{"text": "Lima", "type": "LOC"}], [{"von": 7, "bis": 11, "art": "LOC"}], "Lima: LOC"]
+)
+def test_predictions_that_cannot_be_read_do_not_leave_the_gold_tags_to_be_scored(name, guess):
+    for gold, column in ((span_records({"label": GOLD}), "label"), (records({"tags": GOLD}), "tags")):
+        both = [record | {name: guess} for record in gold]
+        with pytest.raises(tabs.InputError, match=f"{name} may hold the predictions.*--pred-column {column}"):
+            tabs.evaluate(gold, both)
+        assert tabs.evaluate(gold, both, pred_column=column)["f1"] == 1
+    assert rates(tabs.evaluate(gold, [record | {name: guess} for record in records({"tags": GUESS})])) == true_rates(
+        GUESS
+    )
+
+
+def test_predictions_beside_the_records_or_beside_the_fields_of_predict(saved):
+    gold = records({"tags": GOLD})
+    like_predict = [one | {"confidences": [], "entities": []} for one in records({"tags": GOLD, "predictions": GUESS})]
+    for both in (saved("both", json.dumps({"data": gold, "predictions": GUESS})), like_predict):
+        with pytest.raises(tabs.InputError, match="predictions may hold the predictions"):
+            tabs.evaluate(gold, both)
+
+
+def test_perfect_predictions_may_carry_the_gold_files_metadata():
+    gold = [record | {"types": ["PER", "LOC"], "suggested_by": "Bo"} for record in records({"tags": GOLD})]
+    found = [record | {"confidences": [], "entities": [{"type": "LOC"}], "prediction_score": 0.9} for record in gold]
+    assert tabs.evaluate(gold, found)["f1"] == 1

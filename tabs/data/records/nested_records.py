@@ -19,6 +19,8 @@ def records_in(values: Iterable[tuple[int, Any]], source: Source) -> Iterator[Re
         if others:
             cause = f"it has records under {path} and {others[0]}; name one with --records, or all by *"
             raise source.error(line, cause)
+        if path and isinstance(value, dict):
+            source.findings.unread |= {key: value[key] for key in value if path.partition(".")[0] not in (key, "*")}
         if path and source.options.records is None and names_predictions(path):
             source.findings.chose(f"its records are under {path}, so a model may have labelled them")
         for item in map(_as_record, _under(value, path.split(".") if path else [], line, source)):

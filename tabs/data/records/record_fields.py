@@ -13,7 +13,7 @@ from tabs.data.records.record import Record, fields_of
 from tabs.data.records.span_layouts import listed
 from tabs.data.schemes import is_entity_tag
 from tabs.data.source import Source
-from tabs.data.text.char_spans import SPANS_HINT
+from tabs.data.text.char_spans import HINTS, SPANS_HINT
 
 TagNames = Mapping[str, Sequence[str]]  # the names behind a field's numbered tags
 DERIVED = ("entities", "confidences", "suggested")  # what tabs itself writes beside tags
@@ -52,6 +52,9 @@ def labels(records: list[Record], words: str, source: Source, tag_names: TagName
     layers = {key: Counter(tags.get(key, ())) for key in (*tags, *blank)} | dict.fromkeys(spans)
     ours = "tags" if {"tags", *DERIVED[:2]} <= set(fields) else str(fields.get(SPANS_HINT, ""))
     source.findings.layers = {ours: layers[ours]} if ours in layers else layers
+    from_predict = DERIVED[:2] if ours == "tags" else ()
+    known = {key.partition(".")[0] for key in (words, HINTS, *source.findings.layers, *from_predict)}
+    source.findings.unread |= {key: value for key, value in fields.items() if key.partition(".")[0] not in known}
 
     # Lists under a usual name, which are all empty or hold spans of an unknown layout.
     usual = [key for key in fields if clues.plain_name(key) in span_layouts.USUAL_FIELDS and key not in spans]
