@@ -30,7 +30,7 @@ _LARGE = 2**23  # characters; a smaller file fits the memory even as one sentenc
 _OPENING_CHARACTERS, _OPENING_LINES = 200_000, 200  # enough to tell the format by, and quick to try every format on
 _SHOWN = 100  # characters of a refused line
 _LONGEST_LINE = 4 * MAX_LINE_CHARACTERS  # bytes; a shorter one is measured in characters once it is decoded
-_BLOCK, _HELD_IN_MEMORY = 2**22, 2**27
+_BLOCK = 2**22  # bytes
 _WITHOUT_LINES = (b"PAR1", b"ARROW1", b"\xff\xff\xff\xff", b"PK\x03\x04")  # how Parquet, Arrow and xlsx start
 
 
@@ -182,7 +182,7 @@ class Intake:
         has_lines = not block.startswith(_WITHOUT_LINES)
         # A file of JSON may be one line, so there the limit is on a string.
         breaks = b'\n\r"' if re.match(rb"[\s\0\xef\xbb\xbf\xfe\xff]*[\[{]", block) else b"\n\r"
-        with tempfile.SpooledTemporaryFile(_HELD_IN_MEMORY) as spool:
+        with tempfile.SpooledTemporaryFile(MAX_FILE_BYTES // 8) as spool:  # more waits on disk until its size is known
             while block:
                 last = max(map(block.rfind, breaks))
                 unbroken = unbroken + len(block) if last < 0 else len(block) - last - 1

@@ -106,7 +106,6 @@ def test_endless_input_is_refused(monkeypatch, opening, repeated, message):
 
 def test_a_packed_file_is_not_held_while_it_is_measured(tmp_path, monkeypatch, peak):
     monkeypatch.setattr(source, "MAX_FILE_BYTES", 2**26)
-    monkeypatch.setattr(source, "_HELD_IN_MEMORY", 2**20)
     (tmp_path / "a").write_bytes(gzip.compress(b"a O\n\n" * 2**18) * 60)
     peak()
     with pytest.raises(InputError, match="once unpacked"):
