@@ -155,11 +155,15 @@ def test_korean_names_may_end_inside_words(saved):
         (table(["text", "label"], [TEXT, SPANS], [TEXT, str(SPANS)[:-9]]), {}, "corpus:3: 'label' holds"),
         (lines({"text": TEXT, "label": []}, {"text": TEXT, "label": ["news"]}), {}, "corpus:2: 'label' holds"),
         (lines(task({"result": [{"type": "choices", "value": {"choices": ["a"]}}]})), {}, "no label in it is a span"),
-        (lines({"text": TEXT, "label": [[s, e, TEXT[s:e], k] for s, e, k in SPANS]}), {}, "labels are their text"),
+        (
+            lines({"text": TEXT, "label": [[s, e, TEXT[s:e], k] for s, e, k in SPANS]}),
+            {},
+            "labels only repeat their text",
+        ),
         (lines(*({"words": word, "labels": tag} for word, tag in TAGGED)), {}, "each record holds one word"),
         (table(["tokens", "tags"], ["['Mira', 'left'", "B-PER O"]), {}, "corpus:2: the list in 'tokens' is cut short"),
         (json.dumps([TAGGED]), {}, "corpus:1: expected an object like"),
-        (columns(lambda word, tag: f"{word} {word.lower()} {tag}"), {"tag_column": 1}, "repeats its words"),
+        (columns(lambda word, tag: f"{word} {word.lower()} {tag}"), {"tag_column": 1}, "repeats the words"),
         ("a\2b\tO\2B-LOC\nc\2d\tO\2O\n", {}, "not a layout"),
         (
             {"a.src": "we eat bread\nit rains now\ngo away\n", "a.tgt": "vi spiser mat\ndet regner her\ndra bort\n"},
