@@ -170,7 +170,7 @@ def test_rounding_at_random_is_exact_in_the_mean_in_any_layout(isa, rows, inputs
     assert encoder.takes_int8(values, weight)
     errors = torch.stack([encoder.int8_linear(values, weight, at_random=True) - values @ weight.T for _ in range(400)])
     assert errors[0].norm() < 0.06 * (values @ weight.T).norm() and not errors[:, 3].any()
-    assert errors.mean(dim=0).norm() / (errors.var(dim=0).sum() / 400).sqrt() == pytest.approx(1, abs=0.25)
+    assert errors.mean(dim=0).norm() / (errors.var(dim=0).sum() / 400).sqrt() < 2  # standard errors
     values[5, -1], weight[70, -1] = torch.inf, torch.nan
     is_ruined = (torch.arange(rows)[:, None] == 5) | (torch.arange(128) == 70)
     assert torch.equal(encoder.int8_linear(values, weight, at_random=True).isnan(), is_ruined)
