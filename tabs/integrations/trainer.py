@@ -27,6 +27,7 @@ from tabs.integrations.fit_head import can_fit_head, fit_head
 from tabs.integrations.frameworks import ROUNDING, catch_up, check_policy, figures, unknown_release, worker_settings
 from tabs.integrations.packed_rows import packing_of
 from tabs.integrations.selector import Selector
+from tabs.models.hardware import total_norm
 from tabs.selection.distributed import World
 from tabs.selection.epoch_record import EpochRecord
 
@@ -139,6 +140,17 @@ class SelectiveTrainer(Trainer):
             kwargs.update(steps_in_epoch=batches, num_update_steps_per_epoch=self._updates(batches))
         super()._run_epoch(**kwargs)
 
+    def _clip_grad_norm(self, model: Any) -> Any:
+        """Clips as Trainer does, in less of a CPU's time. Older releases never call this, and clip by themselves."""
+        gradients = [parameter.grad for parameter in model.parameters() if parameter.grad is not None]
+        is_whole = self.accelerator.distributed_type in ("NO", "MULTI_CPU") and self.accelerator.scaler is None
+        if not (self._selects and is_whole and gradients and all(map(_is_plain_on_cpu, gradients))):
+            return super()._clip_grad_norm(model)
+        norm = total_norm(gradients)
+        if not norm <= self.args.max_grad_norm:  # torch would multiply by 1, to spare a GPU's host this comparison
+            torch.nn.utils.clip_grads_with_norm_(model.parameters(), self.args.max_grad_norm, norm)
+        return norm
+
     def _observed_step(self, step: Callable[..., Any], model: Any, inputs: Any, *args: Any, **kwargs: Any) -> Any:
         """Wraps `training_step`. An override would not do: a subclass may call its parent's any number of times."""
         labels = inputs.get("labels")  # now, since compute_loss may pop them
@@ -215,6 +227,11 @@ def _check_arguments(args: Any) -> None:
         raise InputError("the selector cannot see how DataParallel splits a batch: start several GPUs with torchrun")
     if args.accelerator_config.dispatch_batches and args.world_size > 1:
         raise InputError("with dispatch_batches only one process draws from the selector: turn it off")
+
+
+def _is_plain_on_cpu(gradient: torch.Tensor) -> bool:
+    is_dense = type(gradient) is torch.Tensor and not gradient.is_sparse
+    return is_dense and gradient.is_cpu and gradient.dtype == torch.float32
 
 
 def _sentences_in(inputs: dict[str, Any]) -> int:

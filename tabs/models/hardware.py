@@ -69,3 +69,11 @@ def autocast(device: torch.device, bf16: bool) -> torch.autocast:
 def needs_warm_up(device: torch.device) -> bool:
     """An accelerator loads or compiles each kernel on its first use, which can take seconds."""
     return device.type != "cpu"
+
+
+def total_norm(gradients: list[torch.Tensor]) -> torch.Tensor:
+    """On a CPU, torch's own norm uses one thread for a tensor, and a dot product uses them all."""
+    if not gradients[0].is_cpu:
+        return torch.nn.utils.get_total_norm(gradients, foreach=True)
+    flat = (gradient.flatten() for gradient in gradients)
+    return torch.stack([each @ each for each in flat]).sum().sqrt()

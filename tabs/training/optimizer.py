@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from tabs.models.hardware import total_norm
 from tabs.models.tagger import Tagger
 from tabs.selection.progress import Progress, scheduled_share
 from tabs.training.settings import Recipe
@@ -43,7 +44,7 @@ class Optimizer:
     def step(self, summed_loss: Tensor, progress: Progress, by_policy: float = 1.0) -> None:
         """Runs the backward pass too. `by_policy` multiplies the learning rate, unless the schedule is constant."""
         (summed_loss / self._words_per_batch).backward()
-        norm = _total_norm([p.grad for p in self._parameters if p.grad is not None])
+        norm = total_norm([p.grad for p in self._parameters if p.grad is not None])
         # Fused Adam divides the gradients by this as it reads them, which spares clipping a pass of its own.
         self.adam.grad_scale = (norm / _LARGEST_GRADIENT).clamp(min=1)  # type: ignore[attr-defined]
         factor = scheduled_share(self._schedule, progress.done, progress.steps, self._warmup_steps)
@@ -52,10 +53,3 @@ class Optimizer:
             group["lr"] = group["peak"] * factor
         self.adam.step()
         self.adam.zero_grad()
-
-
-def _total_norm(gradients: list[Tensor]) -> Tensor:
-    if not gradients[0].is_cpu:
-        return torch.nn.utils.get_total_norm(gradients, foreach=True)
-    flat = (gradient.flatten() for gradient in gradients)
-    return torch.stack([each @ each for each in flat]).sum().sqrt()  # torch's norm uses one thread for each tensor

@@ -7,6 +7,8 @@ import transformers
 from transformers import DataCollatorWithFlattening, EarlyStoppingCallback, Trainer, TrainerCallback, TrainingArguments
 
 import tabs
+from tabs.integrations import trainer as trainer_module
+from tabs.models.hardware import total_norm
 from tests import samples
 
 pytest.importorskip("accelerate")
@@ -67,6 +69,24 @@ def test_none_gives_trainers_own_result(make):
     ours.train()
     same_weights(ours, theirs)
     assert sizes(ours) == list(seen.values()) == [100, 100]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("largest", [0.05, 1000])
+def test_clipping_and_weight_decay_give_trainers_own_weights_and_norms(make, dataset, largest, monkeypatch):
+    """With one batch and no dropout, the first epoch is the same in any order."""
+    norms, trainers = [], []
+    monkeypatch.setattr(trainer_module, "total_norm", lambda given: norms.append(total_norm(given)) or norms[-1])
+    arguments = {"num_train_epochs": 1, "max_grad_norm": largest, "weight_decay": 0.1, "adam_epsilon": 1e-3}
+    for kind, options in ((Trainer, {}), (tabs.SelectiveTrainer, {"select": "scanless"})):
+        model = samples.small_transformer(hidden_dropout_prob=0, attention_probs_dropout_prob=0)
+        model.classifier.requires_grad_(False)  # or it would be fitted first
+        trainers.append(make(kind, model=model, arguments=arguments, train_dataset=dataset.select(range(8)), **options))
+        trainers[-1].train()
+    theirs, ours = trainers
+    torch.testing.assert_close(ours.model.state_dict(), theirs.model.state_dict())
+    assert ours.state.log_history[0]["grad_norm"] == pytest.approx(theirs.state.log_history[0]["grad_norm"], rel=1e-5)
+    assert [0.05 < norm < 1000 for norm in norms] == [True] * hasattr(Trainer, "_clip_grad_norm")
 
 
 @pytest.mark.slow
