@@ -10,7 +10,15 @@ LOGIT_STREAM = tl.constexpr(1)
 
 @triton.jit
 def four_normals(seed, STREAM: tl.constexpr, row, group, draw):
-    """Columns 4 * group to 4 * group + 3. The indices broadcast against each other."""
+    """Returns four normal values of ε. The three indices broadcast against each other.
+
+    Args:
+        seed: the key of the generator.
+        STREAM: `WEIGHT_STREAM` or `LOGIT_STREAM`.
+        row: the class whose weights are drawn, or the voting token whose logits are.
+        group: picks the columns 4 * group to 4 * group + 3, which are hidden units or classes.
+        draw: the number of the draw.
+    """
     zero = (row * 0 + group * 0 + draw * 0).to(tl.uint32)
     high = (2 * (row.to(tl.int64) >> 32) + STREAM).to(tl.uint32)
     a, b, c, d = tl.philox(

@@ -32,6 +32,25 @@ def sum_kernel(
     emissions, transitions, start, end, mask, path, value, per_position, per_transition, alphas,
     length: tl.int64, tags, has_path, gradients, BK: tl.constexpr,
 ):  # fmt: skip
+    """The forward-backward algorithm for one sentence. All tensors are contiguous.
+
+    Args:
+        emissions: each tag's score at each position, `[batch, length, tags]`. A score of -inf forbids.
+        transitions: the score of going from one tag to another, `[from, to]`.
+        start: each tag's score at a sentence's first position, `[tags]`.
+        end: each tag's score at its last position, `[tags]`.
+        mask: `[batch, length]`. Positions where it is false are stepped over.
+        path: a tag for each position, `[batch, length]`. It is read only if `has_path` is 1.
+        value: receives the log-partition, less the path's score if there is one, `[batch]`.
+        per_position: receives the value's gradient by the emissions, `[batch, length, tags]`.
+        per_transition: receives its gradient by the transitions, `start` and `end`, `[batch, tags + 2, tags]`.
+        alphas: scratch memory for the forward scores, `[batch, length, tags]`.
+        length: the positions in each row.
+        tags: the number of tags.
+        has_path: 1 or 0. It is not a constant, so that one binary serves both.
+        gradients: 1 to compute the gradients. With 0, only `value` is written.
+        BK: the size of a block of tags: a power of two, and at least `tags`.
+    """
     sentence = tl.program_id(0).to(tl.int64)
     tag, real, scores, first_scores, last_scores = _tables(transitions, start, end, tags, BK)
     alpha, total = tl.zeros([BK], tl.float32), tl.full([], 0, tl.float64)
@@ -104,6 +123,23 @@ def viterbi_kernel(
     emissions, transitions, start, end, mask, gold, costs, paths, alphas,
     length: tl.int64, tags, has_costs, BK: tl.constexpr,
 ):  # fmt: skip
+    """Finds one sentence's best sequence of tags. All tensors are contiguous.
+
+    Args:
+        emissions: each tag's score at each position, `[batch, length, tags]`. A score of -inf forbids.
+        transitions: the score of going from one tag to another, `[from, to]`.
+        start: each tag's score at a sentence's first position, `[tags]`.
+        end: each tag's score at its last position, `[tags]`.
+        mask: `[batch, length]`. Positions where it is false are stepped over.
+        gold: the gold tags, `[batch, length]`. They are read only if `has_costs` is 1.
+        costs: what is added to a tag's score, given the gold tag, `[gold, tag]`.
+        paths: receives the best tags, `[batch, length]`, with -100 where the mask is false.
+        alphas: scratch memory for the best scores so far, `[batch, length, tags]`.
+        length: the positions in each row.
+        tags: the number of tags.
+        has_costs: 1 to add the costs, as a max-margin loss needs, and otherwise 0.
+        BK: the size of a block of tags: a power of two, and at least `tags`.
+    """
     sentence = tl.program_id(0).to(tl.int64)
     tag, real, scores, incoming, outgoing = _tables(transitions, start, end, tags, BK)
     at = sentence * length

@@ -119,7 +119,7 @@ def _moments(tokens, teacher, p_rows, m_queued, b_class, b_row_power, sigma_powe
 
 @triton.jit
 def _largest_features(tokens, teacher, p_rows, m_queued, CONFIG: tl.constexpr):
-    """Each token's, in magnitude. [BT]"""
+    """The largest magnitude among each token's features. [BT]"""
     b_largest = tl.zeros([CONFIG.BT, CONFIG.BK], tl.float32)
     for start in range(0, teacher.hidden, CONFIG.BK):
         b_h = load_features(tokens, p_rows, m_queued, start + tl.arange(0, CONFIG.BK), teacher.hidden)

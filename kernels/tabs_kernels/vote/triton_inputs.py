@@ -46,14 +46,14 @@ def feature_rows(tokens, b_slot, CONFIG: tl.constexpr):
 
 @triton.jit
 def load_features(tokens, p_rows, m_rows, b_unit, hidden):
-    """[rows, units] in fp32, with zeros where nothing is read."""
+    """Loads the units `b_unit` of the rows that start at `p_rows`, in fp32. Outside `m_rows` and `hidden` it is 0."""
     p_values = p_rows[:, None] + b_unit[None, :].to(tl.int64) * tokens.hidden_stride
     return tl.load(p_values, m_rows[:, None] & (b_unit < hidden)[None, :], other=0).to(tl.float32)
 
 
 @triton.jit
 def load_parameters(p_table, teacher, b_class, b_unit, ABSENT: tl.constexpr, CONFIG: tl.constexpr):
-    """[classes, units] of μ or ρ."""
+    """Loads [classes, units] of μ or ρ from `p_table`. Places beyond the table get the value `ABSENT`."""
     p_rows = tl.multiple_of(p_table + b_class.to(tl.int64) * teacher.hidden, CONFIG.ALIGN)
     m_present = (b_class < teacher.classes)[:, None] & (b_unit < teacher.hidden)[None, :]
     return tl.load(p_rows[:, None] + b_unit[None, :], m_present, other=ABSENT)
@@ -61,7 +61,7 @@ def load_parameters(p_table, teacher, b_class, b_unit, ABSENT: tl.constexpr, CON
 
 @triton.jit
 def load_biases(p_table, teacher, b_class, ABSENT: tl.constexpr):
-    """[classes] of the bias's μ or ρ."""
+    """Loads [classes] of the bias's μ or ρ from `p_table`. Places beyond it, or all if it is None, get `ABSENT`."""
     if p_table is None:
         b_values = tl.full(b_class.shape, ABSENT, tl.float32)
     else:
@@ -71,7 +71,10 @@ def load_biases(p_table, teacher, b_class, ABSENT: tl.constexpr):
 
 @triton.jit
 def add_product(b_sum, b_excess, b_left, b_right, CONFIG: tl.constexpr):
-    """Kahan's sum of blocks: one addition's error comes off the next, so it does not grow with the width."""
+    """Adds `b_left @ b_right` to `b_sum` by Kahan's method, so that the error does not grow with the width.
+
+    `b_excess` is the last addition's error. Returns the new sum and its error.
+    """
     b_part = tl.dot(b_left, b_right, input_precision=CONFIG.PRECISION) - b_excess
     b_total = b_sum + b_part
     return b_total, (b_total - b_sum) - b_part

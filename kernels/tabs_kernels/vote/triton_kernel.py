@@ -2,6 +2,9 @@
 """The fused vote. Each program owns a run of whole sentences, screens it, and draws for the tokens that stay unsure.
 
 In these files `p_` is a pointer, `b_` a block of values and `m_` a mask. triton_config.py names the blocks' sizes.
+`vote_kernel` is the only function that is launched, and it explains the arguments. The others take them in groups:
+`tokens` and `teacher` (triton_inputs.py), `run` (triton_sentences.py) and `weight_cache` (triton_weight_cache.py).
+`b_slot` holds a tile's slots, and `m_voting` or `m_queued` says which of them count.
 """
 
 import triton
@@ -31,6 +34,34 @@ def vote_kernel(
     first_end, classes, hidden, draws, sure_count, screen_width,
     CONFIG: tl.constexpr,
 ):  # fmt: skip
+    """Votes on every sentence. A slot is a token's place in the results, padding included.
+
+    Args:
+        p_features: `[sentences, length, hidden]` if the sentences are padded, or `[tokens, hidden]` if they are packed.
+        p_mask: for each slot, whether its token votes. None if all do.
+        p_student: for each slot, the tag that the teacher's is compared with. None for no comparison.
+        p_ends: for each packed sentence, the slot after its last. None if the sentences are padded.
+        p_mu: the means of the teacher's weights, `[classes, hidden]`.
+        p_rho: their standard deviations before softplus, in the same shape.
+        p_bias_mu: the means of the biases, `[classes]`. None stands for zeros.
+        p_bias_rho: their standard deviations before softplus. None if the biases are not drawn.
+        p_cache: scratch memory in which the programs share the drawn weights. None if each draws its own.
+        votes: a `Votes` of pointers, to which the results are written.
+        seed: the key of the random draws.
+        stamp: a number that no earlier launch had. It marks the blocks of the cache that this launch has written.
+        sentences: the number of sentences.
+        slots: the number of slots in all of them.
+        sentence_stride: the elements of the features from one padded sentence to the next.
+        token_stride: the elements from one token to the next.
+        hidden_stride: the elements from one hidden unit to the next.
+        first_end: the index of the first sentence's end in `p_ends`: 1 if that holds offsets, and otherwise 0.
+        classes: the number of tags.
+        hidden: the width of the features.
+        draws: how many times the weights, or the logits, are drawn.
+        sure_count: a sentence is selected if fewer draws than this agree on its whole sequence of tags.
+        screen_width: a token needs no draws if its best tag leads by more than this many standard deviations.
+        CONFIG: the sizes of the blocks and the other constants of this binary, as a `triton_config.Config`.
+    """
     if CONFIG.ALIGN > 1:  # true already, but the compiler must see it to make the loads wide
         UNITS: tl.constexpr = 8 * CONFIG.ALIGN // p_features.dtype.element_ty.primitive_bitwidth
         hidden, hidden_stride = hidden // UNITS * UNITS, 1
@@ -86,6 +117,7 @@ def _vote_on_run(votes, tokens, teacher, weight_cache, run, sure_count, screen_w
 
 @triton.jit
 def _draw(tokens, teacher, weight_cache, queue, m_queued, has_drawn, sigma, CONFIG: tl.constexpr):
+    """Draws for the queue. `has_drawn` says that the cache is known to be complete; `sigma` is the weights' largest."""
     if CONFIG.LOGITS:
         b_tags, m_broken = tags_by_logits(tokens, teacher, queue.b_slot, m_queued, queue.b_voter, sigma, CONFIG)
     else:

@@ -21,7 +21,10 @@ def empty_queue(CONFIG: tl.constexpr):
 
 @triton.jit
 def enqueue(queue, b_place, first_slot, first_voter, m_voting):
-    """Puts each token of a screened tile at its place, [BS], if the queue has such a place."""
+    """Puts each token of a screened tile at its `b_place`, [BS], if the queue has such a place.
+
+    `first_slot` is the tile's first slot, and `first_voter` the number of voting tokens before it.
+    """
     m_arrives = b_place[:, None] == tl.arange(0, queue.b_slot.shape[0])[None, :]  # [BS, BT]
     b_slot = tl.max(tl.where(m_arrives, tl.arange(0, b_place.shape[0])[:, None], -1), 0)
     b_voter = tl.max(tl.where(m_arrives, tl.cumsum(m_voting.to(tl.int32), 0)[:, None] - 1, -1), 0)

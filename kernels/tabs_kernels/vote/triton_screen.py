@@ -32,7 +32,10 @@ def largest_sigmas(teacher):
 
 @triton.jit
 def screen(tokens, teacher, b_slot, m_voting, sigma, bias_sigma, width, CONFIG: tl.constexpr):
-    """Each token's label, whether a mean is not finite, and whether its lead is too small to skip the draws. [BS]"""
+    """Each token's label, whether a mean is not finite, and whether its lead is too small to skip the draws. [BS]
+
+    `sigma` and `bias_sigma` come from `largest_sigmas`, and `width` is the kernel's `screen_width`.
+    """
     BS: tl.constexpr = CONFIG.BS
     BK: tl.constexpr = CONFIG.BK
     p_rows = feature_rows(tokens, b_slot, CONFIG)

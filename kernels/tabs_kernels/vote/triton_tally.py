@@ -39,7 +39,7 @@ def settle_sentences(votes, run):
 
 @triton.jit
 def record_labels(votes, tokens, run, b_slot, m_inside, m_voting, b_label, m_broken):
-    """What the screen found. [BS]"""
+    """Writes the screen's labels, [BS]. `m_inside` marks the run's slots, and `m_broken` non-finite logits."""
     b_label, m_differs = tl.where(m_broken, 0, b_label), m_broken
     if tokens.p_student is not None:
         m_differs |= tl.load(tokens.p_student + b_slot, m_voting, other=0) != b_label
@@ -53,7 +53,10 @@ def record_labels(votes, tokens, run, b_slot, m_inside, m_voting, b_label, m_bro
 
 @triton.jit
 def record_draws(votes, run, sequences, b_slot, m_queued, b_tags, m_broken, draws, sure_count):
-    """What the draws found: `b_tags` is [BN, BT], and the slots are in order. Returns the new `sequences`."""
+    """Writes what the draws found, and returns the new `sequences`. The slots are in order.
+
+    `b_tags`, [BN, BT], holds each token's tag under each draw. `m_broken` marks tokens with a non-finite logit.
+    """
     tl.debug_barrier()
     b_sentence = sentence_of(run, b_slot)
     m_broken &= m_queued

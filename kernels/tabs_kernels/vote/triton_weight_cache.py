@@ -73,7 +73,7 @@ def load_block(weight_cache, teacher, class_block, unit_block, CONFIG: tl.conste
 
 @triton.jit
 def draw_rows(teacher, class_block, unit_block, b_row, CONFIG: tl.constexpr):
-    """μ + softplus(ρ)·ε for some rows of a block. [rows, BK]"""
+    """Draws μ + softplus(ρ)·ε for the rows `b_row` of a block, each of which is one draw of one class. [rows, BK]"""
     BC: tl.constexpr = CONFIG.BC
     BN: tl.constexpr = CONFIG.BN
     BK: tl.constexpr = CONFIG.BK
