@@ -23,7 +23,6 @@ from tabs.integrations.find_head import find_decoder, resolve_head
 from tabs.integrations.indexed_batches import CollateWithIndices, Indexed
 from tabs.integrations.known_rows import KnownRows, Verdicts
 from tabs.integrations.scan import Forward, Scanner, call_with_keywords
-from tabs.selection import state as selection_state
 from tabs.selection.epoch_record import EpochRecord, Saved
 from tabs.selection.policies import check_settings, ignored
 from tabs.selection.progress import scheduled_share
@@ -217,13 +216,13 @@ class Selector:
         """Tensors and plain values only. With several processes, call it in all of them."""
         self._verdicts.hand_over()
         encoders = [each.state_dict() for each in states_in(self._model)]
-        return selection_state.capture(self._selection) | {"encoders": encoders, "ended": self._epochs.is_at_the_end}
+        return self._selection.state_dict() | {"encoders": encoders, "ended": self._epochs.is_at_the_end}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Continues where the state was saved, in the middle of an epoch too. Load the model's weights first."""
         state = migrations.selector(state)
         self._verdicts.end_epoch(rows_are_missing=False)
-        selection_state.restore(self._selection, state)
+        self._selection.load_state_dict(state)
         encoders = states_in(self._model)
         if len(state["encoders"]) not in (0, len(encoders)):
             _warn("the state is of a sped-up model; to resume exactly, call tabs.speed_up before load_state_dict")

@@ -9,7 +9,6 @@ import torch
 
 from tabs import state_file, storage
 from tabs.errors import InputError
-from tabs.selection import state as selection_state
 from tabs.training.setup import Training
 
 _VERSION = 5
@@ -84,7 +83,7 @@ def capture(training: Training) -> dict[str, Any]:
         "settings": training.description,
         "weights": training.tagger.state_dict(),
         "moments": {name: moments[value] for name, value in training.tagger.named_parameters() if value in moments},
-        "selector": selection_state.capture(training.selection),
+        "selector": training.selection.state_dict(),
         "within": training.selection.progress.within,
         "best": training.best.state,
         "epochs": training.epochs,
@@ -93,7 +92,7 @@ def capture(training: Training) -> dict[str, Any]:
 
 
 def restore(training: Training, state: dict[str, Any]) -> None:
-    selection_state.restore(training.selection, state["selector"])  # first: it refuses another number of processes
+    training.selection.load_state_dict(state["selector"])  # first: it refuses another number of processes
     own = state["processes"][training.world.rank]
     training.selection.progress.within = state["within"]
     if encoder := training.tagger.student.quick_encoder:
