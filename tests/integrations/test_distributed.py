@@ -165,7 +165,7 @@ def test_the_example_of_the_one_line(flags, monkeypatch, capsys):
     monkeypatch.setattr(sys, "argv", ["", *map(str, flags)])
     monkeypatch.syspath_prepend(ROOT / "examples")
     monkeypatch.setenv("ACCELERATE_USE_CPU", "true")
-    runpy.run_path(ROOT / "examples" / "one_line.py")
+    runpy.run_path(str(ROOT / "examples" / "one_line.py"))
     printed = capsys.readouterr()
     assert json.loads(printed.out.splitlines()[-1])["f1"] > 0.9
     assert "(fused path)" in printed.err
@@ -176,7 +176,7 @@ def test_the_example_that_counts_steps_resumes_to_the_same_weights(flags, tmp_pa
         monkeypatch.setattr(
             sys, "argv", ["", *map(str, [*flags, "--max-train-steps", 70, "--out", tmp_path / out, *more])]
         )
-        history = runpy.run_path(ROOT / "examples" / "with_accelerate_resumed.py")["selector"].history
+        history = runpy.run_path(str(ROOT / "examples" / "with_accelerate_resumed.py"))["selector"].history
         assert history[0].sentences > history[-1].sentences
         return (tmp_path / out / "model" / "model.safetensors").read_bytes()
 
