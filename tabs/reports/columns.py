@@ -135,16 +135,21 @@ def predictions_in(file: Columns, gold: Corpus, gold_file: Columns | None, asked
 
 
 def _unread_predictions(file: Columns, gold: Corpus, gold_file: Columns | None) -> list[str]:
-    """Fields that are named for predictions, or that mention an entity type and are missing from the gold file."""
+    """Fields that the gold file lacks, and that are named for predictions, hold a list or mention an entity type."""
     copied = {*gold_file.unread, *gold_file.layers} if gold_file else ()
     others = {name: own for name, own in file.unread.items() if isinstance(own, list | dict | str)}
     types = {tag[2:] for tag in gold.tag_counts() if tag[2:]} if gold_file and gold.scheme != schemes.PLAIN else set()
-    return [
-        name
-        for name, own in others.items()
-        if not (name in copied or names_words(name))
-        and (names_predictions(name) or types.intersection(re.findall(r"\w+", str(own))))
+    lists = [name for name, own in others.items() if isinstance(own, list) and not clues.is_list_of(own, float)]
+    for name in file.like(gold, Likeness.NONE):  # but parts of speech and the like, one for each word, are harmless
+        values = file.layers[name] or Counter()
+        lists += [name] * (all(map(str.isdecimal, values)) or values.total() != gold.tag_counts().total())
+    mentions = [name for name, own in others.items() if types.intersection(re.findall(r"\w+", str(own)))]
+    found = [
+        *filter(names_predictions, others),
+        *mentions,
+        *(name for name in lists if gold_file and not name.isdecimal()),
     ]
+    return [name for name in found if not (name in copied or names_words(name))]
 
 
 def _prediction_column(file: Columns, gold: Corpus, gold_file: Columns | None) -> str | None:

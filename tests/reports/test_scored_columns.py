@@ -342,6 +342,21 @@ def test_predictions_that_cannot_be_read_do_not_leave_the_gold_tags_to_be_scored
     )
 
 
+@pytest.mark.parametrize("guess", [["Lima"], [[2, 3]], [0, 0, 3, 0]])
+def test_a_list_that_the_gold_file_lacks_may_be_the_predictions(guess):
+    gold = records({"tags": GOLD})
+    with pytest.raises(tabs.InputError, match="--pred-column"):
+        tabs.evaluate(gold, [record | {"out": guess} for record in gold])
+
+
+@pytest.mark.parametrize("at", [0, 3])
+def test_predictions_on_only_some_words_are_not_passed_over(at):
+    words = [{"text": word, "label": tag} for word, tag in zip(WORDS[0], GOLD[0], strict=True)]
+    words[at]["pred"] = "B-LOC"
+    with suppress(tabs.InputError):
+        assert tabs.evaluate(GOLD[:1], [{"tokens": words}])["f1"] < 1
+
+
 def test_predictions_beside_the_records_or_beside_the_fields_of_predict(saved):
     gold = records({"tags": GOLD})
     like_predict = [one | {"confidences": [], "entities": []} for one in records({"tags": GOLD, "predictions": GUESS})]

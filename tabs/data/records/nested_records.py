@@ -81,9 +81,13 @@ def _with_columns(record: dict[str, Any]) -> dict[str, Any]:
     key = "tokens" if "tokens" in record else "words"
     if not is_list_of(record.get(key), dict) or "start" in record[key][0]:
         return record
-    columns = {name: [word.get(name) for word in record[key]] for name in record[key][0]}
+    names = dict.fromkeys(
+        name for word in record[key] for name in word if name in record[key][0] or names_predictions(name)
+    )
+    columns = {name: [word.get(name) for word in record[key]] for name in names}
     # spaCy has a dash for a word that nobody labelled.
     whole = {name: own for name, own in columns.items() if None not in own and (name != "ner" or "-" not in own)}
+    whole |= {name: own for name, own in columns.items() if names_predictions(name)}  # or the gold tags would be scored
     return {name: record[name] for name in record if name != key} | {f"{key}.{name}": whole[name] for name in whole}
 
 
