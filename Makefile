@@ -65,11 +65,12 @@ test-sanitizers: $(VENV)/.dev
 
 # CORPUS: a tagged English file, such as CoNLL-2003's test set, for the rows on real features.
 bench: $(VENV)/.bench
-	TABS_BENCH_CORPUS="$(CORPUS)" $(BIN)/python -m bench.timings build/bench
+	mkdir -p build
+	$(BIN)/pytest bench -q --corpus="$(CORPUS)" --benchmark-max-time=0.3 --benchmark-json=build/benchmark.json
 
 # Makes the results of `make bench` the published ones.
 publish-bench:
-	cp build/bench/benchmark.json bench/results/timings.json
+	cp build/benchmark.json bench/results/timings.json
 	$(BIN)/python -m bench.figures
 
 # Installs nothing: it runs from the source tree with the torch, triton, transformers and pytest at hand.

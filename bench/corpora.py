@@ -11,8 +11,6 @@ _CONLL = ("conll2003/train.txt", "conll2003/dev.txt", "conll2003/test.txt")
 _FILES = {
     "conll": _CONLL,
     "misc": _CONLL,
-    "conll-pos": _CONLL,
-    "spanish": ("conll2002/esp.train", "conll2002/esp.testa", "conll2002/esp.testb"),
     "wnut": ("wnut17/wnut17train.conll", "wnut17/emerging.dev.conll", "wnut17/emerging.test.annotated"),
     "penn": tuple(f"ud_ewt/en_ewt-ud-{part}.conllu" for part in ("train", "dev", "test")),
 }
@@ -20,7 +18,7 @@ _FILES = {
 
 def splits(task: str, folder: Path, sentences: int | None = None, parts: int = 3) -> list[list[Sentence]]:
     """The first `parts` of train, dev and test. `sentences` takes a sample of the training set."""
-    column = {"penn": "xpos", "conll-pos": "1"}.get(task)
+    column = "xpos" if task == "penn" else None
     found = [list(tabs.read(folder / name, tag_column=column)) for name in _FILES[task][:parts]]
     if task == "misc":
         found = [[_with_one_type(sentence, "MISC") for sentence in part] for part in found]

@@ -1,83 +1,87 @@
-"""Measures the named figures and saves them in bench/results/training. Then writes every table of the manual.
+"""`python -m bench.figures` writes the tables and the plot of the manual from what is saved in bench/results."""
 
-python -m bench.figures [NAME ...] --corpus FOLDER       # with CoNLL-2003's train.txt, dev.txt and test.txt
-
-Without a name, it only writes the pages from what is saved.
-"""
-
-import argparse
 import json
 import re
-import subprocess
-import sys
-from importlib import metadata
+from functools import partial
 from pathlib import Path
+from statistics import mean
+from typing import Any
 
-from bench import heads_table, machine, one_line_tables, own_models, selection, timings_tables
+from bench import race, selection
+from bench.markdown import markdown_table
+from tabs.benchmarks.report import ratio_plot
+from tabs.benchmarks.results import Results
+from tabs.benchmarks.trainer_script import WAYS
 
 ROOT = Path(__file__).parents[1]
-RESULTS = ROOT / "bench/results/training"
-PAGES = [ROOT / "docs" / name for name in ("benchmarks.md", "timings.md", "structured.md")]
+PAGES = [ROOT / "docs/benchmarks.md", ROOT / "docs/timings.md"]
+TIMINGS = json.loads((ROOT / "bench/results/timings.json").read_text(encoding="utf-8"))
+
+
+def _saved(*prefixes: str) -> list[tuple[race.Race, dict[str, Any]]]:
+    paths = [(row, race.RESULTS / f"{name}.json") for name, row in race.RACES.items() if name.startswith(prefixes)]
+    return [(row, json.loads(path.read_text(encoding="utf-8"))) for row, path in paths if path.exists()]
+
+
+def _script(run: dict[str, Any]) -> str:
+    name = WAYS[run["way"]]
+    return (name if name.startswith("the ") else f"`{name}`") + (", in bf16" if run.get("bf16") else "")
+
+
+def whole_runs() -> str:
+    rows = []
+    for _, found in _saved("whole"):
+        for run in found["runs"]:
+            timed = f"{run['timed_steps']} steps, scaled up" if "timed_steps" in run else "the whole run"
+            times = f"{run['seconds']:,.0f}", timed, f"{found['runs'][0]['seconds'] / run['seconds']:.2f}"
+            score = f"{run['f1']:.2f}" if "f1" in run else "not scored"
+            rows.append([_script(run), f"{run['steps']:,}", *times, score, found["processor"]])
+    header = ["MiniLM, 3 epochs of CoNLL-2003", "Steps", "Seconds", "Timed on", "Times as fast as stock", "Dev F1"]
+    return markdown_table([*header, "Processor"], rows)
+
+
+def scores() -> str:
+    runs, rows = [run for _, found in _saved("whole-exact", "score") for run in found["runs"] if "f1" in run], []
+    for way, gradient in (("none", "exact"), ("auto", "sampled")):
+        each = [run["f1"] for run in runs if run["way"] == way]
+        rows.append([f"`{WAYS[way]}`", gradient, f"{mean(each):.2f}", ", ".join(f"{f1:.2f}" for f1 in each)])
+    return markdown_table(["MiniLM, 3 epochs of CoNLL-2003", "Gradient", "Mean dev F1", "Each seed's"], rows)
+
+
+def steps() -> str:
+    rows = []
+    for row, found in _saved("trained", "family", "long"):
+        rival, ours = runs = found["runs"]
+        seconds = " / ".join(f"{run['seconds'] / run['steps']:.2f}" for run in runs)
+        memory = " / ".join(f"{run['peak_mib'] / 1024:.1f}" for run in runs)
+        times = str(ours["timed_steps"]), seconds, f"{rival['seconds'] / ours['seconds']:.2f}"
+        rows.append([row.title, " / ".join(map(_script, runs)), *times, memory, found["processor"]])
+    header = ["Model and batch", "Rival / ours", "Steps timed", "Seconds a step", "Times as fast", "Peak memory, GiB"]
+    return markdown_table([*header, "Processor"], rows)
+
+
+def _kernels(number: int) -> str:
+    _, header, rows = Results.of(TIMINGS).summaries()[number]
+    return markdown_table(header, rows)
+
+
 TABLES = {
-    **one_line_tables.TABLES,
-    **own_models.TABLES,
-    **timings_tables.TABLES,
+    "whole-runs": whole_runs,
+    "scores": scores,
+    "steps": steps,
     **selection.TABLES,
-    "heads": lambda: heads_table.table(json.loads((RESULTS.parent / "heads.json").read_text(encoding="utf-8"))),
+    "machine": lambda: f"{TIMINGS['machine_info']['tabs']}.",
+    **{name: partial(_kernels, number) for number, name in enumerate(("vote", "share", "crf"))},
 }
-COMMANDS = {
-    "step": "step_profile",
-    "documents": "documents train --seeds 3",
-    "long-text": "documents predict",
-    "pipeline": "documents pipeline",
-    "audit": "label_tools audit",
-    "margins": "label_tools margins",
-    "rank": "label_tools rank",
-    "reading": "reading scale",
-    "limits": "reading limits",
-}
-
-
-def measure(name: str, corpus: Path) -> None:
-    script, *flags = COMMANDS[name].split()
-    train, dev = ("dev.txt", "test.txt") if name == "documents" else ("train.txt", "dev.txt")  # small data shows more
-    data = ["--train", str(corpus / train), "--dev", str(corpus / dev)]
-    output = subprocess.check_output([sys.executable, "-m", f"bench.{script}", *flags, *data], text=True, cwd=ROOT)
-    found = {
-        "command": f"python -m bench.{COMMANDS[name]}",
-        "processor": machine.processor(),
-        "versions": {package: metadata.version(package) for package in ("torch", "transformers")},
-        "output": output.strip().splitlines(),
-    }
-    RESULTS.mkdir(parents=True, exist_ok=True)
-    (RESULTS / f"{name}.json").write_text(json.dumps(found, indent=1, ensure_ascii=False) + "\n", encoding="utf-8")
-
-
-def saved(name: str) -> list[str]:
-    return json.loads((RESULTS / f"{name}.json").read_text(encoding="utf-8"))["output"]
 
 
 def filled(page: str) -> str:
-    def block(found: re.Match[str]) -> str:
-        lines = [TABLES[found[1]]()] if found[1] in TABLES else saved(found[1])
-        return "\n".join([f"<!--{found[1]}-->", *lines, "", "<!--end-->"])
-
-    return re.sub(r"<!--([\w-]+)-->\n.*?<!--end-->", block, page, flags=re.DOTALL)
-
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("names", nargs="*", metavar="NAME", help=", ".join(COMMANDS))
-    parser.add_argument("--corpus", type=Path)
-    given = parser.parse_args()
-    if set(given.names) - set(COMMANDS) or (given.names and not given.corpus):
-        parser.error(f"give --corpus, and names among {', '.join(COMMANDS)}")
-    for name in given.names:
-        measure(name, given.corpus.resolve())
-    for page in PAGES:
-        page.write_text(filled(page.read_text(encoding="utf-8")), encoding="utf-8")
-    timings_tables.save_plot(ROOT / "docs/timings.png")
+    """Writes each table between its marks, <!--name--> and <!--end-->."""
+    marked = re.compile(r"<!--([\w-]+)-->\n.*?<!--end-->", re.DOTALL)
+    return marked.sub(lambda found: f"<!--{found[1]}-->\n{TABLES[found[1]]()}\n\n<!--end-->", page)
 
 
 if __name__ == "__main__":
-    main()
+    for path in PAGES:
+        path.write_text(filled(path.read_text(encoding="utf-8")), encoding="utf-8")
+    ratio_plot(Results.of(TIMINGS)).savefig(ROOT / "docs/timings.png", dpi=110, metadata={"Software": None})

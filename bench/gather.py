@@ -26,7 +26,7 @@ def gather_packages(folder: Path, python: str) -> None:
 
 
 def unpacked_packages(carried: Path) -> Path:
-    """A folder for PYTHONPATH. Nothing is installed."""
+    """Unpacks the wheels into a folder for PYTHONPATH, so that nothing is installed."""
     folder = Path(tempfile.mkdtemp(prefix="tabs-carried-"))
     for wheel in (carried / "wheels").glob("*.whl"):
         with zipfile.ZipFile(wheel) as archive:
@@ -35,7 +35,7 @@ def unpacked_packages(carried: Path) -> Path:
 
 
 def gather_model(folder: Path, name: str) -> None:
-    """The encoder alone, in fp16, which halves it."""
+    """Saves the encoder alone, in fp16, which halves its size."""
     import transformers
 
     transformers.AutoModel.from_pretrained(name).half().save_pretrained(folder)
@@ -43,15 +43,15 @@ def gather_model(folder: Path, name: str) -> None:
 
 
 def gather_features(path: Path, corpus: Path) -> None:
-    """A trained BERT-base's, for every tenth sentence."""
+    """Saves a trained BERT-base's features for every tenth sentence."""
     import torch
 
     import tabs
-    from bench.workloads import TRAINED_MODEL
+    from bench.race import TRAINED
     from tabs.benchmarks.workloads import sample_of
     from tabs.models.tagger import Tagger
 
-    tenth = sample_of(Tagger.load(TRAINED_MODEL), tabs.read(corpus).sentences[::10], TRAINED_MODEL)
+    tenth = sample_of(Tagger.load(TRAINED), tabs.read(corpus).sentences[::10], TRAINED)
     torch.save((tenth.features, tenth.lengths, tenth.mu, tenth.bias), path)
 
 

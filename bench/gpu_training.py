@@ -1,92 +1,84 @@
-"""Trains with and without selection, and gives the vote's share of a forward pass."""
+"""Training on a GPU, for `make gpu-check`. Each row of a table is printed as soon as it is measured."""
 
 import argparse
-import random
-import sys
 import tempfile
+from dataclasses import replace
 
+from bench import made_up
 from bench.markdown import markdown_table
-from bench.same_selection import compared
-from bench.shapes import random_model, word_tokenizer
-from bench.workloads import ON_GPU, REHEARSAL
-from tabs.benchmarks.results import figure
-from tabs.data.batching import shuffled_by_length
+from bench.race import Race, measure
+from tabs.benchmarks.trainer_script import WAYS
 from tabs.data.corpus import Corpus, ReadOptions, Sentence
-from tabs.data.reading import read_corpus
 from tabs.data.schemes import PLAIN
-from tabs.data.splits.division import Splits, read_splits
-from tabs.models.batch import token_counts
-from tabs.models.settings import ModelSettings
-from tabs.selection.scorer import ModelOutputs
-from tabs.selection.settings import SelectionSettings, TeacherSettings
-from tabs.selection.timing import Stopwatch
+from tabs.data.splits.division import read_splits
 from tabs.training import loop
-from tabs.training.settings import Recipe
-from tabs.training.setup import Training, set_up
+from tabs.training.recipe import recipe_from
+from tabs.training.setup import set_up
 
-_SENTENCES, _LONGEST, _EPOCHS = (20, 4, 2) if REHEARSAL else (6000, 28, 3)
-_WORDS, _TAGS = 5000, 9
-
-
-def made_up_corpus() -> Corpus:
-    """Words as frequent as Zipf's law says, each with one tag."""
-    chance, frequencies = random.Random(0), [1 / rank for rank in range(1, _WORDS + 1)]
-    rows = (chance.choices(range(_WORDS), frequencies, k=chance.randint(1, _LONGEST)) for _ in range(_SENTENCES))
-    sentences = [Sentence([f"w{word}" for word in row], [f"T{word % _TAGS}" for word in row]) for row in rows]
-    return Corpus("a made-up corpus", sentences, "conll", "utf-8", PLAIN)
+_SENTENCES = (14_041, None)  # as many as CoNLL-2003 has, and as long
+_DOCUMENTS = (3200, range(320, 513))
 
 
-def save_random_bert(corpus: Corpus, folder: str) -> None:
-    """BERT-base's shape, with a piece for each word."""
-    word_tokenizer(tuple(word for sentence in corpus.sentences for word in sentence.tokens)).save_pretrained(folder)
-    random_model("BERT-base", _TAGS, is_tiny=REHEARSAL).base_model.save_pretrained(folder)
+def _epoch(family: str, batch_size: int, rows: tuple[int, range | None], bf16: bool = True) -> Race:
+    """The scripts take no turns, since waiting after each step would keep the host from running ahead of the GPU."""
+    title = f"{family}, {batch_size} {'documents' if rows[1] else 'sentences'}, {'bf16' if bf16 else 'fp32'}"
+    options = {"num_train_epochs": 1, "per_device_train_batch_size": batch_size, "bf16": bf16}
+    return Race(title, family, dict.fromkeys(["stock", "auto", "selective"]), {}, rows, options, takes_turns=False)
 
 
-def training(splits: Splits, model: str, select: str, epochs: int) -> Training:
-    selection = SelectionSettings(select, epochs, teacher=TeacherSettings(backend="triton"))
-    return set_up(splits, Recipe(ModelSettings(model), selection))
+RACES = {
+    # A GPU samples BERT-base's backward pass from 28,000 tokens a batch. These have about 640 and 33,000.
+    "epochs": [_epoch("BERT-base", 32, _SENTENCES), _epoch("BERT-base", 80, _DOCUMENTS)],
+    "families": [
+        _epoch("BERT-base", 32, _SENTENCES, bf16=False),
+        *(_epoch(family, 32, _SENTENCES) for family in ("MiniLM", "DistilBERT", "ModernBERT", "DeBERTa-v3")),
+    ],
+}
 
 
-def print_runs(splits: Splits, model: str) -> None:
+def time_epochs(races: list[Race], rehearse: bool) -> None:
+    """The clock covers all of `trainer.train()`, with its trials, its attention's plans and its compiling."""
+    header = ["Model and batch", "Script", "Steps", "of them sampled", "Seconds", "Times as fast", "Peak GiB"]
+    print(markdown_table(header, []))
+    for race in [replace(races[0], sizes=made_up.TOY, made_up_rows=(40, None))] if rehearse else races:
+        runs = measure(race)["runs"]
+        for run in runs:
+            steps = f"{run['steps']} | {run.get('savings', {}).get('selecting_calls', 0)}"
+            costs = f"{run['seconds']:.1f} | {runs[0]['seconds'] / run['seconds']:.2f} | {run['peak_mib'] / 1024:.1f}"
+            print(f"| {race.title} | {WAYS[run['way']]} | {steps} | {costs} |")
+
+
+def time_policies(train: str | None, model: str | None, selects: list[str], rehearse: bool) -> None:
+    """Runs the loop of `tabs train`, and holds out a tenth of the corpus."""
+    count, lengths, epochs = (20, range(1, 5), 2) if rehearse else (6000, range(1, 29), 3)
+    rows = [row["input_ids"] for row in made_up.random_rows(count, lengths)]
+    sentences = [Sentence([f"w{word}" for word in row], [f"T{word % made_up.TAGS}" for word in row]) for row in rows]
+    splits = read_splits(train or Corpus("made up", sentences, "conll", "utf-8", PLAIN), None, None, ReadOptions(), 0)
+    print(f"{model or 'A BERT with random weights'} on {train or 'a made-up corpus'}, for {epochs} epochs.\n")
     print(markdown_table(["Policy", "Steps", "Dev score", "Seconds", "of them selecting", "of those voting"], []))
-    for select in ("none", "auto", "scanless"):
-        metrics = loop.run(training(splits, model, select, _EPOCHS))
-        parts = (metrics["seconds"][name] for name in ("total", "select", "vote"))
-        seconds = " | ".join(figure(part) if ON_GPU else "not timed" for part in parts)
-        print(f"| {select} | {metrics['steps']} | {metrics['dev']['f1']:.2%} | {seconds} |", flush=True)
-
-
-def print_share_and_agreement(splits: Splits, model: str) -> bool:
-    """One epoch with each vote repeated on the CPU, then the next one's forward passes and votes, timed."""
-    run = training(splits, model, "scanless", 2)
-    with compared() as tally:
-        next(pause for pause in loop.pauses(run) if pause.dev)
-    print(f"\n{tally}", flush=True)
-    selection, forward = run.selection, Stopwatch()
-    voted, chosen = selection.vote_time.seconds, selection.sampler.shuffled(1).tolist()
-    for step, ids in enumerate(shuffled_by_length(chosen, token_counts(run.examples), run.recipe.training.batch_size)):
-        with forward.running(run.tagger.device):
-            batch, features, scores = run.tagger.scored(run.examples, ids, run.bf16)
-        selection.scorer(ModelOutputs(features, scores, batch.labels), step)
-    share = (selection.vote_time.seconds - voted) / forward.seconds
-    print(f"\nThe vote's share of a forward pass: {f'{share:.2%}' if ON_GPU else 'not timed'}.")
-    return tally.passed
-
-
-def main() -> int:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--train", help="a tagged corpus, of which a tenth is held out; by default a made-up one")
-    parser.add_argument("--model", help="a model's folder; by default BERT-base's shape with random weights")
-    arguments = parser.parse_args()
-    corpus = read_corpus(arguments.train) if arguments.train else made_up_corpus()
-    splits = read_splits(corpus, None, None, ReadOptions(), 0)
-    print(f"{arguments.model or 'A BERT with random weights'} on {corpus.name}, for {_EPOCHS} epochs.\n")
     with tempfile.TemporaryDirectory() as folder:
-        if not arguments.model:
-            save_random_bert(corpus, folder)
-        print_runs(splits, arguments.model or folder)
-        return int(not print_share_and_agreement(splits, arguments.model or folder))
+        if not model:
+            words = tuple(word for sentence in splits.train.sentences for word in sentence.tokens)
+            made_up.word_tokenizer(words).save_pretrained(folder)
+            bert = made_up.random_model("BERT-base", made_up.TAGS, **made_up.TOY if rehearse else {})
+            bert.base_model.save_pretrained(folder)
+        for select in selects:
+            teacher = {} if select == "none" else {"backend": "triton"}
+            recipe = recipe_from({"model": model or folder, "select": select, "epochs": epochs, **teacher})
+            metrics = loop.run(set_up(splits, recipe))
+            seconds = " | ".join(f"{metrics['seconds'][name]:.2f}" for name in ("total", "select", "vote"))
+            print(f"| {select} | {metrics['steps']} | {metrics['dev']['f1']:.2%} | {seconds} |")
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=[*RACES, "policies"])
+    parser.add_argument("--select", nargs="+", default=["none", "auto", "scanless"])
+    parser.add_argument("--train", help="a tagged corpus; by default a made-up one")
+    parser.add_argument("--model", help="a model's folder; by default BERT-base's shape with random weights")
+    parser.add_argument("--rehearse", action="store_true", help="at a toy size")
+    given = parser.parse_args()
+    if given.part in RACES:
+        time_epochs(RACES[given.part], given.rehearse)
+    else:
+        time_policies(given.train, given.model, given.select, given.rehearse)

@@ -9,7 +9,7 @@ from pathlib import Path
 from statistics import mean
 
 from bench.markdown import markdown_table
-from bench.workloads import TINY_BERT, TINY_LR
+from bench.race import TINY
 from tabs.cli import flags, training_flags
 from tabs.models.settings import ModelSettings
 from tabs.reports import comparison
@@ -24,7 +24,7 @@ PRESETS = {  # model, epochs, settings
     "bert-es": ("dccuchile/bert-base-spanish-wwm-cased", 10, _BERT),
     "bert-nl": ("GroNLP/bert-base-dutch-cased", 10, _BERT),
     "bilstm": ("bilstm", 30, _plain_adam(64, 4e-3, "constant", classifier_lr=4e-3)),
-    "tiny": (TINY_BERT, 10, _plain_adam(32, TINY_LR, "linear")),
+    "tiny": (TINY, 10, _plain_adam(32, 5e-4, "linear")),
 }
 
 
@@ -44,7 +44,7 @@ def main() -> None:
     for seed in range(arguments.seeds):
         aware, standard = (study.run(SelectionSettings(name, epochs), "paper", seed) for name in ("paper", "none"))
         runs += [aware, standard]
-        if not arguments.no_topk:  # matched to the teacher-aware run's volume
+        if not arguments.no_topk:  # Top-k gets as many steps as the teacher-aware run took
             keep = aware.metrics["steps"] / standard.metrics["steps"]
             runs.append(study.run(SelectionSettings("topk", epochs, keep=keep), "paper", seed))
     rows = []

@@ -1,115 +1,154 @@
-"""Runs Trainer scripts side by side, each in its own process. They take turns, so the machine's drift hits all."""
+"""Times Trainer scripts with and without tabs. Each race is saved as it ends, and skipped once saved.
 
+python -m bench.race [PREFIX ...] --corpora FOLDER       # FOLDER holds conll2003/; by default every race
+
+Each script has a process of its own. They take turns after each step, so that the machine's drift hits all alike.
+"""
+
+import argparse
+import json
 import multiprocessing
+import os
 import resource
-import time
-from dataclasses import asdict, dataclass
+import tempfile
+from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
+import cpuinfo
 import torch
 import transformers
 
-import tabs
-from bench.corpora import splits
-from bench.shapes import SHAPES, random_model
+from bench import corpora, made_up
 from tabs.benchmarks import trainer_script
 
+RESULTS = Path(__file__).parent / "results" / "races"
 MINI, TINY = "sentence-transformers/all-MiniLM-L6-v2", "google/bert_uncased_L-2_H-128_A-2"
-_RATES = {MINI: 2e-4, TINY: 5e-4}
-_WARM_TURNS = 1  # of a run that is timed in part
+TRAINED = "dslim/bert-base-NER"
+# Trainer sorts 50 batches at a time, longest first. So the strongest script's mean step needs a multiple of 50.
+GROUP = 50
 
 
 @dataclass(frozen=True)
-class Script:
-    way: str  # a key of trainer_script.WAYS, or "tabs.train"
-    model: str = MINI  # a pretrained one, or a key of SHAPES, which gets MiniLM's tokenizer
-    task: str = "conll"  # or "misc", or "penn"
-    seed: int = 0
-    epochs: float = 3
-    sentences: int | None = None
-    every: int | None = None  # takes a turn in one round of so many. None: in each round, to its end, and is scored
+class Race:
+    title: str
+    model: str  # a pretrained one, or a key of made_up.SHAPES, which gets random weights
+    ways: dict[str, int | None]  # each way and its timed steps, the rival first. With None it runs to the end
+    sizes: dict[str, int] = field(default_factory=dict)  # changes to the shape
+    made_up_rows: tuple[int, range | None] | None = None  # their count and their lengths, in place of CoNLL-2003
+    options: dict[str, Any] = field(default_factory=dict)  # for trainer_script.run, such as TrainingArguments' own
+    takes_turns: bool = True  # otherwise one script runs after the other
 
 
-def race(scripts: list[Script], corpora: Path, steps_a_turn: int = 1, rounds: int | None = None) -> list[dict]:
-    """Ends after `rounds`, or with the scripts that run to their end. The others' time is scaled to all their steps."""
-    context, pipes = multiprocessing.get_context("spawn"), []
-    for script in scripts:
-        ours, theirs = context.Pipe()
-        context.Process(target=_contend, args=(script, corpora, steps_a_turn, theirs), daemon=True).start()
+def _on_long_rows(family: str, length: int) -> Race:
+    """The steps before the timed ones let the random model learn that most words are no entity."""
+    sizes = {"num_hidden_layers": 3, "max_position_embeddings": length, "vocab_size": made_up.WORDS, "pad_token_id": 0}
+    options = {"per_device_train_batch_size": 1, "warm_steps": 20, "warmup_steps": 0}
+    title = f"{family}, 3 random layers; one row of {length:,} tokens, 1% of them entities"
+    return Race(title, family, {"stock": 10, "auto": 10}, sizes, (100, range(length, length + 1)), options)
+
+
+def _on_sentences(family: str, steps: int) -> Race:
+    return Race(f"{family}, random weights; 32 sentences", family, {"stock": steps, "none": steps})
+
+
+RACES = {
+    "whole-run": Race("MiniLM", MINI, {"stock": GROUP, "strongest": 2 * GROUP, "auto": None, "selective": None}),
+    "whole-exact": Race("MiniLM", MINI, {"stock": 59, "none": 59, "auto": None}),
+    **{f"score-none-{seed}": Race("MiniLM", MINI, {"none": None}, options={"seed": seed}) for seed in (0, 1, 2)},
+    **{f"score-auto-{seed}": Race("MiniLM", MINI, {"auto": None}, options={"seed": seed}) for seed in (1, 2)},
+    "trained": Race("BERT-base, already trained; 32 sentences", TRAINED, {"strongest": GROUP, "auto": GROUP}),
+    "family-MiniLM": _on_sentences("MiniLM", 30),
+    **{f"family-{name}": _on_sentences(name, 6) for name in ("BERT-base", "DistilBERT", "ModernBERT", "DeBERTa-v3")},
+    **{f"long-{name}": _on_long_rows(name, 2048) for name in ("BERT-base", "ModernBERT", "DeBERTa-v3", "Llama")},
+}
+
+
+def measure(race: Race, folder: Path | None = None) -> dict[str, Any]:
+    """The scripts that are timed in part spread their turns over the run of those that go to the end."""
+    context, pipes = multiprocessing.get_context("spawn"), {}
+    for way in race.ways:
+        pipes[way], theirs = context.Pipe()
+        context.Process(target=_contend, args=(race, way, folder, theirs), daemon=True).start()
         theirs.close()  # so that a script which dies is noticed
-        pipes.append(ours)
-    steps, turns = [pipe.recv() for pipe in pipes], [list[float]() for _ in scripts]
-    running, number = set(range(len(scripts))), 0
-    while number < rounds if rounds else any(scripts[at].every is None for at in running):
-        for at in sorted(running, reverse=number % 2 == 1):
-            if number % (scripts[at].every or 1) == 0:
-                began = time.perf_counter()
-                pipes[at].send(True)
-                running -= set() if pipes[at].recv() else {at}
-                turns[at].append(time.perf_counter() - began)
-        number += 1
-    results = []
-    for script, pipe, planned, times in zip(scripts, pipes, steps, turns, strict=True):
-        pipe.send(False)
-        found = asdict(script) | pipe.recv() | {"seconds": sum(times)}
-        if script.every:
-            found["timed_steps"] = steps_a_turn * len(times[_WARM_TURNS:])
-            found["seconds"] = sum(times[_WARM_TURNS:]) * planned / found["timed_steps"]
-        results.append(found | {"planned_steps": planned})
-    return results
+    turns = {way: pipe.recv() for way, pipe in pipes.items()}
+    taken, runs = dict.fromkeys(race.ways, 0), {}
+    while running := [way for way in race.ways if way not in runs]:
+        way = min(running, key=lambda way: taken[way] / turns[way])
+        pipes[way].send("your turn")
+        taken[way] += 1
+        if result := pipes[way].recv():
+            runs[way] = result
+    # Virtual machines give one name to processors of very different speed, so the instruction set is added.
+    processor = f"{cpuinfo.get_cpu_info()['brand_raw']} with {torch.backends.cpu.get_cpu_capability()}"
+    machine = {"processor": torch.cuda.get_device_name() if torch.cuda.is_available() else processor}
+    versions = {"torch": torch.__version__, "transformers": transformers.__version__}
+    return machine | versions | {"runs": [runs[way] for way in race.ways]}
 
 
-class _Turns(transformers.TrainerCallback):
-    def __init__(self, pipe: Connection, steps_a_turn: int) -> None:
-        self._pipe, self._steps_a_turn, self.was_stopped = pipe, steps_a_turn, False
-
-    def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if state.global_step % self._steps_a_turn == 0:
-            self._pipe.send(True)
-            self.was_stopped = not self._pipe.recv()
-            control.should_training_stop |= self.was_stopped
-
-    def on_train_end(self, *_: Any, **__: Any) -> None:
-        if not self.was_stopped:
-            self._pipe.send(False)
-            self._pipe.recv()
-
-
-def _contend(script: Script, corpora: Path, steps_a_turn: int, pipe: Connection) -> None:
+def _contend(race: Race, way: str, folder: Path, pipe: Connection) -> None:
+    """Sends the number of its steps, then None after each step, and at last its result."""
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    train, dev = splits(script.task, corpora, script.sentences, parts=2)
+    options = {"learning_rate": 2e-4 if race.model == MINI else 5e-5, "warmup_steps": 40, "num_train_epochs": 3}
+    options |= {"per_device_train_batch_size": 32, "seed": 0, "warm_steps": 1} | race.options
+    transformers.set_seed(options["seed"])
+    model, tokenizer, train, dev = _model_and_data(race, folder)
+    timed_steps = race.ways[way]
+    planned_steps = options["num_train_epochs"] * len(train) / options["per_device_train_batch_size"]
+
+    def wait_for_a_turn(message: float | None = None) -> None:
+        pipe.send(message)
+        pipe.recv()
+
+    wait_for_a_turn(options["warm_steps"] + timed_steps if timed_steps else planned_steps)
+    options |= {"timed_steps": timed_steps, "between_steps": wait_for_a_turn if race.takes_turns else None}
+    with tempfile.TemporaryDirectory() as cache:
+        os.environ["TRITON_CACHE_DIR"] = cache  # each script pays for compiling its own kernels
+        found = trainer_script.run(way, model, tokenizer, train, None if timed_steps else dev, **options)
+    resident = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    peak = torch.cuda.max_memory_allocated() if torch.cuda.is_available() else resident
+    settings = {"way": way, "model": race.model, "seed": options["seed"], "threads": torch.get_num_threads()}
+    pipe.send(settings | found | {"peak_mib": peak / 2**20})
+
+
+def _model_and_data(race: Race, folder: Path) -> tuple[Any, Any, list[Any], list[Any] | None]:
+    """The model, its tokenizer, and the rows to train on and to score."""
+    if race.made_up_rows:
+        model = made_up.random_model(race.model, made_up.TAGS, **race.sizes)
+        return model, made_up.word_tokenizer(), made_up.random_rows(*race.made_up_rows), None
+    train, dev = corpora.splits("conll", folder, parts=2)
     labels = sorted({tag for sentence in train + dev for tag in sentence.tags})
-    transformers.set_seed(script.seed)
-    if script.model in SHAPES:
-        model = random_model(script.model, len(labels))
+    if race.model in made_up.SHAPES:
+        model = made_up.random_model(race.model, len(labels), **race.sizes)
+        names = ["input_ids", "attention_mask"]  # not every family takes token types
+        tokenizer = transformers.AutoTokenizer.from_pretrained(MINI, model_input_names=names)
     else:
-        model = transformers.AutoModelForTokenClassification.from_pretrained(
-            script.model, id2label=dict(enumerate(labels)), dtype=torch.float32
-        )
-    tokenizer = transformers.AutoTokenizer.from_pretrained(MINI if script.model in SHAPES else script.model)
-    if script.model in SHAPES:
-        tokenizer.model_input_names = ["input_ids", "attention_mask"]  # not every family takes token types
-    rows = [trainer_script.encoded(tokenizer, part, labels) for part in (train, dev)]
-    _ = tabs.train  # loaded off the clock, as Trainer is
-    pipe.send(round(script.epochs * -(-len(train) // 32)))
-    pipe.recv()
-    turns = _Turns(pipe, steps_a_turn)
-    if script.way == "tabs.train":
-        options = {"select": "none", "epochs": script.epochs, "seed": script.seed}
-        found = {"f1": 100 * tabs.train(train, dev, model=script.model, **options).metrics["dev"]["f1"]}
-        turns.on_train_end()
-    else:
-        found = trainer_script.run(
-            *(script.way, model, tokenizer, rows[0], None if script.every else rows[1]),
-            callbacks=[turns],
-            learning_rate=_RATES.get(script.model, 5e-5),
-            warmup_steps=min(40, len(train) // 320),
-            num_train_epochs=script.epochs,
-            seed=script.seed,
-        )
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    device = torch.cuda.get_device_name() if torch.cuda.is_available() else "cpu"
-    pipe.send(found | {"peak_mib": peak, "threads": torch.get_num_threads(), "device": device})
+        known = transformers.AutoConfig.from_pretrained(race.model).id2label
+        id2label = known if set(labels) <= set(known.values()) else dict(enumerate(labels))  # a tagger keeps its order
+        labels = [id2label[number] for number in range(len(id2label))]
+        load = transformers.AutoModelForTokenClassification.from_pretrained
+        model = load(race.model, id2label=id2label, dtype=torch.float32)
+        tokenizer = transformers.AutoTokenizer.from_pretrained(race.model)
+    return model, tokenizer, *(trainer_script.encoded(tokenizer, part, labels) for part in (train, dev))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("prefixes", nargs="*", default=[""], metavar="PREFIX", help=", ".join(RACES))
+    parser.add_argument("--corpora", type=Path, required=True)
+    parser.add_argument("--out", type=Path, default=RESULTS)
+    given = parser.parse_args()
+    if not (names := [name for prefix in given.prefixes for name in RACES if name.startswith(prefix)]):
+        parser.error(f"no race's name begins so; there are {', '.join(RACES)}")
+    given.out.mkdir(parents=True, exist_ok=True)
+    for name in names:
+        if not (path := given.out / f"{name}.json").exists():
+            found = {"command": f"python -m bench.race {name} --corpora FOLDER"} | measure(RACES[name], given.corpora)
+            path.write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
+            print(name, {run["way"]: f"{run['seconds']:.1f} s" for run in found["runs"]}, flush=True)
+
+
+if __name__ == "__main__":
+    main()

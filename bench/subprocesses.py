@@ -13,7 +13,8 @@ from typing import IO
 
 ROOT = Path(__file__).parents[1]
 PASSED, FAILED, OUT_OF_TIME = "passed", "FAILED", "out of time"
-_MOST_CHARACTERS = 20_000
+GRACE = 5  # seconds for a step that is out of time to print what it has measured
+_MOST_CHARACTERS = 40_000  # of a step's output in the report: room for every table of the timings
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,7 @@ class Step:
 class Report:
     def __init__(self, path: Path, title: str, patience: float = 1) -> None:
         self.path, self._patience = path, patience
-        with path.open("a") as file:  # an earlier visit's figures stay
+        with path.open("a") as file:  # an earlier run's figures stay
             file.write(f"\n# {title}\n")
 
     def add(self, text: str) -> None:
@@ -50,6 +51,9 @@ class Report:
                 with suppress(subprocess.TimeoutExpired):
                     outcome = FAILED if process.wait(step.seconds * self._patience) else PASSED
             finally:
+                process.send_signal(signal.SIGINT)  # does nothing once the step has ended
+                with suppress(subprocess.TimeoutExpired):
+                    process.wait(GRACE)
                 with suppress(ProcessLookupError):
                     os.killpg(process.pid, signal.SIGKILL)  # its own children too
                 process.wait()

@@ -1,4 +1,4 @@
-"""bench.gpu_check, with each step forked from this process, so that torch is loaded once and not in every step."""
+"""bench.gpu_check, with each step forked from this process, so that torch and transformers load only once."""
 
 import multiprocessing
 import os
@@ -8,8 +8,7 @@ import sys
 from contextlib import nullcontext
 from types import SimpleNamespace
 
-import torch  # noqa: F401
-
+import tabs.benchmarks.trainer_script  # noqa: F401
 from bench import gpu_check, subprocesses
 
 
@@ -25,13 +24,15 @@ class Forked:
             os.dup2(stderr.fileno(), 2)
             sys.stdout, sys.stderr = (os.fdopen(number, "w", closefd=False) for number in (1, 2))
             sys.argv = command[command.index("-m") + 1 :]
-            for name in [name for name in sys.modules if name.startswith("bench")]:  # they read the environment
-                del sys.modules[name]
             runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 
         self._process = multiprocessing.get_context("fork").Process(target=run)
         self._process.start()
         self.pid = self._process.pid
+
+    def send_signal(self, number):
+        if self._process.exitcode is None:
+            os.kill(self.pid, number)
 
     def wait(self, seconds=None):
         self._process.join(seconds)
@@ -43,4 +44,6 @@ class Forked:
 if __name__ == "__main__":
     subprocesses.subprocess = SimpleNamespace(Popen=Forked, TimeoutExpired=subprocess.TimeoutExpired)
     gpu_check.ThreadPoolExecutor = lambda workers: nullcontext(SimpleNamespace(map=map))  # threads and forks do not mix
+    forking = multiprocessing.get_context("fork")
+    multiprocessing.get_context = lambda method=None: forking  # for the scripts of a race
     sys.exit(gpu_check.main())

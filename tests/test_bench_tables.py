@@ -1,9 +1,13 @@
 import json
 import sys
+from functools import partial
+from types import SimpleNamespace
 
 import pytest
+import torch
 
-from bench import corpora, paper_table, selection
+from bench import corpora, figures, made_up, paper_table, race, selection
+from tabs.benchmarks import trainer_script
 from tabs.training.settings import TrainingSettings
 from tests import samples
 
@@ -49,6 +53,50 @@ def test_the_selection_tables_pair_the_seeds_and_read_the_steps_off_the_curves(t
     assert "| toy | 4 | 2 | 75% | 400 / 1,600 | 92.00 / 89.00 | +3.00 ± 1.41 |" in selection.TABLES["same-epochs"]()
     assert "| toy | 1 | 2 | all data | 100 / 100 | 80.00 / 79.00 | +1.00 ± 1.41 |" in selection.TABLES["same-steps"]()
     assert "| toy | 2 | 86.00 | 800 | 200 | 4.00 |" in selection.steps_to_the_score()
+
+
+@pytest.mark.slow
+def test_a_race_is_saved_with_its_command_and_not_run_again(tmp_path, monkeypatch):
+    (tmp_path / "conll2003").mkdir()
+    for name, count in (("train", 40), ("dev", 8)):
+        samples.write_conll(tmp_path / f"conll2003/{name}.txt", samples.sentences(count))
+    toy = race.Race("toy", str(samples.save_transformer(tmp_path / "bert")), {"strongest": 2, "selective": None})
+    monkeypatch.setattr(race, "RACES", {"whole-toy": toy, "other": None})
+    monkeypatch.setattr(race, "RESULTS", tmp_path)
+    monkeypatch.setattr(sys, "argv", ["race", "whole", "--corpora", str(tmp_path)])
+    race.main()
+    saved = (tmp_path / "whole-toy.json").read_text()
+    race.main()
+    assert (tmp_path / "whole-toy.json").read_text() == saved
+    assert json.loads(saved)["command"] == "python -m bench.race whole-toy --corpora FOLDER"
+    rival, ours = (line.split(" | ") for line in figures.whole_runs().splitlines()[2:])
+    assert (rival[1], rival[3:6]) == ("6", ["2 steps, scaled up", "1.00", "not scored"])
+    assert (ours[0], ours[3]) == ("| `SelectiveTrainer`", "the whole run")
+
+
+@pytest.mark.slow
+def test_the_strongest_script_is_timed_on_batches_as_long_as_those_of_a_whole_run():
+    model, widths = made_up.random_model("BERT-base", 9, vocab_size=1000, **made_up.TOY), []
+    rows = made_up.random_rows(4 * 4 * race.GROUP, None)
+    model.bert.embeddings.register_forward_hook(lambda module, given, output: widths.append(output.shape[1]))
+    options = {"per_device_train_batch_size": 4, "num_train_epochs": 1}
+    trainer_script.run("strongest", model, made_up.word_tokenizer(), rows, **options)
+    widths = torch.tensor(widths, dtype=torch.float32)
+    assert widths[1:30].mean() > 1.1 * widths.mean()  # the first batches are the longest
+    timed = {row.ways["strongest"] for row in race.RACES.values() if row.ways.get("strongest")}
+    assert [widths[1 : 1 + steps].mean() for steps in timed] == [pytest.approx(widths.mean(), rel=0.06)] * len(timed)
+
+
+@pytest.mark.slow
+def test_the_clock_stands_still_between_the_steps(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr(trainer_script, "time", SimpleNamespace(perf_counter=lambda: now[0]))
+    model = made_up.random_model("Llama", 9, vocab_size=1000, **made_up.TOY)
+    model.register_forward_hook(lambda *_: now.append(now.pop() + 1))
+    script = partial(trainer_script.run, "stock", model, made_up.word_tokenizer(), made_up.random_rows(64, range(3, 4)))
+    for timed_steps in (None, 2):
+        found = script(timed_steps=timed_steps, between_steps=lambda: now.append(now.pop() + 100))
+        assert (found["steps"], found["seconds"], found.get("timed_steps")) == (6, 6, timed_steps)
 
 
 @pytest.mark.slow

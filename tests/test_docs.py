@@ -63,7 +63,7 @@ def test_the_reference_and_the_figures_are_up_to_date():
     assert PAGES[reference.PAGE] == reference.page(), "run python -m tests.reference"
     tables = "".join(PAGES[page] for page in figures.PAGES)
     assert tables == figures.filled(tables), "run python -m bench.figures"
-    assert set(re.findall("<!--(.*?)-->", tables)) == {*figures.COMMANDS, *figures.TABLES, "end"}
+    assert set(re.findall("<!--(.*?)-->", tables)) == {*figures.TABLES, "end"}
 
 
 def test_every_flag_is_explained():

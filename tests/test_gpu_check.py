@@ -7,10 +7,12 @@ from pathlib import Path
 
 import pytest
 import torch
+import transformers
 
-from bench.gpu_check import PARTS
-from bench.markdown import every_table
-from bench.subprocesses import Report, Step
+from bench import gpu_check, gpu_training, made_up
+from bench.subprocesses import GRACE, Report, Step
+from tabs.benchmarks.results import Results
+from tabs.encoder import sampling
 
 ROOT = Path(__file__).parents[1]
 NOT_NEEDED = ["datasets", "seqeval", "hypothesis", "matplotlib", "scipy", "sklearn", "openpyxl", "bayesian_torch"]
@@ -28,27 +30,51 @@ def test_rehearsal_runs_every_step_without_the_other_dependencies(tmp_path):
         "HF_HUB_OFFLINE": "1",
     }
     torch.save((torch.randn(10, 32), torch.tensor([3, 7]), torch.randn(9, 32), torch.zeros(9)), tmp_path / "tenth")
-    flags = ["--rehearse", "--only", *PARTS, "--patience", "5", "--features", tmp_path / "tenth", "--out", tmp_path]
+    parts = [part for part in gpu_check.PARTS if part != "families"]  # its code is that of speed_up
+    flags = ["--rehearse", "--only", *parts, "--patience", "5", "--features", tmp_path / "tenth", "--out", tmp_path]
     done = subprocess.run(
         [sys.executable, "-m", "tests.forked_steps", *flags], env=environment, capture_output=True, text=True
     )
     assert done.returncode == 0, done.stdout + done.stderr
     report = (tmp_path / "report.md").read_text()
-    assert report.count(": passed (") == 10
+    assert report.count(": passed (") == 12
     wanted = [
         "Rehearsal on the CPU",
-        "| none | not timed",
         "| auto | ",
-        "and 0 others",
-        "| BERT-base |",
+        "| BERT-base, 32 sentences, bf16 | SelectiveTrainer | 2 |",
+        "| stacked, compiled, bf16, graph |",
+        "| tabs triton |",
         "share of a forward pass",
-        "| TABS_COMPILE | not timed | 0.00% |",
+        "× tabs torch",
+        "Training with TABS_COMPILE=1",
     ]
     assert [part for part in wanted if part not in report] == []
-    rows = [json.loads(line) for line in (tmp_path / "timings.jsonl").read_text().splitlines()]
-    assert "stacked, compiled, bf16, graph" in {row.get("contender") for row in rows}
-    for cut_short in range(1, len(rows)):
-        assert "| tabs cpu |" in every_table(rows[:cut_short])
+    saved = json.loads((tmp_path / "timings.json").read_text())
+    for cut_short in range(1, len(saved["benchmarks"])):
+        assert Results.of({"benchmarks": saved["benchmarks"][:cut_short]}).tables()[0].rows[0][0] == "tabs cpu"
+
+
+def test_the_usual_parts_end_within_ten_minutes_even_if_every_step_hangs():
+    limits = [gpu_check.FIRST_LAUNCH] * 2 + list(gpu_check.USUAL_PARTS.values())
+    assert sum(limit + GRACE for limit in limits) <= 570  # the rest is for loading torch
+
+
+def test_the_timed_epochs_lie_on_both_sides_of_where_a_gpu_samples():
+    sampled = []
+    for race in gpu_training.RACES["epochs"]:
+        size = race.options["per_device_train_batch_size"]
+        lengths = torch.tensor([len(row["labels"]) for row in made_up.random_rows(5 * size, race.made_up_rows[1])])
+        batches = lengths.view(5, size).sum(dim=1).tolist()
+        sampled.append({sampling.pays(transformers.BertConfig(), tokens, torch.device("cuda")) for tokens in batches})
+    assert sampled == [{False}, {True}]
+
+
+@pytest.mark.slow
+def test_a_step_that_is_out_of_time_may_print_what_it_has_measured(tmp_path):
+    slow = "import time\ntry: time.sleep(30)\nfinally: print('| so far |')"
+    report = Report(tmp_path / "report.md", "title")
+    assert report.run(Step("Slow", ["-c", slow], 1)) == "out of time"
+    assert "\n| so far |" in report.path.read_text()
 
 
 @pytest.mark.slow
@@ -69,27 +95,6 @@ def test_the_devices_times_get_tables_of_their_own():
     common = {"workload": "w", "tokens": 9, "hidden": 8, "classes": 2, "draws": 1, "dtype": "float32"}
     common |= {"peak_bytes": None, "host_ms": 1}
     rows = [{"contender": name, "ms": ms, "device_ms": device, **common} for name, (ms, device) in times.items()]
-    text = every_table(rows)
-    assert "| 4.00 | 4.00 | – | 1.50 | stacked, bf16, graph |" in text
-    assert "| 1.00 | 2.00 | – | 5.00 | stacked, bf16, graph |" in text
-
-
-@pytest.mark.slow
-def test_the_comparison_of_selections_sees_a_planted_fault(monkeypatch):
-    launcher = pytest.importorskip("tabs_kernels.vote.triton_launch")
-    if torch.cuda.is_available():
-        pytest.skip("the fault is planted in a launch under the interpreter")
-    from bench import same_selection
-    from tabs_kernels.vote.cases import Case
-    from tests.kernels.backends import public_call
-
-    problem = Case("", (5, 4), hidden=16, classes=2, screen=False).problem()
-    call = launcher.Launch.__call__
-    with same_selection.compared() as tally:
-        public_call(problem)
-        assert tally.passed
-        monkeypatch.setattr(
-            launcher.Launch, "__call__", lambda *given: (v := call(*given))._replace(selected=~v.selected)
-        )
-        public_call(problem)
-    assert (tally.sentences, tally.wrong, tally.passed) == (4, 2, False)
+    assert Results(rows).summaries()[0].rows == [["w", "9", "4.00", "4.00", "–", "1.50", "stacked, bf16, graph"]]
+    on_device = Results(rows, "device_ms").tables()[1]
+    assert on_device.rows == [["w", "9", "1.00", "2.00", "–", "5.00", "stacked, bf16, graph"]]

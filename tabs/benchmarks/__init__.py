@@ -1,1 +1,1 @@
-"""What `tabs bench` and `make bench` run: a plan goes through pytest-benchmark, and comes out as tables and a page."""
+"""The suites that `tabs bench` and `pytest bench` run, and the Trainer script that `tabs demo` times."""

@@ -1,16 +1,15 @@
 """The CRF beside pytorch-crf and torch-struct, on batches that are grouped by length as a BiLSTM's are."""
 
-import itertools
 from collections.abc import Callable
+from itertools import product
 from typing import Any, NamedTuple
 
 import pytest
 import torch
 from torch import Tensor
 
-from tabs.benchmarks.plan import Plan
 from tabs.benchmarks.timing import time_it
-from tabs.benchmarks.workloads import BATCH, made_up_lengths
+from tabs.benchmarks.workloads import BATCH, Plan, made_up_lengths
 from tabs.data.batching import shuffled_by_length
 from tabs.models.heads import CRF
 
@@ -25,7 +24,7 @@ class Contender(NamedTuple):
 
 
 def batches(plan: Plan, num_tags: int) -> list[tuple[Tensor, Tensor, Tensor]]:
-    """From an epoch's shortest to its longest, at even steps, so that their mean is an epoch's."""
+    """Batches evenly spaced from an epoch's shortest to its longest, so that their mean time is the epoch's."""
     generator = torch.Generator().manual_seed(0)
     lengths = made_up_lengths(100 * BATCH, generator) if plan.crf_lengths is None else plan.crf_lengths
     order = torch.randperm(len(lengths), generator=generator).tolist()
@@ -48,7 +47,7 @@ def _pytorch_crf(crf: CRF) -> Contender:
 
 
 def _torch_struct(crf: CRF) -> Contender:
-    """Its partition and best path alone, without a gold path's score: that favours it."""
+    """It computes only the partition function, without the gold path's score, which favours it."""
     library = pytest.importorskip("torch_struct", reason="torch-struct is not installed", exc_type=ImportError)
 
     def edges(emissions: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
@@ -67,15 +66,13 @@ def _torch_struct(crf: CRF) -> Contender:
 _RIVALS = {"pytorch-crf": _pytorch_crf, "torch-struct": _torch_struct}
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    plan = metafunc.config.pluginmanager.getplugin("tabs").planned
-    names = dict.fromkeys([f"tabs {plan.kernel}", *_RIVALS, "tabs torch"])
-    rows = itertools.product(plan.crf_tags, (LOSS, DECODING), names)
-    params = [pytest.param(*row, id="{1}, {0} tags: {2}".format(*row)) for row in rows]
-    metafunc.parametrize(("num_tags", "operation", "contender"), params)
+def cases(plan: Plan) -> dict[str, tuple[int, str, str]]:
+    names = [f"tabs {plan.kernel}", *_RIVALS, "tabs torch"]
+    return {"{1}, {0} tags: {2}".format(*case): case for case in product(plan.crf_tags, (LOSS, DECODING), names)}
 
 
-def test_crf(benchmark: Any, plan: Plan, num_tags: int, operation: str, contender: str) -> None:
+def test_crf(benchmark: Any, plan: Plan, case: tuple[int, str, str]) -> None:
+    num_tags, operation, contender = case
     if num_tags > _MOST_TAGS.get(contender, num_tags):
         pytest.skip(f"the CRF of {contender}, which is slow beyond {_MOST_TAGS[contender]} tags")
     crf = CRF(num_tags, batch_first=True, backend="torch" if contender == "tabs torch" else "auto").to(plan.device)

@@ -3,7 +3,6 @@
 A rival takes the inputs once, outside the timing, and returns the function that is timed.
 """
 
-import functools
 import importlib
 from collections.abc import Callable
 
@@ -18,33 +17,21 @@ Timed = Callable[[], Results]
 Finish = Callable[[Tensor, Tensor], Results]
 
 
-def _tally(
-    labels: Tensor, tags: Tensor, student: Tensor, sentence_of: Tensor, keys: Tensor, sentences: int, classes: int
-) -> Results:
-    """From `tags`, [tokens, draws], to frequencies and flags. Sequences are compared by a random linear hash."""
-    draws = tags.shape[1]
-    token_frequency = (
-        tags.new_zeros(len(tags), classes).scatter_add_(1, tags, torch.ones_like(tags)).amax(dim=1) / draws
-    )
-    hashes = tags.new_zeros(sentences, draws).index_add_(0, sentence_of, tags * keys[:, None])
-    frequency = (hashes[:, :, None] == hashes[:, None, :]).sum(dim=2, dtype=torch.int16).amax(dim=1) / draws
-    token_disagrees = labels != student
-    disagrees = labels.new_zeros(sentences).index_add_(0, sentence_of, token_disagrees.long()) > 0
-    return labels, token_frequency, token_disagrees, frequency, disagrees, disagrees | (frequency < 1)
-
-
 def _finisher(x: Inputs) -> Finish:
-    """Index tables are made beforehand, which favours the rivals."""
-    sentence_of = torch.repeat_interleave(x.offsets.diff())
+    """The index tables are made before the timing, which favours the rivals."""
+    sentence_of, sentences, classes = torch.repeat_interleave(x.offsets.diff()), len(x.offsets) - 1, len(x.mu)
     keys = torch.randint(2**53, sentence_of.shape, device=sentence_of.device)
-    return functools.partial(
-        _tally,
-        student=x.student_labels,
-        sentence_of=sentence_of,
-        keys=keys,
-        sentences=len(x.offsets) - 1,
-        classes=len(x.mu),
-    )
+
+    def finish(labels: Tensor, tags: Tensor) -> Results:
+        """From `tags`, [tokens, draws], to frequencies and flags. Sequences are compared by a random linear hash."""
+        counts = tags.new_zeros(len(tags), classes).scatter_add_(1, tags, torch.ones_like(tags))
+        hashes = tags.new_zeros(sentences, x.draws).index_add_(0, sentence_of, tags * keys[:, None])
+        frequency = (hashes[:, :, None] == hashes[:, None, :]).sum(dim=2, dtype=torch.int16).amax(dim=1) / x.draws
+        token_disagrees = labels != x.student_labels
+        disagrees = labels.new_zeros(sentences).index_add_(0, sentence_of, token_disagrees.long()) > 0
+        return labels, counts.amax(dim=1) / x.draws, token_disagrees, frequency, disagrees, disagrees | (frequency < 1)
+
+    return finish
 
 
 def _draw(mu: Tensor, rho: Tensor, draws: int) -> Tensor:
@@ -116,7 +103,7 @@ def in_tf32(function: Timed) -> Timed:
 
 
 def as_graph(x: Inputs, function: Timed) -> Timed:
-    """Each replay makes new draws, since torch moves its generator on."""
+    """Each replay makes new draws, since torch advances its generator for it."""
     if not x.features.is_cuda:
         return function
     graph, stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
@@ -127,7 +114,7 @@ def as_graph(x: Inputs, function: Timed) -> Timed:
     with torch.no_grad(), torch.cuda.graph(graph, stream=stream):
         results = function()
 
-    def run(kept: Timed = function) -> Results:  # it holds the tensors that the graph reads
+    def run(kept: Timed = function) -> Results:  # `kept` keeps alive the tensors that the graph reads
         graph.replay()
         return results
 
@@ -135,7 +122,7 @@ def as_graph(x: Inputs, function: Timed) -> Timed:
 
 
 def screened(x: Inputs) -> Timed:
-    """The stacked product, for the tokens that the same screen leaves."""
+    """The stacked product, for only those tokens whose best class leads by less than six standard deviations."""
     finish = _finisher(x)
 
     def run() -> Results:
@@ -172,7 +159,7 @@ RIVALS: dict[str, Callable[[Inputs], Timed]] = {
     "stacked, screened": screened,
     "sampled logits": sampled_logits,
 }
-# Less exact than we are, which favours them. The screen's result has a size that no graph can follow.
+# For a GPU. They are less exact than we are, which favours them. No graph can hold the screen, whose sizes vary.
 REDUCED_PRECISION: dict[str, Callable[[Inputs], Timed]] = {
     "stacked, tf32": lambda x: in_tf32(stacked(x)),
     "stacked, bf16": lambda x: stacked(x, dtype=torch.bfloat16),

@@ -1,10 +1,10 @@
-"""Takes a plan through pytest, untouched by the user's own settings and plugins for it."""
+"""The pytest plugin that gives the suites their plan. `tabs bench` and `pytest bench` both run through it."""
 
 import importlib.metadata
 import io
 import json
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Generator
 from contextlib import nullcontext, redirect_stdout
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -15,32 +15,27 @@ import pytest
 import torch
 from tqdm import tqdm
 
-from tabs.benchmarks.plan import Plan
+from tabs.benchmarks import crf_suite, vote_suite
 from tabs.benchmarks.results import Row, row_of
-from tabs.benchmarks.workloads import inputs
+from tabs.benchmarks.workloads import Plan, inputs
 
-SUITES = [Path(__file__).with_name(name) for name in ("vote_suite.py", "crf_suite.py")]
+SUITES = {"test_vote": vote_suite, "test_crf": crf_suite}  # each has that test, and `cases(plan)` to run it on
 
 
-def run(plan: Plan, suites: Sequence[Path] = SUITES, on_row: Callable[[Row], object] = id) -> dict[str, Any]:
-    """pytest-benchmark's JSON, with the lists "skipped" and "failed" added. `on_row` gets each result as it passes."""
-    plugin, output = _Plugin(plan, on_row), io.StringIO()
+def run(plan: Plan) -> dict[str, Any]:
+    """Runs the suites, without the user's own settings and plugins for pytest. Returns pytest-benchmark's JSON."""
+    plugin, output = Plugin(plan), io.StringIO()
     environment = {name: value for name, value in os.environ.items() if not name.startswith("PYTEST_")}
     environment["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"
     with TemporaryDirectory() as folder, patch.dict(os.environ, environment, clear=True):
-        settings, saved = Path(folder, "pytest.ini"), Path(folder, "benchmark.json")
+        settings, saved, root = Path(folder, "pytest.ini"), Path(folder, "benchmark.json"), Path(__file__).parent
         settings.touch()
-        root = os.path.commonpath([suite.parent for suite in suites])
         flags = [f"--config-file={settings}", f"--rootdir={root}", f"--confcutdir={root}", "--noconftest"]
         flags += ["--import-mode=importlib", "--assert=plain", "--capture=no", "--tb=short"]
         flags += ["-p", "pytest_benchmark.plugin", "-p", "no:cacheprovider", "-p", "no:faulthandler"]
         flags += [f"--benchmark-json={saved}", f"--benchmark-storage=file://{folder}", "--benchmark-quiet"]
-        with (
-            redirect_stdout(output),
-            torch.cuda.device(plan.device) if plan.device.type == "cuda" else nullcontext(),
-            torch.compiler.set_stance("force_eager") if plan.rehearsal else nullcontext(),
-        ):
-            status = pytest.main([*flags, *map(str, suites)], [plugin])
+        with redirect_stdout(output), torch.cuda.device(plan.device) if plan.device.type == "cuda" else nullcontext():
+            status = pytest.main([*flags, *(str(suite.__file__) for suite in SUITES.values())], [plugin])
         inputs.cache_clear()
         if plugin.interrupted:
             raise KeyboardInterrupt
@@ -49,16 +44,23 @@ def run(plan: Plan, suites: Sequence[Path] = SUITES, on_row: Callable[[Row], obj
         return json.loads(saved.read_text(encoding="utf-8"))
 
 
-class _Plugin:
-    def __init__(self, plan: Plan, on_row: Callable[[Row], object]) -> None:
-        self.planned, self.interrupted, self._on_row = plan, False, on_row
-        self._skipped: dict[str, None] = {}
-        self._failed: dict[str, str] = {}
-        self.__name__ = "tabs"  # under which the suites find it
+class Plugin:
+    """It also keeps the results that passed, and adds the lists "skipped" and "failed" to the saved JSON."""
+
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self.interrupted = plan, False
+        self.rows: list[Row] = []
+        self._skipped: list[str] = []
+        self._failed: list[str] = []
 
     @pytest.fixture
     def plan(self) -> Plan:
-        return self.planned
+        return self._plan
+
+    def pytest_generate_tests(self, metafunc: pytest.Metafunc) -> None:
+        if suite := SUITES.get(metafunc.function.__name__):
+            cases = suite.cases(self._plan)
+            metafunc.parametrize("case", cases.values(), ids=list(cases))
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._progress = tqdm(total=len(session.items), desc="timing", leave=False, disable=None)
@@ -67,20 +69,26 @@ class _Plugin:
     def pytest_keyboard_interrupt(self, excinfo: pytest.ExceptionInfo[BaseException]) -> None:
         self.interrupted = excinfo.type is KeyboardInterrupt  # pytest reports a broken suite here too
 
-    def pytest_runtest_makereport(self, item: pytest.Function, call: pytest.CallInfo[None]) -> None:
-        if call.when != "call":
-            return
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_call(self, item: pytest.Function) -> Generator[None, None, None]:
+        benchmark: Any = item.funcargs.get("benchmark")
+        if benchmark is None:  # an ordinary test, as in `pytest bench tests`
+            return (yield)
         self._progress.update()
-        if call.excinfo is None:
-            benchmark: Any = item.funcargs["benchmark"]
-            self._on_row(row_of(benchmark.extra_info, benchmark.stats))
-        elif call.excinfo.errisinstance(pytest.skip.Exception):
-            self._skipped[str(call.excinfo.value)] = None
-        else:
-            self._failed[item.name] = call.excinfo.exconly().splitlines()[0]
+        try:
+            yield
+        except pytest.skip.Exception as reason:
+            self._skipped.append(str(reason))
+            raise
+        except BaseException as error:
+            benchmark.has_error = True  # so that a contender which failed its check is saved with no time
+            self._failed.append(f"{item.name}: {type(error).__name__}: {error}".splitlines()[0])
+            raise
+        if benchmark.stats:  # there are none under --benchmark-disable
+            self.rows.append(row_of(benchmark.extra_info, benchmark.stats))
 
     def pytest_benchmark_update_commit_info(self, commit_info: dict[str, Any]) -> None:
-        """The version that was timed, since the repository that the user is in says nothing of it."""
+        """Saves tabs' version in place of the commit, since the user's folder may be another project's repository."""
         commit_info.clear()
         try:
             commit_info["id"] = importlib.metadata.version("tabs-select")
@@ -93,16 +101,13 @@ class _Plugin:
         machine_info["tabs"] = f"{self._hardware(machine_info)}, torch {torch.__version__}"
 
     def pytest_benchmark_update_json(self, output_json: dict[str, Any]) -> None:
-        """A contender that failed its check has no time. Each round's time would make the file megabytes long."""
-        output_json["benchmarks"] = [row for row in output_json["benchmarks"] if row["name"] not in self._failed]
         for row in output_json["benchmarks"]:
-            row["stats"].pop("data", None)
-            row["params"] = None
-        output_json["skipped"] = list(self._skipped)
-        output_json["failed"] = [f"{name}: {cause}" for name, cause in self._failed.items()]
+            row["stats"].pop("data", None)  # each round's time would make the file megabytes long
+            row["params"] = None  # they hold tensors
+        output_json.update(skipped=list(dict.fromkeys(self._skipped)), failed=self._failed)
 
     def _hardware(self, machine_info: dict[str, Any]) -> str:
-        device, kernel = self.planned.device, self.planned.kernel
+        device, kernel = self._plan.device, self._plan.kernel
         if device.type == "cuda":
             return f"{torch.cuda.get_device_name(device)}, {kernel}"
         if kernel == "cpu":

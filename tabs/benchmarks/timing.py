@@ -11,15 +11,15 @@ from typing import Any
 
 import torch
 
-from tabs.benchmarks.plan import Plan
+from tabs.benchmarks.workloads import Plan
 
-_CYCLES_A_SECOND = 3e9  # more than any GPU has
-_APART_ROUNDS = 15
-_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 2000
+_CYCLES_A_SECOND = 3e9  # more than any GPU's clock, so that a wait is never too short
+_APART_ROUNDS = 15  # for the median of the host's time, and for that of the device's
+_FEWEST_ROUNDS, _MOST_ROUNDS = 3, 2000  # a median needs three, and gains nothing from thousands
 
 
 def time_it(benchmark: Any, plan: Plan, function: Callable[[], Any], **labels: object) -> Any:
-    """Rounds of one call each, for the plan's time but at least three. Returns the last call's result."""
+    """Calls `function` for the plan's time, and saves `labels` with its result. Returns what the last call gave."""
     on_gpu, first_seconds = plan.device.type == "cuda", []
 
     def finished() -> Any:
@@ -40,12 +40,12 @@ def time_it(benchmark: Any, plan: Plan, function: Callable[[], Any], **labels: o
     with torch.no_grad():
         warm_up()
         benchmark.extra_info.update(labels, peak_bytes=_peak_bytes(warm_up, plan.device))
-        if min(first_seconds) < plan.seconds / 10:  # measuring the memory gave it back to the system
+        if min(first_seconds) < plan.seconds / 10:  # the measurement gave the freed memory back to the system
             warm_up()
         rounds = max(_FEWEST_ROUNDS, min(_MOST_ROUNDS, int(plan.seconds / min(first_seconds))))
         result = benchmark.pedantic(finished, setup=cold, rounds=rounds)
         if on_gpu:
-            benchmark.extra_info.update(host_and_device(function))
+            benchmark.extra_info.update(_host_and_device(function))
     return result
 
 
@@ -54,8 +54,8 @@ def wait_for(device: torch.device) -> None:
         torch.accelerator.synchronize()
 
 
-def host_and_device(function: Callable[[], object]) -> dict[str, float]:
-    """Until the call returns, with the GPU idle; and the GPU's own time, with every launch queued before it begins."""
+def _host_and_device(function: Callable[[], object]) -> dict[str, float]:
+    """The host's time is until the call returns. For the device's, the GPU waits until every launch is queued."""
     host, device = [], []
     for _ in range(_APART_ROUNDS):
         torch.cuda.synchronize()
@@ -75,7 +75,7 @@ def host_and_device(function: Callable[[], object]) -> dict[str, float]:
 
 
 def _flush_cache() -> None:
-    """By reading: a write would leave dirty lines for the timed call to pay for."""
+    """It reads, since a write would leave dirty cache lines for the timed call to write back."""
     _larger_than_the_cache().sum()
 
 

@@ -1,9 +1,10 @@
-"""An ordinary Trainer script for token classification, timed with and without our one line."""
+"""An ordinary Trainer script for token classification, timed with and without tabs."""
 
 import tempfile
 import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict
+from statistics import mean
 from typing import Any
 
 import torch
@@ -13,12 +14,13 @@ from tabs.data.corpus import Sentence
 from tabs.encoder.speed_up import savings, speed_up
 from tabs.integrations.trainer import SelectiveTrainer
 from tabs.models.batch import IGNORED
+from tabs.models.hardware import choose_device, uses_bf16
 from tabs.reports.evaluation import evaluate
 
 Row = dict[str, list[int]]
 WAYS = {
     "stock": "the stock Trainer",
-    "grouped": "batches grouped by length",
+    "strongest": "the strongest script (batches grouped by length)",
     "none": 'speed_up(model, select="none")',
     "auto": "speed_up(model)",
     "selective": "SelectiveTrainer",
@@ -46,33 +48,39 @@ def run(
     train: list[Row],
     dev: list[Row] | None = None,
     *,
-    timed_steps: range | None = None,
-    callbacks: Sequence[Any] = (),
+    timed_steps: int | None = None,
+    warm_steps: int = 1,
+    between_steps: Callable[[], object] | None = None,
     **arguments: Any,
 ) -> dict[str, Any]:
-    """Trains, and scores `dev`. With `timed_steps`, only those are timed, and the run ends after them.
+    """Trains in one of the `WAYS`, with `arguments` for TrainingArguments, and scores `dev`.
 
-    `arguments` are TrainingArguments'.
+    With `timed_steps`, the run stops after `warm_steps` and that many more, whose time is scaled up to a whole run.
+    The clock stands still while `between_steps` runs.
     """
+    device = choose_device("auto")
     if way in ("none", "auto"):
         speed_up(model, select=way)
-    if way == "grouped":
-        arguments["train_sampling_strategy"] = "group_by_length"
+    if way == "strongest":  # the best without tabs: batches of like length, and bf16 where it is quicker
+        is_version_4 = hasattr(transformers.TrainingArguments, "group_by_length")
+        arguments |= {"group_by_length": True} if is_version_4 else {"train_sampling_strategy": "group_by_length"}
+        arguments["bf16"] = uses_bf16("auto", device, model.config.hidden_size)
+    defaults = {"per_device_train_batch_size": 32, "use_cpu": device.type == "cpu"}
     quiet = {"save_strategy": "no", "logging_strategy": "no", "disable_tqdm": True, "report_to": []}
     with tempfile.TemporaryDirectory() as folder:
-        settings = transformers.TrainingArguments(
-            folder, **{"per_device_train_batch_size": 32, "dataloader_pin_memory": _has_gpu()} | quiet | arguments
-        )
-        timer, collator = _Timer(timed_steps), transformers.DataCollatorForTokenClassification(tokenizer)
+        settings = transformers.TrainingArguments(folder, **defaults | quiet | arguments)
+        collator = transformers.DataCollatorForTokenClassification(tokenizer)
+        clock = _Clock(timed_steps and warm_steps + timed_steps, between_steps)
         kind: Callable[..., Any] = SelectiveTrainer if way == "selective" else transformers.Trainer
-        trainer = kind(model, settings, collator, train, callbacks=[timer, *callbacks])
+        trainer = kind(model, settings, collator, train, callbacks=[clock])
         trainer.remove_callback(transformers.PrinterCallback)
-        timer.began = _now()
+        clock.began = _now()
         steps = trainer.train().global_step
-        result: dict[str, Any] = {
-            "seconds": (timer.ended or _now()) - timer.began,
-            "steps": len(timed_steps or range(steps)),
-        }
+        seconds = sum(clock.laps) + _now() - clock.began
+    result = {"seconds": seconds, "steps": steps, "bf16": settings.bf16}
+    if timed_steps:
+        laps, steps = clock.laps[warm_steps:], trainer.state.max_steps
+        result |= {"seconds": mean(laps) * steps, "steps": steps, "timed_steps": len(laps)}
     if way in ("none", "auto", "selective"):
         result["savings"] = asdict(savings(model))
     return result if dev is None else result | {"f1": 100 * _score(model, collator, dev)}
@@ -92,22 +100,22 @@ def _score(model: Any, collator: Any, rows: list[Row]) -> float:
     return float(evaluate(gold, predicted)["f1"])
 
 
-class _Timer(transformers.TrainerCallback):
-    def __init__(self, steps: range | None) -> None:
-        self._steps, self.began, self.ended = steps, 0.0, 0.0
+class _Clock(transformers.TrainerCallback):
+    def __init__(self, last_step: int | None, between_steps: Callable[[], object] | None) -> None:
+        self._last_step, self._between_steps, self.began = last_step, between_steps, 0.0
+        self.laps: list[float] = []  # each step's seconds
 
     def on_step_end(self, args: Any, state: Any, control: Any, **_: Any) -> None:
-        if self._steps and state.global_step == self._steps.start:
-            self.began = _now()
-        if self._steps and state.global_step == self._steps.stop:
-            self.ended, control.should_training_stop = _now(), True
-
-
-def _has_gpu() -> bool:
-    return torch.cuda.is_available()
+        if not (self._last_step or self._between_steps):
+            return  # waiting for a GPU after each step would slow a run that is only timed as a whole
+        self.laps.append(_now() - self.began)
+        control.should_training_stop |= state.global_step == self._last_step
+        if self._between_steps:
+            self._between_steps()
+        self.began = _now()
 
 
 def _now() -> float:
-    if _has_gpu():
+    if torch.cuda.is_available():
         torch.cuda.synchronize()
     return time.perf_counter()

@@ -1,4 +1,4 @@
-"""The vote beside its rivals, and two yardsticks: a read of its input, and a student's forward pass."""
+"""The vote beside its rivals, and beside one read of its input and the model's forward pass."""
 
 import functools
 import itertools
@@ -11,13 +11,13 @@ import pytest
 import torch
 
 from tabs.benchmarks import rivals
-from tabs.benchmarks.plan import Plan
 from tabs.benchmarks.timing import time_it, wait_for
-from tabs.benchmarks.workloads import MOST_VALUES, Inputs, Workload, inputs
+from tabs.benchmarks.workloads import MOST_VALUES, Inputs, Plan, Workload, inputs
 from tabs_kernels.vote import vote
 
 _SEEDS = itertools.count(1)
-_LAYERS, _WIDEST_LAYER, _FORWARD_SHAPE = 12, 4096, (16, 32)
+_LAYERS = 12  # of the encoder that stands in for a model, as in BERT-base
+_WIDEST_LAYER = 4096  # a wider layer's weights alone take about a gigabyte
 
 
 def ours(x: Inputs, **options: Any) -> rivals.Timed:
@@ -26,7 +26,7 @@ def ours(x: Inputs, **options: Any) -> rivals.Timed:
     return lambda: vote(x.features, x.mu, x.rho, x.student_labels, seed=next(_SEEDS), **options)
 
 
-def contenders(plan: Plan) -> dict[str, Callable[[Inputs], Callable[[], Any]]]:
+def _contenders(plan: Plan) -> dict[str, Callable[[Inputs], Callable[[], Any]]]:
     """Ours is first and the read second, so that the machine has no time to drift between them."""
     kernel = plan.kernel
     listed: dict[str, Callable[[Inputs], Callable[[], Any]]] = {
@@ -43,25 +43,22 @@ def contenders(plan: Plan) -> dict[str, Callable[[Inputs], Callable[[], Any]]]:
     return listed
 
 
-def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
-    plan = metafunc.config.pluginmanager.getplugin("tabs").planned
-    pairs = itertools.product(plan.workloads, contenders(plan))
-    metafunc.parametrize(("workload", "contender"), [pytest.param(*p, id=f"{p[0].name}: {p[1]}") for p in pairs])
+def cases(plan: Plan) -> dict[str, tuple[Workload, str]]:
+    return {f"{each.name}: {name}": (each, name) for each in plan.workloads for name in _contenders(plan)}
 
 
-def test_vote(benchmark: Any, plan: Plan, workload: Workload, contender: str) -> None:
+def test_vote(benchmark: Any, plan: Plan, case: tuple[Workload, str]) -> None:
+    workload, contender = case
     x = inputs(workload, plan.device)
     if not contender.startswith(("tabs", "read")) and rivals.largest_tensor_bytes(contender, x) > 4 * MOST_VALUES:
         pytest.skip(f"{contender} on {workload.name}, since it needs over 2 GiB")
-    if "compiled" in contender and workload not in plan.compiled:
+    if "compiled" in contender and not workload.compiled:
         pytest.skip("rivals under torch.compile, which take long; tabs bench --compile adds them")
     if contender == "bayesian-torch":
         pytest.importorskip("bayesian_torch.layers", reason="bayesian-torch is not installed", exc_type=ImportError)
     benchmark.group = workload.name
-    shape = {"tokens": len(x.features), "hidden": x.mu.shape[1], "classes": len(x.mu), "draws": x.draws}
-    dtype = str(x.features.dtype).removeprefix("torch.")
-    function = contenders(plan)[contender](x)
-    votes = time_it(benchmark, plan, function, workload=workload.name, contender=contender, dtype=dtype, **shape)
+    function = _contenders(plan)[contender](x)
+    votes = time_it(benchmark, plan, function, workload=workload.name, contender=contender, **x.shape)
     if contender == f"tabs {plan.kernel}" and workload.beside_forward_pass:
         benchmark.extra_info.update(_forward_pass(workload, x, plan))
     if contender != "read":
@@ -69,7 +66,7 @@ def test_vote(benchmark: Any, plan: Plan, workload: Workload, contender: str) ->
 
 
 def _check_same_votes(x: Inputs, votes: rivals.Results, rounding: float) -> None:
-    """A contender that computed something else would make its time meaningless. Each makes its own draws."""
+    """Labels may differ by `rounding`, and frequencies by chance, since each contender makes its own draws."""
     h, (labels, token_frequency, *_) = x.features.float(), votes
     means, sizes = h @ x.mu.T + x.bias_mu, (h.abs() @ x.mu.abs().T + x.bias_mu.abs()).amax(dim=1)
     if not (means.amax(dim=1) - means.gather(1, labels[:, None])[:, 0] <= rounding * sizes).all():
@@ -82,12 +79,12 @@ def _check_same_votes(x: Inputs, votes: rivals.Results, rounding: float) -> None
 
 @functools.lru_cache(maxsize=1)
 def _mean_frequencies(x: Inputs) -> torch.Tensor:
-    """Under several seeds, which shows how far chance moves them."""
+    """Our mean frequency under several seeds, which shows how far chance moves it."""
     return torch.stack([ours(x)()[1].mean() for _ in range(8)])
 
 
 def _forward_pass(workload: Workload, x: Inputs, plan: Plan) -> dict[str, object]:
-    """The student's, or else that of an encoder of this width with random weights, so that nothing is downloaded."""
+    """The time of the model that gave the features. Otherwise random layers stand in, so nothing is downloaded."""
     (tokens, hidden), sample = x.features.shape, workload.sample
     if sample and sample.forward_seconds:
         return {"student": sample.student, "forward_ms": 1000 * sample.forward_seconds * tokens / len(sample.features)}
@@ -96,7 +93,7 @@ def _forward_pass(workload: Workload, x: Inputs, plan: Plan) -> dict[str, object
     heads = math.gcd(hidden, max(1, hidden // 64))
     layer = torch.nn.TransformerEncoderLayer(hidden, heads, 4 * hidden, activation="gelu", batch_first=True)
     layer = layer.to(plan.device, x.features.dtype).eval()
-    batch, length = (125, 32) if plan.device.type == "cuda" else _FORWARD_SHAPE
+    batch, length = (125, 32) if plan.device.type == "cuda" else (16, 32)  # enough to keep the device busy
     states, seconds = torch.randn(batch, length, hidden).to(x.features), []
     with torch.no_grad():
         for _ in range(3):

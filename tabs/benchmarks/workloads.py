@@ -1,4 +1,4 @@
-"""What the kernels are timed on: a student's own features, or made-up ones of any shape."""
+"""What the kernels are timed on: a model's own features, or made-up ones of any shape."""
 
 import functools
 import math
@@ -14,34 +14,32 @@ from torch.nn import functional
 from tabs.data.corpus import Sentence
 from tabs.errors import InputError
 from tabs.selection.teacher import LOGIT_NOISE
-from tabs_kernels.vote.problem import Problem
+from tabs_kernels.vote.dispatch import backend_for
 
 if TYPE_CHECKING:
     from tabs.models.tagger import Tagger
 
 BATCH = 32  # sentences
 MOST_VALUES = 2**29  # in any one tensor: 2 GiB of float32
-_FEATURE_NORM, _LEAD, _MEAN_LENGTH = 21.0, 12.0, 14  # about those of BERT-base on CoNLL-2003
+_FEATURE_NORM, _LEAD, _MEAN_LENGTH = 21.0, 12.0, 14  # about as BERT-base has them on CoNLL-2003
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """What a student made of some sentences."""
+    """A model's last hidden states for some sentences, and its last layer."""
 
     features: Tensor  # [tokens, hidden]
     lengths: Tensor  # [sentences]
-    mu: Tensor  # its last layer
+    mu: Tensor  # [classes, hidden]
     bias: Tensor
     student: str = ""
     forward_seconds: float | None = None
 
-    def every(self, step: int, count: int | None = None) -> "Sample":
-        """Sentences from all over, since a corpus's first ones are seldom typical."""
-        features = torch.cat(self.features.split(self.lengths.tolist())[::step][:count])
-        return Sample(features, self.lengths[::step][:count].clone(), self.mu, self.bias, self.student)
-
     def one_batch(self) -> "Sample":
-        return self.every(max(1, len(self.lengths) // BATCH), BATCH)
+        """Sentences from all over the corpus, since its first ones are seldom typical."""
+        chosen = slice(None, None, max(1, len(self.lengths) // BATCH))
+        features = torch.cat(self.features.split(self.lengths.tolist())[chosen][:BATCH])
+        return Sample(features, self.lengths[chosen][:BATCH], self.mu, self.bias, self.student)
 
 
 @dataclass(frozen=True)
@@ -55,11 +53,30 @@ class Workload:
     draws: int = 32
     rho: float | None = -3.0  # None: as select="auto" would set it
     dtype: torch.dtype = torch.float32
-    beside_forward_pass: bool = False
+    beside_forward_pass: bool = False  # also gives the vote's time as a share of the model's
+    compiled: bool = False  # adds the rivals under torch.compile, which takes long
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """What one run of the suites times."""
+
+    device: torch.device
+    workloads: Sequence[Workload]
+    crf_tags: Sequence[int]
+    crf_lengths: Tensor | None  # of the sentences in the CRF's batches. None makes them up
+    seconds: float  # for each contender
+    rehearsal: bool = False  # runs a GPU's rivals on a CPU, to show that their code works
+
+    @property
+    def kernel(self) -> str:
+        """Our back end. It is never Triton on a CPU, since that would time the interpreter."""
+        return backend_for("auto", self.device)
 
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
+    draws: int
     features: Tensor  # [tokens, hidden]
     offsets: Tensor  # [sentences + 1]
     mu: Tensor
@@ -67,11 +84,11 @@ class Inputs:
     bias_mu: Tensor
     bias_rho: Tensor
     student_labels: Tensor
-    draws: int
 
-    def problem(self, seed: int) -> Problem:
-        tensors = (self.features, self.mu, self.rho, self.student_labels, None, self.offsets, None)
-        return Problem(*tensors, self.bias_mu, self.bias_rho, self.draws, 1.0, seed, False, True)
+    @property
+    def shape(self) -> dict[str, object]:
+        sizes = {"tokens": len(self.features), "hidden": self.mu.shape[1], "classes": len(self.mu)}
+        return {**sizes, "draws": self.draws, "dtype": str(self.features.dtype).removeprefix("torch.")}
 
 
 def check_size(tokens: int, hidden: int, classes: int, draws: int) -> None:
@@ -99,10 +116,7 @@ def inputs(workload: Workload, device: torch.device) -> Inputs:
         squared_norm = float(torch.linalg.vector_norm(features, dim=1, dtype=torch.float32).square().mean())
         rho = math.log(math.expm1(LOGIT_NOISE / math.sqrt(squared_norm + 1)))
     teacher = (sample.mu, torch.full_like(sample.mu, rho), sample.bias, torch.full_like(sample.bias, rho))
-    features, offsets, mu, rhos, bias_mu, bias_rho, labels = (
-        tensor.to(device) for tensor in (features, offsets, *teacher, labels)
-    )
-    return Inputs(features, offsets, mu, rhos, bias_mu, bias_rho, labels, workload.draws)
+    return Inputs(workload.draws, *(tensor.to(device) for tensor in (features, offsets, *teacher, labels)))
 
 
 def made_up_lengths(count: int, generator: torch.Generator) -> Tensor:
@@ -110,7 +124,7 @@ def made_up_lengths(count: int, generator: torch.Generator) -> Tensor:
 
 
 def _made_up(workload: Workload) -> Sample:
-    """Most tokens lead by a wide margin, as real ones do. An unsure one is as near to three classes."""
+    """For most tokens one class leads by far, as in real features. For an unsure token, three classes tie."""
     generator = torch.Generator().manual_seed(0)
     tokens, classes = workload.tokens or 1, workload.classes
     directions = torch.randn(workload.hidden, classes, generator=generator)
@@ -136,6 +150,6 @@ def sample_of(tagger: "Tagger", sentences: Sequence[Sentence], student: str) -> 
         rows.update(zip(batch.ids.tolist(), features.cpu(), strict=True))
     seconds = time.perf_counter() - start
     features = torch.cat([rows[index][:length] for index, length in enumerate(lengths)]).float()
-    mu = head.weight.detach().cpu().float().clone()  # a mapped file may misalign it
+    mu = head.weight.detach().cpu().float().clone()  # weights that are mapped from a file may be misaligned
     bias = torch.zeros(len(mu)) if head.bias is None else head.bias.detach().cpu().float().clone()
     return Sample(features, torch.tensor(lengths), mu, bias, student, seconds)

@@ -11,8 +11,7 @@ from tabs.errors import InputError
 from tabs.reports.text import printable, table
 
 if TYPE_CHECKING:
-    from tabs.benchmarks.plan import Plan
-    from tabs.benchmarks.workloads import Sample
+    from tabs.benchmarks.workloads import Plan, Sample
 
 _DTYPES = {"fp32": "float32", "bf16": "bfloat16", "fp16": "float16"}
 _BATCH_TOKENS = 448  # 32 made-up sentences
@@ -22,48 +21,47 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--hidden", type=flags.positive, metavar="N", help="the features' width (default: 768)")
     parser.add_argument("--classes", type=flags.positive, metavar="N", help="how many tags (default: 9)")
     parser.add_argument(
-        "--tokens", type=flags.positive, metavar="N", help="in the larger call (default: 8192, or all of --file)"
+        "--tokens", type=flags.positive, metavar="N", help="how many to vote on (default: 8192, or all of --file)"
     )
     parser.add_argument(
-        "--draws", type=flags.positive, default=32, metavar="N", help="of the teacher's weights (default: 32)"
+        "--draws", type=flags.positive, default=32, metavar="N", help="draws of the teacher's weights (default: 32)"
     )
-    parser.add_argument("--dtype", choices=[*_DTYPES, *_DTYPES.values()], default="fp32", help="of the features")
+    parser.add_argument("--dtype", choices=[*_DTYPES, *_DTYPES.values()], default="fp32", help="the features' type")
     parser.add_argument(
         "--rho", type=float, metavar="X", help="the teacher's noise (default: -3, or with --model as in training)"
     )
     parser.add_argument("--device", default="auto", help=flags.DEVICE_HELP)
     parser.add_argument("--model", metavar="MODEL", help="time the vote on this trained model's features of --file")
-    parser.add_argument("--file", metavar="FILE", help="text, tagged or not")
+    parser.add_argument("--file", metavar="FILE", help="the text for --model, tagged or not")
     parser.add_argument("--compile", action="store_true", help="add rivals under torch.compile, which takes long")
     parser.add_argument(
         "--seconds", type=float, default=0.5, metavar="X", help="the time for each contender (default: 0.5)"
     )
-    parser.add_argument("--out", default="runs/bench", metavar="DIR", help="for the report (default: runs/bench)")
+    parser.add_argument("--out", default="runs/bench", metavar="DIR", help="the report's folder (default: runs/bench)")
     flags.add_reading(parser)
 
 
 def run(arguments: argparse.Namespace) -> int:
     _check(arguments)
-    from tabs.benchmarks import folder, runner
-    from tabs.benchmarks.legend import legend
+    from tabs.benchmarks import report, runner
     from tabs.benchmarks.results import Results
 
     out = storage.user_path(arguments.out)
-    folder.check_free(out)
+    report.check_free(out)
     plan = _plan(arguments)
     out.mkdir(parents=True, exist_ok=True)
     saved = runner.run(plan)
 
     print(printable(saved["machine_info"]["tabs"]))
     results = Results.of(saved)
-    print(*legend(results.contenders(), bool(saved["failed"])), sep="\n")
+    print(*results.legend(bool(saved["failed"])), sep="\n")
     for title, header, rows in results.tables():
         print(f"\n{printable(title)}\n{table([header, *rows])}")
     for kind in ("skipped", "failed"):
         for line in saved[kind]:
             flags.note(f"{kind}: {printable(line)}")
-    folder.save(out, saved)
-    flags.note(f"wrote {folder.RESULTS} and {folder.PAGE} in {printable(out)}")
+    report.save(out, saved)
+    flags.note(f"wrote {report.RESULTS} and {report.PAGE} in {printable(out)}")
     return int(bool(saved["failed"]))
 
 
@@ -85,12 +83,12 @@ def _check(arguments: argparse.Namespace) -> None:
 def _plan(arguments: argparse.Namespace) -> "Plan":
     import torch
 
-    from tabs.benchmarks.plan import Plan
-    from tabs.benchmarks.workloads import Workload, check_size
+    from tabs.benchmarks.workloads import Plan, Workload, check_size
     from tabs.models.hardware import choose_device
 
     device, dtype = choose_device(arguments.device), getattr(torch, _DTYPES.get(arguments.dtype, arguments.dtype))
-    stated: dict[str, Any] = flags.given(arguments, ["hidden", "classes", "tokens", "draws", "rho"]) | {"dtype": dtype}
+    stated: dict[str, Any] = flags.given(arguments, ["hidden", "classes", "tokens", "draws", "rho"])
+    stated |= {"dtype": dtype, "compiled": arguments.compile}
     if arguments.model is None:
         whole = Workload("made-up features", **stated)
         check_size(whole.tokens or 0, whole.hidden, whole.classes, whole.draws)
@@ -102,7 +100,7 @@ def _plan(arguments: argparse.Namespace) -> "Plan":
         batch, classes, lengths = replace(whole, sample=sample.one_batch(), tokens=None), len(sample.mu), sample.lengths
         has_batches = batch.sample is not None and len(batch.sample.lengths) < len(lengths)
     workloads = (replace(whole, beside_forward_pass=True), *[replace(batch, name="one batch")] * has_batches)
-    return Plan(device, workloads, workloads if arguments.compile else (), (classes,), lengths, arguments.seconds)
+    return Plan(device, workloads, [classes], lengths, arguments.seconds)
 
 
 def _sample(arguments: argparse.Namespace) -> "Sample":

@@ -1,12 +1,13 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
 
 from tabs.benchmarks import rivals, workloads
-from tabs.benchmarks.page import page
+from tabs.benchmarks.report import page
 from tabs.benchmarks.results import Results
 from tabs.cli import bench
 from tests import samples
@@ -15,8 +16,7 @@ SMALL = ["--hidden", 24, "--classes", 3, "--draws", 4, "--seconds", 0, "--device
 
 
 @pytest.fixture(autouse=True)
-def few_rivals_and_batches(monkeypatch):
-    monkeypatch.setattr("tabs.benchmarks.crf_suite._BATCHES", 1)
+def few_rivals(monkeypatch):
     for name in ("bayesian_torch", "bayesian_torch.layers", "torch_struct"):
         monkeypatch.setitem(sys.modules, name, None)
 
@@ -74,6 +74,17 @@ def test_a_rival_that_computes_something_else_gets_no_time(tabs_command, tmp_pat
     assert "stacked]: Failed: its mean frequency is 1.000" in done.err
     assert "product per draw]: Failed: its labels are not the teacher's" in done.err
     assert "stacked" not in Results.of(saved_in(tmp_path)).votes["made-up features"]
+
+
+@pytest.mark.slow
+def test_plain_pytest_runs_the_suites_and_saves_and_compares_with_its_own_flags(tmp_path):
+    command = [sys.executable, "-m", "pytest", "bench", "-p", "no:cacheprovider", f"--benchmark-storage={tmp_path}"]
+    command += ["-k", "(decoding or worst and small) and tabs and cpu", "--benchmark-max-time=0"]
+    for flag in ("--benchmark-autosave", "--benchmark-compare"):
+        done = subprocess.run([*command, flag], cwd=Path(__file__).parents[2], capture_output=True, text=True)
+        assert done.returncode == 0, done.stdout + done.stderr
+    wanted = ["test_vote[worst case, small: tabs cpu] (NOW)", "test_crf[decoding, 9 tags: tabs cpu] (0001", "| Reads |"]
+    assert [part for part in wanted if part not in done.stdout] == []
 
 
 @pytest.mark.parametrize("name", ["benchmark.json", "report.html"])

@@ -13,13 +13,13 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import tabs
-from bench.reading import FORMS
 from tabs.data import schemes
 from tabs.data.corpus import Sentence
 from tabs.data.formats import FORMATS
 from tabs.models.tagger import Tagger
 from tabs.training.validation import ToScore
 from tests import samples
+from tests.forms import FORMS
 
 pytestmark = pytest.mark.slow
 
