@@ -21,9 +21,9 @@ VOTE_TESTS = ["vote", "vote_triton", "vote_weight_cache", "vote_rounding", "vote
 KERNEL_TESTS = [*VOTE_TESTS, "crf", "first_use", "unusual_tensors"]
 RACES = ["in_a_row", "two_streams", "replayed_graphs", "never_wait_for_ever", "profiler", "current_stream"]
 # The most seconds for a step of each part. With those of the first launch, the usual parts fit into ten minutes.
-USUAL_PARTS = {"tests": 130, "timings": 80, "speed_up": 160, "training": 80}
+USUAL_PARTS = {"tests": 130, "timings": 70, "speed_up": 190, "training": 80}
 PARTS = USUAL_PARTS | {"more_timings": 450, "families": 450, "sweep": 450, "switches": 150}
-FIRST_LAUNCH = 40
+FIRST_LAUNCH = 35
 
 
 def first_launch(report: Report, flags: list[str]) -> str:

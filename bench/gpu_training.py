@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from bench import made_up
 from bench.markdown import markdown_table
-from bench.race import Race, measure
+from bench.race import Race, finishers
 from tabs.benchmarks.trainer_script import WAYS
 from tabs.data.corpus import Corpus, ReadOptions, Sentence
 from tabs.data.schemes import PLAIN
@@ -27,7 +27,7 @@ def _epoch(family: str, batch_size: int, rows: tuple[int, range | None], bf16: b
 
 
 RACES = {
-    # A GPU samples BERT-base's backward pass from 28,000 tokens a batch. These have about 640 and 33,000.
+    # An H100 samples BERT-base's backward pass from 29,000 tokens a batch. These have about 640 and 33,000.
     "epochs": [_epoch("BERT-base", 32, _SENTENCES), _epoch("BERT-base", 80, _DOCUMENTS)],
     "families": [
         _epoch("BERT-base", 32, _SENTENCES, bf16=False),
@@ -41,8 +41,9 @@ def time_epochs(races: list[Race], rehearse: bool) -> None:
     header = ["Model and batch", "Script", "Steps", "of them sampled", "Seconds", "Times as fast", "Peak GiB"]
     print(markdown_table(header, []))
     for race in [replace(races[0], sizes=made_up.TOY, made_up_rows=(40, None))] if rehearse else races:
-        runs = measure(race)["runs"]
-        for run in runs:
+        runs = []
+        for run in finishers(race):
+            runs.append(run)
             steps = f"{run['steps']} | {run.get('savings', {}).get('selecting_calls', 0)}"
             costs = f"{run['seconds']:.1f} | {runs[0]['seconds'] / run['seconds']:.2f} | {run['peak_mib'] / 1024:.1f}"
             print(f"| {race.title} | {WAYS[run['way']]} | {steps} | {costs} |")

@@ -11,6 +11,7 @@ import multiprocessing
 import os
 import resource
 import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from multiprocessing.connection import Connection
 from pathlib import Path
@@ -65,26 +66,31 @@ RACES = {
 }
 
 
-def measure(race: Race, folder: Path | None = None) -> dict[str, Any]:
-    """The scripts that are timed in part spread their turns over the run of those that go to the end."""
-    context, pipes = multiprocessing.get_context("spawn"), {}
-    for way in race.ways:
-        pipes[way], theirs = context.Pipe()
-        context.Process(target=_contend, args=(race, way, folder, theirs), daemon=True).start()
-        theirs.close()  # so that a script which dies is noticed
-    turns = {way: pipe.recv() for way, pipe in pipes.items()}
-    taken, runs = dict.fromkeys(race.ways, 0), {}
-    while running := [way for way in race.ways if way not in runs]:
-        way = min(running, key=lambda way: taken[way] / turns[way])
-        pipes[way].send("your turn")
-        taken[way] += 1
-        if result := pipes[way].recv():
-            runs[way] = result
+def measure(race: Race, folder: Path) -> dict[str, Any]:
+    runs = {run["way"]: run for run in finishers(race, folder)}
     # Virtual machines give one name to processors of very different speed, so the instruction set is added.
     processor = f"{cpuinfo.get_cpu_info()['brand_raw']} with {torch.backends.cpu.get_cpu_capability()}"
     machine = {"processor": torch.cuda.get_device_name() if torch.cuda.is_available() else processor}
     versions = {"torch": torch.__version__, "transformers": transformers.__version__}
     return machine | versions | {"runs": [runs[way] for way in race.ways]}
+
+
+def finishers(race: Race, folder: Path | None = None) -> Iterator[dict[str, Any]]:
+    """Yields each script's result as it ends. One that is timed on few steps spreads them over the others' runs."""
+    context, pipes = multiprocessing.get_context("spawn"), {}
+    for way in race.ways:
+        pipes[way], theirs = context.Pipe()
+        context.Process(target=_contend, args=(race, way, folder, theirs), daemon=True).start()
+        theirs.close()  # so that a script which dies is noticed
+    planned = {way: pipe.recv() for way, pipe in pipes.items()}
+    progress = dict.fromkeys(race.ways, 0.0)
+    while progress:
+        way = min(progress, key=progress.__getitem__)
+        pipes[way].send("your turn")
+        progress[way] += 1 / planned[way]
+        if result := pipes[way].recv():
+            del progress[way]
+            yield result
 
 
 def _contend(race: Race, way: str, folder: Path, pipe: Connection) -> None:

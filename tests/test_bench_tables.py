@@ -3,8 +3,8 @@ import sys
 from functools import partial
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
-import torch
 
 from bench import corpora, figures, made_up, paper_table, race, selection
 from tabs.benchmarks import trainer_script
@@ -77,12 +77,12 @@ def test_a_race_is_saved_with_its_command_and_not_run_again(tmp_path, monkeypatc
 @pytest.mark.slow
 def test_the_strongest_script_is_timed_on_batches_as_long_as_those_of_a_whole_run():
     model, widths = made_up.random_model("BERT-base", 9, vocab_size=1000, **made_up.TOY), []
-    rows = made_up.random_rows(4 * 4 * race.GROUP, None)
+    rows = made_up.random_rows(4 * 8 * race.GROUP, range(1, 20))
     model.bert.embeddings.register_forward_hook(lambda module, given, output: widths.append(output.shape[1]))
-    options = {"per_device_train_batch_size": 4, "num_train_epochs": 1}
+    options = {"per_device_train_batch_size": 8, "num_train_epochs": 1}
     trainer_script.run("strongest", model, made_up.word_tokenizer(), rows, **options)
-    widths = torch.tensor(widths, dtype=torch.float32)
-    assert widths[1:30].mean() > 1.1 * widths.mean()  # the first batches are the longest
+    widths = np.array(widths)
+    assert widths[1:30].mean() > 1.2 * widths.mean()  # the first batches are the longest
     timed = {row.ways["strongest"] for row in race.RACES.values() if row.ways.get("strongest")}
     assert [widths[1 : 1 + steps].mean() for steps in timed] == [pytest.approx(widths.mean(), rel=0.06)] * len(timed)
 

@@ -7,12 +7,13 @@ from pathlib import Path
 
 import pytest
 import torch
-import transformers
 
 from bench import gpu_check, gpu_training, made_up
 from bench.subprocesses import GRACE, Report, Step
+from tabs.benchmarks import trainer_script
 from tabs.benchmarks.results import Results
-from tabs.encoder import sampling
+from tabs.encoder import break_even
+from tabs.selection import scorer
 
 ROOT = Path(__file__).parents[1]
 NOT_NEEDED = ["datasets", "seqeval", "hypothesis", "matplotlib", "scipy", "sklearn", "openpyxl", "bayesian_torch"]
@@ -59,14 +60,24 @@ def test_the_usual_parts_end_within_ten_minutes_even_if_every_step_hangs():
     assert sum(limit + GRACE for limit in limits) <= 570  # the rest is for loading torch
 
 
-def test_the_timed_epochs_lie_on_both_sides_of_where_a_gpu_samples():
-    sampled = []
+def test_the_timed_epochs_lie_on_both_sides_of_where_an_h100_samples():
+    sampled, work = [], break_even.least_work_on_card((9, 0), 132, in_half=True, has_tf32=False)
     for race in gpu_training.RACES["epochs"]:
         size = race.options["per_device_train_batch_size"]
         lengths = torch.tensor([len(row["labels"]) for row in made_up.random_rows(5 * size, race.made_up_rows[1])])
         batches = lengths.view(5, size).sum(dim=1).tolist()
-        sampled.append({sampling.pays(transformers.BertConfig(), tokens, torch.device("cuda")) for tokens in batches})
+        sampled.append({tokens * 12 * 768**2 >= work for tokens in batches})
     assert sampled == [{False}, {True}]
+
+
+@pytest.mark.slow
+def test_the_timed_epoch_of_selective_trainer_has_a_vote_in_each_step(monkeypatch):
+    votes, vote = [], scorer.vote
+    monkeypatch.setattr(scorer, "vote", lambda *given, **named: votes.append(1) or vote(*given, **named))
+    model, rows = made_up.random_model("BERT-base", 9, vocab_size=1000, **made_up.TOY), made_up.random_rows(320, None)
+    options = gpu_training.RACES["epochs"][0].options | {"bf16": False}
+    assert trainer_script.run("selective", model, made_up.word_tokenizer(), rows, **options)["steps"] == 10
+    assert len(votes) >= 10
 
 
 @pytest.mark.slow

@@ -7,10 +7,11 @@ from tabs.data.corpus import Corpus, Sentence
 from tabs.data.schemes import PLAIN
 from tabs.data.splits.division import Splits
 from tabs.models.batch import pack
-from tabs.models.hardware import autocast, without_cudnn_attention
+from tabs.models.hardware import autocast
 from tabs.training import loop
 from tabs.training.recipe import recipe_from
 from tabs.training.setup import set_up
+from tabs_kernels.encoder import without_cudnn_attention
 from tabs_kernels.vote import check, dispatch, inputs
 from tabs_kernels.vote.problem import problem_of
 from tests import samples

@@ -21,12 +21,12 @@ def calls(function, *arguments):
 
 @pytest.mark.parametrize("form", FORMS)
 def test_reading_five_times_the_sentences_takes_about_five_times_the_work(form, tmp_path):
-    sentences = [Sentence(*pair) for pair in samples.sentences(80)]
-    small, large = (tmp_path / (name + ".xlsx" * (form == "xlsx")) for name in ("small", "large"))
-    FORMS[form](small, sentences)
-    FORMS[form](large, sentences * 5)
-    tabs.read(small)  # loads what the format needs
-    assert calls(tabs.read, large) < 7 * calls(tabs.read, small)  # quadratic work would be 25 times
+    first, small, large = paths = [tmp_path / (name + ".xlsx" * (form == "xlsx")) for name in "abc"]
+    for path, count in zip(paths, (40, 80, 400), strict=True):
+        FORMS[form](path, [Sentence(*pair) for pair in samples.sentences(count, seed=count)])
+    tabs.read(first)  # loads what the format needs. Its text is another, so that no cache favours the small file
+    work = calls(tabs.read, small)
+    assert calls(tabs.read, large) < 7 * work  # quadratic work would be 25 times
 
 
 def test_choosing_an_epoch_makes_no_call_for_each_sentence():
