@@ -1,8 +1,8 @@
 """The processes of a torch.distributed run, or just this one, and the random numbers that they all share."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import cycle, islice
 from typing import Any, TypeVar
 
 import numpy as np
@@ -44,8 +44,8 @@ class World:
 
     def own_part(self, batches: Sequence[Item]) -> list[Item]:
         """Deals batches to the processes in turn. The first may be dealt again, since unequal counts would hang."""
-        turns = math.ceil(len(batches) / self.size) * self.size
-        return [batches[turn % len(batches)] for turn in range(self.rank, turns, self.size)]
+        dealt_again = islice(cycle(batches), -len(batches) % self.size)
+        return [*batches, *dealt_again][self.rank :: self.size]
 
     def wait_for_all(self) -> None:
         if self.size > 1:
