@@ -72,17 +72,17 @@ def test_no_crop_has_an_exact_backward_pass(small_run, encoder, small_encoders_p
 
 @pytest.mark.slow
 def test_a_run_resumes_exactly_while_it_samples_and_rounds(tmp_path, small_encoders_pay):
-    corpus, model = tabs.read(samples.sentences(96)), samples.save_transformer(tmp_path, hidden_size=64)
-    recipe = recipe_from({"model": model, "lr": 0.01, "batch_size": 2, "epochs": 3})
+    corpus, model = tabs.read(samples.sentences(101)), samples.save_transformer(tmp_path, hidden_size=64)
+    recipe = recipe_from({"model": model, "lr": 0.01, "batch_size": 1, "epochs": 2})
 
     def result(training):
         list(loop.pauses(training))
         state = training.tagger.student.quick_encoder.state_dict()
-        assert state["savings"]["selecting_calls"] > 100  # so the rounding is checked again after each stop
+        assert state["savings"]["selecting_calls"] > 100  # so the rounding is checked again after the first stop
         return [weight.tolist() for weight in training.tagger.parameters()], state
 
     wanted = result(set_up(Splits(corpus, corpus), recipe))
-    for stop in (4, 49, 90):
+    for stop in (4, 102, 105):
         stopped = set_up(Splits(corpus, corpus), recipe)
         for _ in zip(range(stop), loop.pauses(stopped), strict=False):
             pass

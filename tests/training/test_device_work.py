@@ -61,8 +61,9 @@ def votes(monkeypatch):
 def as_on_a_gpu(monkeypatch, votes):
     """bf16, and the fused Adam, attention and dropout, none of which torch chooses for this device."""
 
-    def attention(queries, keys, values, mask, dropout):
-        return torch.ops.aten._scaled_dot_product_efficient_attention(queries, keys, values, mask, True, dropout)[0]
+    def attention(queries, keys, values, mask, dropout, is_causal, scale):
+        efficient = torch.ops.aten._scaled_dot_product_efficient_attention
+        return efficient(queries, keys, values, mask, True, dropout, is_causal, scale=scale)[0]
 
     monkeypatch.setattr(hardware, "choose_device", lambda name: META)
     monkeypatch.setattr(step, "autocast", lambda *_: nullcontext())
