@@ -48,9 +48,7 @@ def selector(state: dict[str, Any]) -> dict[str, Any]:
         state |= {"record": state["record"] | {"sentences": int(state["chosen"].sum())}}
     tables = dict(state["policy"])
     if (verdicts := tables.pop("verdicts", None)) is not None:
-        # A verdict of 0 meant that the sentence was learnt. A tenth of those were visited again in each epoch.
-        turns = verdicts.new_ones(len(verdicts)).cumsum(0) % 10 + 1
-        tables |= {"streaks": (verdicts == 0).char(), "rests": (turns * ~state["chosen"]).short()}
+        tables["settled"] = verdicts == 0
     return state | {"policy": tables}
 
 

@@ -225,7 +225,7 @@ def frozen_selection(make, arguments=(), **options):
     trainer = make(model=model, arguments={"num_train_epochs": 2, "learning_rate": 0} | dict(arguments), **options)
     trainer.train()
     assert sizes(trainer)[1] < 80
-    return sizes(trainer), trainer.selector.state_dict()["policy"]["streaks"].tolist()
+    return sizes(trainer), trainer.selector.state_dict()["policy"]["settled"].tolist()
 
 
 @pytest.mark.slow
@@ -237,8 +237,8 @@ def test_sorted_flattened_and_unordered_batches_select_as_padded_ones(make, coll
     assert frozen_selection(make, data_collator=by_length) == usual
     assert frozen_selection(make, data_collator=DataCollatorWithFlattening()) == usual
     if "dataloader_in_order" in FIELDS:
-        _, streaks = frozen_selection(make, {"dataloader_in_order": False, "dataloader_num_workers": 2})
-        assert not any(streaks[::10])
+        _, settled = frozen_selection(make, {"dataloader_in_order": False, "dataloader_num_workers": 2})
+        assert not any(settled[::10])
 
 
 @pytest.mark.slow

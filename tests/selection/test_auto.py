@@ -15,33 +15,31 @@ from tests.selection import toy
 SENTENCES = 2000
 
 
-def visits(epochs, verdict_in):
-    """`[epochs, sentences]`. Sentence 0 is always doubted, and the others get the epoch's verdict."""
+def visits(epochs, verdict_in, hard=100):
+    """`[epochs, sentences]`. The `hard` first sentences are always doubted, and the others get the epoch's verdict."""
     sampler, chosen = RestingSampler(SENTENCES, None, Streams(0), World()), []
     for epoch in range(epochs):
         sampler.chosen = sampler.choose(epoch, 0.0).chosen
         ids = sampler.chosen.nonzero().squeeze(1)
-        sampler.update(ids, Doubts(torch.where(ids == 0, DISAGREEING, verdict_in(epoch)).to(torch.int8)))
+        sampler.update(ids, Doubts(torch.where(ids < hard, DISAGREEING, verdict_in(epoch)).to(torch.int8)))
         chosen.append(sampler.chosen)
     return torch.stack(chosen)
 
 
-def test_a_sentence_sits_out_longer_each_time_that_it_is_found_settled():
-    chosen = visits(150, lambda epoch: SETTLED)
-    assert chosen[:, 0].all()
-    for own in chosen.T[1:]:
-        gaps = own.nonzero().squeeze(1).diff()
-        assert len(gaps) >= 2 and (gaps.diff() > 0).all()
+@pytest.mark.parametrize(("hard", "size"), [(0, 20), (100, 200), (1000, SENTENCES), (1500, SENTENCES)])
+def test_an_epoch_has_the_doubted_sentences_and_as_many_settled_ones(hard, size):
+    chosen = visits(5, lambda epoch: SETTLED, hard)
+    assert chosen[:, :hard].all() and chosen.sum(dim=1).tolist() == [SENTENCES, *[size] * 4]
 
 
-def test_those_that_come_back_spread_over_the_epochs():
-    sizes = visits(9, lambda epoch: SETTLED).sum(dim=1)[5:]
-    assert sizes.max() < 1.4 * sizes.min() < SENTENCES / 3
+def test_every_settled_sentence_comes_back_before_any_does_twice():
+    chosen = visits(20, lambda epoch: SETTLED)[1:, 100:]
+    assert (chosen.sum(dim=0) == 1).all() and not chosen[0, :100].all()
 
 
-def test_a_sentence_that_is_doubted_again_stays_in():
-    chosen = visits(30, lambda epoch: DISAGREEING if epoch else SETTLED)[1:]
-    assert chosen[-1].all() and torch.equal(chosen, chosen.cummax(dim=0).values)
+def test_a_student_that_forgets_gets_every_sentence_back():
+    chosen = visits(7, lambda epoch: DISAGREEING if epoch else SETTLED)[1:]
+    assert chosen.sum(dim=1).tolist() == [200, 400, 800, 1600, SENTENCES, SENTENCES]
 
 
 def test_no_epoch_is_empty():
@@ -91,7 +89,7 @@ def test_a_sentence_that_another_loss_pulls_on_stays_in(has_encoder, scale, batc
         if scale:
             (scale * loss).backward()
     selector.end_epoch()
-    settled = selector.state_dict()["policy"]["streaks"] > 0
+    settled = selector.state_dict()["policy"]["settled"]
     assert settled.tolist() == [at % 10 > 0 and not (scale and at % 2) for at in range(100)]
 
 
@@ -106,7 +104,7 @@ def test_the_heads_own_loss_keeps_no_settled_sentence_but_distillation_through_i
             loss = nn.functional.cross_entropy(logits.mT, batch["labels"])
             backward(loss + distils * logits[batch["index"] % 2 == 1].square().mean())
         selector.end_epoch()
-        return selector.state_dict()["policy"]["streaks"] > 0
+        return selector.state_dict()["policy"]["settled"]
 
     by_vote, found = settled(lambda loss: None), settled(torch.Tensor.backward)
     assert by_vote[1::2].any() and torch.equal(found[::2], by_vote[::2])

@@ -93,10 +93,10 @@ def test_an_unfinished_run_keeps_its_weights_its_optimizer_its_place_and_its_his
 
 
 def assert_tables_are_kept(found, saved):
-    """Before version 3, a sentence had its last verdict in place of a streak."""
+    """Before version 3, a sentence had its last verdict in place of a flag."""
     tables = dict(saved["policy"])
     if "verdicts" in tables:
-        assert torch.equal(found["policy"]["streaks"] > 0, tables.pop("verdicts") == 0)
+        assert torch.equal(found["policy"]["settled"], tables.pop("verdicts") == 0)
     assert all(torch.equal(found["policy"][name], old) for name, old in tables.items())
     assert torch.equal(found["chosen"], saved["chosen"])
 

@@ -1,4 +1,4 @@
-"""`auto`: one vote a step, on the features that the step has just computed. Settled sentences sit out some epochs."""
+"""`auto`: one vote a step, on the features that the step has just computed. Settled sentences take turns to sit out."""
 
 import math
 
@@ -11,20 +11,18 @@ from tabs.selection.teacher import centred_on
 from tabs_kernels.tensors import sent_to
 
 # The rule's settings. The teacher's noise is the standard deviation that its draws give a typical token's logits.
-# At the last noise, the sentences that it doubts hold over 99% of the squared gradient. It starts wider, since a
-# student learns from sentences that it already gets right until it has made some steps.
-FIRST_NOISE, LAST_NOISE = 2.0, 0.55
+# It starts wide, since a student learns from sentences that it already gets right until it has made some steps.
+FIRST_NOISE, LAST_NOISE = 2.0, 0.45
 NOISE_HALF_LIFE = 50  # steps, in which it comes half of the way down
-# The epochs that a settled sentence sits out: from so many to twice as many, and twice as long after each further
-# settled verdict. Sooner, little is forgotten. And so most come back while the rate of a ten-epoch run falls, which
-# must not end on hard sentences alone.
-FIRST_REST = 4
+# Settled sentences that come back for each doubted one. On doubted ones alone, a student learns their oddities and
+# loses precision. This also keeps every sentence in for as long as half of them are doubted.
+RETURNS_PER_DOUBT = 1
+FEWEST_RETURNS = 0.01  # of the corpus: without any, what the student forgets would never show
 # Another loss still learns from a settled sentence if its gradient is over this share of the doubted sentences', and
 # that share is over so many times the one which its errors under the teacher's head would give it.
 OTHER_PULL, BEYOND_ITS_ERRORS = 0.25, 2.0
 
-_LONGEST_STREAK = 8  # its rest still fits in 16 bits
-_VOTING, _RESTING = 1, 2  # purposes of random streams
+_VOTING, _RETURNING = 1, 2  # purposes of random streams
 
 
 class CentredScorer(Scorer):
@@ -44,7 +42,7 @@ class CentredScorer(Scorer):
 
 
 class RestingSampler(EpochSampler):
-    """Spaced repetition: a sentence sits out longer each time that it is found settled again."""
+    """An epoch has the doubted sentences, and as many of the settled ones: those that have rested longest."""
 
     reads_ids = reads_pulls = True
 
@@ -63,7 +61,7 @@ class RestingSampler(EpochSampler):
 
     def rate_factor(self, chosen: int) -> float:
         """At the whole rate, an epoch of a few hard sentences pulls the student away from the many that sit out."""
-        return math.sqrt(chosen / self.sentences)
+        return chosen / self.sentences
 
     def share(self) -> None:
         self.state["fresh_verdicts"] = self.world.max(self.state["fresh_verdicts"])
@@ -78,16 +76,14 @@ class RestingSampler(EpochSampler):
         if epoch == 0:
             return super().choose(epoch, progress)
         fresh = self._shared_by_copies(self.state["fresh_verdicts"].cpu())
-        fresh = fresh.where(self.chosen | (fresh != SETTLED), UNSEEN)  # a copy that is sitting out goes on doing so
         self.state["fresh_verdicts"].fill_(UNSEEN)
-        streaks = (self.state["streaks"] + 1).clamp(max=_LONGEST_STREAK) * (fresh == SETTLED)
-        streaks = self.state["streaks"] = streaks.where(fresh != UNSEEN, self.state["streaks"])
-        rests = self._rests(streaks, epoch).where(fresh == SETTLED, (self.state["rests"] - 1).clamp(min=0))
-        rests = rests * (streaks > 0)
-        rests = self.state["rests"] = rests - rests.min()  # no epoch is empty
-        chosen = rests == 0
-        counts = (int(flags.sum()) for flags in (fresh == UNSURE, fresh == DISAGREEING, chosen & (streaks > 0)))
-        return Choice(chosen, *counts)
+        settled = (fresh == SETTLED) | ((fresh == UNSEEN) & ~self.chosen)
+        rested = (self.state["rested"] + 1) * ~self.chosen
+        wanted = max(RETURNS_PER_DOUBT * int((~settled).sum()), math.ceil(FEWEST_RETURNS * self.sentences))
+        returning = self._longest_rested(settled, rested, epoch)[:wanted]
+        self.state |= {"settled": settled, "rested": rested}
+        counts = int((fresh == UNSURE).sum()), int((fresh == DISAGREEING).sum()), len(returning)
+        return Choice((~settled).index_fill(0, returning, True), *counts)
 
     def _unless_pulled(self, verdicts: Tensor, pulls: Tensor) -> Tensor:
         """A batch without a doubted sentence goes by the last one that had some."""
@@ -99,16 +95,17 @@ class RestingSampler(EpochSampler):
         is_pulled = (share > OTHER_PULL) & (share > BEYOND_ITS_ERRORS * own_share)
         return verdicts.where((verdicts != SETTLED) | ~is_pulled, UNSURE)
 
-    def _rests(self, streaks: Tensor, epoch: int) -> Tensor:
-        """Spread at random, so that sentences which settle together do not all come back together."""
-        spread = 1 + torch.rand(self.sentences, generator=self.streams.generator(_RESTING, epoch))
-        return (FIRST_REST * 2.0 ** (streaks - 1) * spread).to(torch.int16)
+    def _longest_rested(self, settled: Tensor, rested: Tensor, epoch: int) -> Tensor:
+        """The settled sentences in that order, with ties broken at random."""
+        shuffled = torch.randperm(self.sentences, generator=self.streams.generator(_RETURNING, epoch))
+        ids = shuffled[settled[shuffled]]
+        return ids[rested[ids].argsort(descending=True, stable=True)]
 
     def _first_state(self) -> dict[str, Tensor]:
         return {
             "fresh_verdicts": torch.full((self.sentences,), UNSEEN, dtype=torch.int8),  # of the epoch under way
-            "streaks": torch.zeros(self.sentences, dtype=torch.int8),  # times found settled in a row
-            "rests": torch.zeros(self.sentences, dtype=torch.int16),  # epochs left to sit out
+            "settled": torch.zeros(self.sentences, dtype=torch.bool),  # when the epoch under way was chosen
+            "rested": torch.zeros(self.sentences, dtype=torch.int32),  # epochs in a row that it had sat out by then
             "doubted_pull": torch.full((self.world.size, 3), torch.inf),  # the mean in each process's last batch
             "first_copies": torch.arange(self.sentences, dtype=torch.int32),
         }
