@@ -47,7 +47,7 @@ def _on_long_rows(family: str, length: int) -> Race:
     sizes = {"num_hidden_layers": 3, "max_position_embeddings": length, "vocab_size": made_up.WORDS, "pad_token_id": 0}
     options = {"per_device_train_batch_size": 1, "warm_steps": 20, "warmup_steps": 0}
     title = f"{family}, 3 random layers; one row of {length:,} tokens, 1% of them entities"
-    return Race(title, family, {"stock": 10, "auto": 10}, sizes, (100, range(length, length + 1)), options)
+    return Race(title, family, {"stock": 5, "auto": 10}, sizes, (100, range(length, length + 1)), options)
 
 
 def _on_sentences(family: str, steps: int) -> Race:
@@ -101,6 +101,8 @@ def _contend(race: Race, way: str, folder: Path, pipe: Connection) -> None:
     options |= {"per_device_train_batch_size": 32, "seed": 0, "warm_steps": 1} | race.options
     transformers.set_seed(options["seed"])
     model, tokenizer, train, dev = _model_and_data(race, folder)
+    if way in ("stock", "strongest"):  # their steps take as long whatever the model has learnt
+        options["warm_steps"] = 1
     timed_steps = race.ways[way]
     planned_steps = options["num_train_epochs"] * len(train) / options["per_device_train_batch_size"]
 

@@ -68,7 +68,7 @@ ROWS = {
 
 
 def saved(path: Path, run: Run) -> dict[int, dict[str, Any]]:
-    """By seed."""
+    """The saved results of a run, by their seeds."""
     found = map(json.loads, path.read_text(encoding="utf-8").splitlines()) if path.exists() else ()
     return {each["seed"]: each for each in found if run._asdict().items() <= each.items()}
 

@@ -36,7 +36,7 @@ def is_bound(module: nn.Module) -> bool:
 
 
 def states_in(model: nn.Module) -> list[Any]:
-    """Those that `bind` was given for the modules of `model`."""
+    """The states that `bind` has stored on the modules of `model`."""
     return [state for module in model.modules() if (state := vars(module).get(STATE)) is not None]
 
 

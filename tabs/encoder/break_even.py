@@ -43,7 +43,7 @@ def fewest_tokens(encoder: Any, device: torch.device) -> float:
 
 
 def cost_of_a_pass(encoder: Any, device: torch.device) -> int:
-    """Of one more through the layers, counted in tokens."""
+    """What one more pass through the layers costs, counted in tokens."""
     return _PASS_ON_CPU if device.type == "cpu" and _given_work() is None else int(fewest_tokens(encoder, device))
 
 

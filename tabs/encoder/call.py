@@ -38,11 +38,11 @@ class Call(NamedTuple):
 
     @property
     def is_repeatable(self) -> bool:
-        """Not with a cache, or any other object that a pass may write to."""
+        """Whether it can run twice: not if it has a cache, or another object that a pass may write to."""
         return all(isinstance(value, Tensor | int | float | str | None) for value in self.arguments.values())
 
     def fingerprint(self) -> int:
-        """The same when gradient checkpointing makes the call again, since that restores the random stream too."""
+        """A hash that is the same when gradient checkpointing repeats the call, with its random stream restored."""
         parts = self.real, self.real if self.ids is None else self.ids, torch.get_rng_state().numpy()
         asked = [(name, value is None, value is True) for name, value in self.arguments.items()]
         return zlib.crc32(b"".join([repr(asked).encode(), *(part.tobytes() for part in parts)]))
@@ -64,7 +64,7 @@ class Packed(NamedTuple):
 
 
 def read_call(encoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any], labels: Any = None) -> Call:
-    """The host waits for the device once."""
+    """Names the arguments, and brings the ids and the mask to the host, which waits for the device once."""
     arguments = dict(zip(parameter_names(type(encoder).forward), args, strict=False))
     if len(arguments) < len(args) or arguments.keys() & kwargs.keys():
         raise CannotSpeedUp("its arguments do not fit its signature; pass them by name")
@@ -109,7 +109,7 @@ def pack(encoder: Any, call: Call, with_padding: bool = False) -> Packed:
 
 @cache
 def parameter_names(forward: Any) -> list[str]:
-    """Those that a call may give by position."""
+    """The names of the parameters that a call may give by position."""
     parameters = list(inspect.signature(forward).parameters.values())[1:]
     return [each.name for each in parameters if each.kind == each.POSITIONAL_OR_KEYWORD]
 

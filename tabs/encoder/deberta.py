@@ -19,7 +19,7 @@ def fits(encoder: Any) -> bool:
 
 
 def distances_by_layer(encoder: Any, longest: int) -> Iterator[Distances]:
-    """Only the buckets that windows of this length reach: a sentence needs a tenth of the table."""
+    """Projects only the buckets that windows of this length reach: a sentence needs a tenth of the table."""
     table = encoder.encoder.get_rel_embedding()
     # The model's own buckets of each place's distance from place 0. It reads only the lengths of these tensors.
     after = encoder.encoder.get_rel_pos(

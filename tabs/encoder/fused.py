@@ -76,13 +76,13 @@ def _heads(block: Any, has_distances: bool) -> Heads:
 
 
 def _with_dropout(encoder: Any) -> list[nn.Module]:
-    """A trial runs without dropout, so it would not notice another kind."""
+    """The blocks whose dropout we do ourselves. A trial runs without dropout, so it cannot check them."""
     blocks = ((layer.attention.self, layer.attention.output, layer.output) for layer in encoder.encoder.layer)
     return [part for block in blocks for part in block]
 
 
 def _maps(layers: Any, device: torch.device) -> Iterator[list[_Map]]:
-    """Each layer's four, in the order of their use."""
+    """Yields each layer's four linear maps, in the order of their use."""
     for first in range(0, len(layers), _LAYERS_TO_A_CAST):
         groups = [group for layer in list(layers)[first : first + _LAYERS_TO_A_CAST] for group in _linear_layers(layer)]
         found = [_Map(*pair) for pair in zip(groups, joined_weights(groups, device), strict=True)]
@@ -105,7 +105,7 @@ def _embedded(encoder: Any, tokens: Tokens, products: Products) -> Tensor:
 
 
 def _dropout_masks(layers: Any, states: Tensor, inputs: Tensor) -> Iterator[Tensor | None]:
-    """For each residual sum in turn. They are drawn beforehand only under a GPU's autocast."""
+    """Yields a mask for each residual sum. Only a GPU's autocast gains by drawing them at once; else it is None."""
     rates = [_rate(block.dropout) for layer in layers for block in (layer.attention.output, layer.output)]
     is_mixed = states.dtype == layers[0].output.LayerNorm.weight.dtype != inputs.dtype
     if states.is_cpu or torch.compiler.is_compiling() or not (is_mixed and 0 < min(rates) == max(rates) < 1):

@@ -34,7 +34,7 @@ def reads_text(module: nn.Module) -> bool:
 
 
 def is_users_own(kind: type) -> bool:
-    """Such a layer may do anything, in training alone too."""
+    """Whether no library defines this layer. It may then do anything, and act differently in training."""
     return not kind.__module__.startswith(_LIBRARIES)
 
 

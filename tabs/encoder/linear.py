@@ -86,7 +86,7 @@ def _of_any_shape(values: Tensor, weights: Weights, products: Products) -> Tenso
 
 
 def _autocast(*tensors: Any) -> Sequence[Tensor | None]:
-    """As autocast would cast them, so that the backward pass has them in that precision too."""
+    """Casts tensors as autocast would, so that the backward pass has them in that precision too."""
     if (dtype := matmul.autocast_type(tensors[0].device)) is None:
         return tensors
     return [each if each is None or each.dtype == torch.float64 else each.to(dtype) for each in tensors]
@@ -146,7 +146,7 @@ def _forward(values: Tensor, weight: Tensor, bias: Tensor | None, in_int8: bool)
 def _backward(
     context: Any, gradient: Tensor, values: Tensor | None, weight: Tensor, needed: Sequence[bool]
 ) -> list[Tensor | None]:
-    """Those that are `needed` of the gradients of the values, the weight and the bias."""
+    """The gradients of the values, the weight and the bias, or None for one that is not `needed`."""
     product = matmul.product if context.draws is None else _noisy_product
     return [
         product(gradient, weight.T) if needed[0] else None,

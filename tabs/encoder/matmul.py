@@ -48,7 +48,7 @@ def spare_rows(rows: int, like: Tensor) -> int:
 
 
 def with_spare_rows(values: Tensor, count: int) -> Tensor:
-    """With zeros added along the first dimension."""
+    """Adds so many rows of zeros."""
     return nn.functional.pad(values, (0, 0) * (values.dim() - 1) + (0, count)) if count else values
 
 

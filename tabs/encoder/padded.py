@@ -26,7 +26,7 @@ def run_view(view: Any, encoder: Any, arguments: dict[str, Any]) -> Any:
 
 
 def real_rows(encoder: Any, real: NDArray[np.bool_], device: torch.device) -> RealRows | None:
-    """None where the linear layers cannot skip the padding, or would not gain by it.
+    """Finds the real tokens, or returns None if the linear layers cannot skip the padding or would not gain by it.
 
     They know the batch by its shape. So that must differ from its transpose, which some families use, and from a
     table of positions, which has a batch size of 1.

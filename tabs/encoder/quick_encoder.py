@@ -31,7 +31,7 @@ _log = logging.getLogger("tabs")
 
 
 class HeadCall(NamedTuple):
-    """Of one of transformers' token classifiers, which is calling the encoder."""
+    """What is known of the caller, if that is one of transformers' own token classifiers."""
 
     labels: Any
     learns: bool = False  # whether the head's own layers do
@@ -54,7 +54,7 @@ class QuickEncoder:
         return replace(self._savings, not_saved=tuple(dict.fromkeys(reasons if self._not_saved else [_NEVER_CALLED])))
 
     def __call__(self, encoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any], head: HeadCall | None) -> Any:
-        """As the encoder's own `forward`."""
+        """Takes the place of the encoder's own `forward`."""
         is_recomputation = ModuleTracker().is_bw
         try:
             _refuse_where_the_host_sets_the_time(encoder, args, kwargs)
@@ -82,7 +82,7 @@ class QuickEncoder:
         return output
 
     def verdict(self, encoder: Any, tokens: Tokens) -> Verdict:
-        """For sentences that were never padded."""
+        """Finds the path for sentences that were never padded."""
         try:
             return self._trials.verdict(encoder, survey(encoder), Sample(tokens, tokens.packing.longest))
         except CannotSpeedUp:
@@ -138,7 +138,7 @@ class QuickEncoder:
         return Draws(Tally(self._savings, tokens), self._needs)
 
     def _report(self, encoder: Any, reasons: list[str], level: int) -> None:
-        """Each reason is logged once."""
+        """Keeps the reasons for `savings`, and logs each of them once."""
         self._not_saved[encoder.training] = tuple(reasons)
         for reason in reasons:
             if reason not in self._logged and NOT_KNOWN_YET not in reason:
@@ -146,7 +146,7 @@ class QuickEncoder:
                 _log.log(level, "speeding up %s: %s", type(encoder).__name__, reason)
 
     def _earlier_plan(self, fingerprint: int, is_recomputation: bool, is_training: bool) -> Plan | None:
-        """For a call that repeats one: under a checkpoint, or with the gradients that a training call went without."""
+        """The plan of the call that this one repeats: under a checkpoint, or now with gradients where it had none."""
         plan, had_gradient = self._plans.get(fingerprint, (None, True))
         return plan if is_recomputation or (is_training and torch.is_grad_enabled() and not had_gradient) else None
 
@@ -165,7 +165,7 @@ class QuickEncoder:
 
 
 def _refuse_where_the_host_sets_the_time(encoder: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """Before any work on the call. But a sharded encoder's processes must all take one way, whatever their batches."""
+    """Leaves a batch that is too small for a GPU alone. A sharded encoder's processes must all act alike, though."""
     given = (*args[:1], kwargs.get("input_ids"), kwargs.get("inputs_embeds"))
     first = next((each for each in given if isinstance(each, Tensor)), None)
     if first is None or first.is_cpu or first.shape[:2].numel() >= break_even.fewest_tokens(encoder, first.device):

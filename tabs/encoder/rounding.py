@@ -17,7 +17,7 @@ _CALLS_BETWEEN_CHECKS = 100  # a check costs about as much as a step
 
 
 def int8_is_quicker(encoder: Any, device: torch.device) -> bool:
-    """Than the products of training. They are not where bf16 has matrix units: on a GPU, and with AMX."""
+    """Whether int8 beats the script's own products. It does not where bf16 has matrix units: on a GPU, or with AMX."""
     has_tiles = torch.is_autocast_enabled("cpu") and getattr(torch.cpu, "_is_amx_tile_supported", lambda: False)()
     in_fp32 = (each.dtype == torch.float32 for each in encoder.parameters())
     return device.type == "cpu" and not has_tiles and has_int8_products() and all(in_fp32)

@@ -29,7 +29,7 @@ class Drawn(NamedTuple):
         return values if self.rows is None else values.index_select(0, self.rows)
 
     def put_back(self, part: Tensor | None) -> Tensor | None:
-        """With zeros for the rows that were not drawn."""
+        """Returns the drawn rows to their places, with zeros for the others."""
         if part is None or self.rows is None:
             return part
         return part.new_zeros(self.total, part.shape[1]).index_add_(0, self.rows, part)
@@ -52,7 +52,7 @@ class Needs:
 
 
 class Draws:
-    """Those of one call's backward pass. The random numbers are from torch's stream, so saving that is enough."""
+    """Draws rows for each block of one backward pass. It uses torch's random stream, so a seed gives one run."""
 
     def __init__(self, tally: Tally, needs: Needs) -> None:
         self._tally, self._needs, self._turn = tally, needs, 0

@@ -48,7 +48,7 @@ class Tally:
         self._drawn = self._offered = 0
 
     def add(self, drawn: int, rows: int) -> None:
-        """Of one block. `rows` may include spare ones."""
+        """Counts one block's draw. `rows` may include spare ones."""
         trained, has_selected = self._trained, self._drawn < self._offered
         self._drawn, self._offered = self._drawn + drawn, self._offered + max(drawn, min(rows, self._tokens))
         self._savings.trained_tokens += self._trained - trained

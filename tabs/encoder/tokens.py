@@ -25,7 +25,7 @@ class Tokens(NamedTuple):
         return {name: with_spare_rows(part, spare)[None] for name, part in inputs.items()}
 
     def in_fixed_shape(self) -> "Tokens":
-        """As `Packing.in_fixed_shape`. The spare tokens are 0."""
+        """Adds spare tokens, which are 0, up to one of the few shapes that a compiled graph takes."""
         packing = self.packing.in_fixed_shape()
         spare = packing.rows - len(self.positions)
         inputs = {name: with_spare_rows(part, spare) for name, part in self.inputs.items()}
@@ -39,7 +39,7 @@ class Wanted(NamedTuple):
     rows: Tensor | None = None  # only these tokens, and then no `hidden_states`
 
     def picked(self, states: list[Tensor], tokens: int) -> list[Tensor]:
-        """From states that may end in spare rows."""
+        """Takes the wanted rows out of states that may end in spare rows."""
         if self.rows is not None:
             return [part.index_select(0, self.rows) for part in states]
         return [part if len(part) == tokens else part[:tokens] for part in states]
@@ -55,7 +55,7 @@ def listed_states(output: Any) -> list[Tensor]:
 
 
 def from_packing(encoder: Any, ids: Tensor, packing: Packing) -> Tokens:
-    """For sentences that were never padded."""
+    """Numbers the positions of sentences that were never padded, as the encoder would."""
     return Tokens({"input_ids": ids}, packing.grid.cells % packing.longest + first_position(encoder), packing)
 
 

@@ -1,7 +1,7 @@
 """Finds the quickest path that gives the encoder's own result, by trying each on a few sentences."""
 
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -24,6 +24,7 @@ PACKED_PATHS: dict[str, Callable[..., list[Tensor]]] = {
 }
 _TOLERANCE = 1e-4  # of the difference's norm over the result's
 _TOLERANCE_IF_QUANTIZED = 3e-2  # such layers cannot be made to work in fp32
+_SHORT = 128  # tokens. Long text is tried at this length and then on one row, or a trial would cost several steps
 _COST_OF_ONE_GROUP = 2**31  # a pass so costly that all sentences share one
 _STAND_IN_SCALE = 0.02  # of weights, as transformers starts them
 _REBUILT = {"last_hidden_state", "pooler_output", "hidden_states"}  # of an encoder's outputs
@@ -45,7 +46,7 @@ class Verdict(NamedTuple):
         return bool(self.fields & _CACHES)
 
     def output(self, encoder: Any, states: list[Tensor]) -> Any:
-        """As the encoder's own, from a path's states once they are padded again."""
+        """Builds the encoder's own kind of output from a path's states, once they are padded again."""
         parts: dict[str, Any] = {"last_hidden_state": states[0]}
         if "pooler_output" in self.fields:
             # ALBERT and BigBird have a bare linear layer there, and apply the tanh themselves.
@@ -95,37 +96,58 @@ def _tried(model: Any, found: Survey, names: list[str], sample: Sample) -> Verdi
     has_flash = "flash" in (getattr(model.config, "_attn_implementation", None) or "")  # which refuses fp32
     converted = _without_zeros if found.has_users_layers else _in_fp32
     encoder = view_of(model, evaluating=True, converted=converted, attention="eager" if has_flash else None)
-    is_quantized = getattr(model.config, "quantization_config", None) is not None
-    tolerance = _TOLERANCE_IF_QUANTIZED if is_quantized else _TOLERANCE
+    longest = sample.tokens.packing.longest
     with torch.no_grad(), _at_full_precision(sample.tokens.device):
-        call = read_call(encoder, (), _trial_arguments(sample, model.config))
-        try:
-            own = padded.run_view(view := view_of(encoder), encoder, call.arguments)
-            verdict = Verdict(output_type=type(own), fields=frozenset(own))
-        except (CannotSpeedUp, torch.OutOfMemoryError):
-            raise
-        except IndexError as error:  # the batch is at fault, and the model's own call will say so
-            raise CannotSpeedUp(f"a trial call raised IndexError: {error}") from error
-        except Exception:  # it needs arguments that a trial leaves out
-            return Verdict()
-        if has_set_attributes(view, encoder):
-            return Verdict(obstacle="a layer of the script's own stores results on itself; return them instead")
-        if not found.is_sharded and not own[0].isfinite().all():
-            raise CannotSpeedUp("its output is not finite, so no trial can compare the paths; mend its weights")
+        if sample.length > 2 * _SHORT and not found.is_sharded:
+            with suppress(CannotSpeedUp):  # BigBird is another model on short text
+                verdict = _compared(encoder, found, names, _trial_call(encoder, sample, _SHORT, min(_SHORT, longest)))
+                long_row = _trial_call(encoder, sample, sample.length, longest - longest // 8, rows=1)
+                if verdict.packed_path and _holds_for(encoder, verdict, long_row):
+                    return verdict
+        return _compared(encoder, found, names, _trial_call(encoder, sample, sample.length, longest))
 
-        real = torch.from_numpy(call.real).to(call.device)
-        agrees = partial(_agrees, own, tolerance)
-        skipping = Products(real=RealRows(call.real.shape, real.flatten().nonzero().squeeze(1)))
-        verdict = verdict._replace(skips_inside=agrees(real, partial(padded.run, encoder, call.arguments, skipping)))
-        if not verdict.fields <= _REBUILT | _CACHES:
-            return verdict
-        batch = pack(encoder, call)
-        for name in names if verdict.skips_inside or found.is_sharded else []:
-            output_of = partial(_packed_output, encoder, verdict, call)
-            if all(agrees(real, partial(output_of, batch, encode)) for encode in _variants(name)):
-                whole = partial(output_of, pack(encoder, call, with_padding=True), fused.encode)
-                return verdict._replace(packed_path=name, fuses_padding=name == "fused" and agrees(real | True, whole))
+
+def _compared(encoder: Any, found: Survey, names: list[str], call: Call) -> Verdict:
+    if (own := _own_output(view := view_of(encoder), encoder, call)) is None:
+        return Verdict()
+    if has_set_attributes(view, encoder):
+        return Verdict(obstacle="a layer of the script's own stores results on itself; return them instead")
+    if not found.is_sharded and not own[0].isfinite().all():
+        raise CannotSpeedUp("its output is not finite, so no trial can compare the paths; mend its weights")
+
+    real = torch.from_numpy(call.real).to(call.device)
+    agrees = partial(_agrees, encoder, own)
+    skipping = Products(real=RealRows(call.real.shape, real.flatten().nonzero().squeeze(1)))
+    skips_inside = agrees(real, partial(padded.run, encoder, call.arguments, skipping))
+    verdict = Verdict(skips_inside=skips_inside, output_type=type(own), fields=frozenset(own))
+    if not verdict.fields <= _REBUILT | _CACHES:
+        return verdict
+    batch, output_of = pack(encoder, call), partial(_packed_output, encoder, verdict, call)
+    for name in names if skips_inside or found.is_sharded else []:
+        if all(agrees(real, partial(output_of, batch, encode)) for encode in _variants(name)):
+            whole = partial(output_of, pack(encoder, call, with_padding=True), fused.encode)
+            return verdict._replace(packed_path=name, fuses_padding=name == "fused" and agrees(real | True, whole))
     return verdict
+
+
+def _holds_for(encoder: Any, verdict: Verdict, call: Call) -> bool:
+    """Whether a path that gave the encoder's own result on short sentences does so on this call too."""
+    assert verdict.packed_path is not None
+    own, real = _own_output(view_of(encoder), encoder, call), torch.from_numpy(call.real).to(call.device)
+    ours = partial(_packed_output, encoder, verdict, call, pack(encoder, call), PACKED_PATHS[verdict.packed_path])
+    return own is not None and _agrees(encoder, own, real, ours)
+
+
+def _own_output(view: Any, encoder: Any, call: Call) -> Any:
+    """The encoder's own result, or None if it needs arguments that a trial leaves out."""
+    try:
+        return padded.run_view(view, encoder, call.arguments)
+    except (CannotSpeedUp, torch.OutOfMemoryError):
+        raise
+    except IndexError as error:  # the batch is at fault, and the model's own call will say so
+        raise CannotSpeedUp(f"a trial call raised IndexError: {error}") from error
+    except Exception:
+        return None
 
 
 def _variants(name: str) -> list[Callable[..., list[Tensor]]]:
@@ -142,13 +164,15 @@ def _packed_output(
     return verdict.output(encoder, [batch.padded(part) for part in states])
 
 
-def _agrees(own: Any, tolerance: float, compared: Tensor, run: Callable[[], Any]) -> bool:
-    """At the places marked in `compared`, and in the pooler's output for the first row."""
+def _agrees(encoder: Any, own: Any, compared: Tensor, run: Callable[[], Any]) -> bool:
+    """Whether `run` gives `own` at the places marked in `compared`, and in the first row's pooled output."""
 
     def parts(output: Any) -> list[Tensor]:
         states = [part[:, : compared.shape[1]][compared] for part in listed_states(output)]
         return states + ([output.pooler_output[0]] if "pooler_output" in output else [])
 
+    is_quantized = getattr(encoder.config, "quantization_config", None) is not None
+    tolerance = _TOLERANCE_IF_QUANTIZED if is_quantized else _TOLERANCE
     try:
         pairs = zip(parts(run()), parts(own), strict=True)
         return all(
@@ -160,21 +184,20 @@ def _agrees(own: Any, tolerance: float, compared: Tensor, run: Callable[[], Any]
         return False
 
 
-def _trial_arguments(sample: Sample, config: Any) -> dict[str, Any]:
-    """At the batch's length: its longest sentence, the second half, and perhaps the first padded on the left."""
-    packing, device = sample.tokens.packing, sample.tokens.device
-    start, longest = int(packing.offsets[packing.lengths.argmax()]), packing.longest
-    columns = torch.arange(sample.length, device=device)
-    shifts = [0, longest // 2, (longest + 1) // 2 - sample.length][: 3 if sample.is_left_padded else 2]
+def _trial_call(encoder: Any, sample: Sample, length: int, longest: int, rows: int = 3) -> Call:
+    """Padded to `length`: `longest` tokens of a sentence, their second half, and perhaps the first, padded left."""
+    packing, config = sample.tokens.packing, encoder.config
+    start, columns = int(packing.offsets[packing.lengths.argmax()]), torch.arange(length, device=sample.tokens.device)
+    shifts = [0, longest // 2, (longest + 1) // 2 - length][: min(rows, 3 if sample.is_left_padded else 2)]
     places = torch.stack([columns + shift for shift in shifts])
-    real, rows = (places >= 0) & (places < longest), start + places.clamp(0, longest - 1)
-    inputs = {name: _in_fp32(part[rows]) for name, part in sample.tokens.inputs.items()}
+    real, tokens = (places >= 0) & (places < longest), start + places.clamp(0, longest - 1)
+    inputs = {name: _in_fp32(part[tokens]) for name, part in sample.tokens.inputs.items()}
     if "input_ids" in inputs:
         inputs["input_ids"] = inputs["input_ids"].where(real, getattr(config, "pad_token_id", None) or 0)
         if isinstance(masked := getattr(config, "mask_token_id", None), int):
             inputs["input_ids"][0, 0] = masked  # ESM scales a sentence by its share of these
     flags = {"output_hidden_states": sample.wants_hidden_states, "output_attentions": False, "return_dict": True}
-    return inputs | flags | {"attention_mask": real.long()}
+    return read_call(encoder, (), inputs | flags | {"attention_mask": real.long()})
 
 
 def _in_fp32(value: Any) -> Any:

@@ -64,7 +64,7 @@ def view_of(
 
 
 def quick_view(module: nn.Module, products: Products, device: torch.device) -> Any:
-    """With our layers, where they do something."""
+    """A view with our layers in it, or the module itself where they would change nothing."""
     is_idle = device.type != "cpu" and products.is_exact and products.real is None
     return module if is_idle or torch.compiler.is_compiling() else view_of(module, products=products)
 

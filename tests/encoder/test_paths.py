@@ -221,6 +221,19 @@ def test_a_fault_that_only_long_sentences_show_is_caught(monkeypatch):
         assert tabs.savings(quick).path == path
 
 
+@pytest.mark.parametrize("loses_the_window", [False, True])
+def test_long_text_is_tried_on_one_row_and_that_finds_what_short_text_hides(loses_the_window, monkeypatch):
+    def attention(qkv, packing, heads):
+        rows.append(packing.rows)
+        return kernels.attention(qkv, packing, heads._replace(reach=None) if loses_the_window else heads)
+
+    rows, (plain, quick) = [], twins("mistral", sliding_window=200)
+    monkeypatch.setattr(one_row, "attention", attention)
+    assert_alike(plain.eval(), quick.eval(), batch(lengths=(400,)))
+    assert tabs.savings(quick).path == ("grouped" if loses_the_window else "packed")
+    assert loses_the_window or max(rows) == 400
+
+
 def test_big_bird_is_exact_on_long_text_and_changes_its_attention_once(monkeypatch):
     monkeypatch.setenv("TABS_LEAST_WORK", "1e9")
     plain, quick = (model.eval() for model in twins("big_bird", block_size=4, num_random_blocks=1))

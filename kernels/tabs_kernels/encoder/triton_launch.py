@@ -47,5 +47,6 @@ def arguments(gradient: Tensor, draw: RowDraw, count: int) -> dict[str, Any]:
         "drawn": gradient.new_empty(count, dtype=torch.int64),
         "needed": gradient.new_empty((), dtype=torch.float32),
         **{"rows": rows, "width": width, "count": count, "chunk": -(-rows // programs)},
-        **{"offset": int(draw.offset * ONE.value), "variance": draw.variance, "BLOCK": _BLOCK, "num_warps": _WARPS},
+        **{"offset": int(draw.offset * ONE.value), "variance": draw.variance, "BLOCK": _BLOCK},
+        **{"num_warps": _WARPS, "enable_fp_fusion": True},
     }

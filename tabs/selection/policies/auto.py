@@ -86,7 +86,7 @@ class RestingSampler(EpochSampler):
         return Choice((~settled).index_fill(0, returning, True), *counts)
 
     def _unless_pulled(self, verdicts: Tensor, pulls: Tensor) -> Tensor:
-        """A batch without a doubted sentence goes by the last one that had some."""
+        """Doubts the settled sentences that another loss pulls on. A batch with no doubt goes by the last with one."""
         is_doubted, last = verdicts > SETTLED, self._per_sentence("doubted_pull", pulls.device)[self.world.rank]
         mean = pulls.where(is_doubted[:, None], 0).sum(dim=0) / is_doubted.sum()
         last.copy_(mean.where((mean.isfinite() & (mean > 0)).all(), last))
