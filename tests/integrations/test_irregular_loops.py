@@ -30,7 +30,8 @@ def keeps_the_hard(loop):
 
 
 def drops_the_easy(loop):
-    return all(len(selection) < 140 for selection in loop.selections)
+    """Under 40 easy ones are doubted. Three settled ones come back for every four doubted."""
+    return all(len(selection) < 1.75 * 140 for selection in loop.selections)
 
 
 @pytest.mark.slow
@@ -49,7 +50,7 @@ def test_rows_are_known_by_their_ids_and_only_what_was_never_seen_is_added(quirk
     loop = Irregular(quirk, indices=indices).run()
     assert len(loop.warnings) == (quirk == "second pass" and not indices)
     assert keeps_the_hard(loop)
-    assert len(loop.selections[-1]) < 240 if quirk in LOSING else loop.selections == regular()
+    assert len(loop.selections[-1]) < 1.75 * 200 if quirk in LOSING else loop.selections == regular()
 
 
 @pytest.mark.slow
@@ -174,7 +175,7 @@ def test_truncated_and_random_items_are_counted_and_reading_them_draws_from_no_s
             stream = random.getstate()
             selector.end_epoch()
             assert random.getstate() == stream
-        assert selector.history[-1].sentences < 140
+        assert selector.history[-1].sentences < 1.75 * 140
         assert ["are counted" in str(each.message) for each in recwarn] == [True]
         recwarn.clear()
 

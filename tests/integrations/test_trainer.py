@@ -284,7 +284,7 @@ def test_lora_trains_with_selection(make, head):
     trainer = make(model=model, selector_options={"head": head}, arguments=arguments)
     trainer.train()
     assert trainer.selector._selection.scorer.setup.classifier.weight.requires_grad
-    assert sizes(trainer)[0] == 100 > sizes(trainer)[-1]
+    assert trainer.selector.history[-1].revisited > 0  # so the teacher, on the head that learns, has settled some
 
 
 def test_a_release_without_the_private_method_is_refused_at_the_start(make, monkeypatch):

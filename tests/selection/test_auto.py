@@ -26,20 +26,40 @@ def visits(epochs, verdict_in, hard=100):
     return torch.stack(chosen)
 
 
-@pytest.mark.parametrize(("hard", "size"), [(0, 20), (100, 200), (1000, SENTENCES), (1500, SENTENCES)])
-def test_an_epoch_has_the_doubted_sentences_and_as_many_settled_ones(hard, size):
+@pytest.mark.parametrize(("hard", "size"), [(0, 20), (100, 175), (1000, 1750), (1200, SENTENCES)])
+def test_an_epoch_has_the_doubted_sentences_and_nearly_as_many_settled_ones(hard, size):
     chosen = visits(5, lambda epoch: SETTLED, hard)
     assert chosen[:, :hard].all() and chosen.sum(dim=1).tolist() == [SENTENCES, *[size] * 4]
 
 
 def test_every_settled_sentence_comes_back_before_any_does_twice():
-    chosen = visits(20, lambda epoch: SETTLED)[1:, 100:]
-    assert (chosen.sum(dim=0) == 1).all() and not chosen[0, :100].all()
+    chosen = visits(26, lambda epoch: SETTLED)[1:, 100:]
+    assert chosen.sum(dim=0).max() == 1 and chosen.sum() == 25 * 75 and not chosen[0, :75].all()
 
 
 def test_a_student_that_forgets_gets_every_sentence_back():
     chosen = visits(7, lambda epoch: DISAGREEING if epoch else SETTLED)[1:]
-    assert chosen.sum(dim=1).tolist() == [200, 400, 800, 1600, SENTENCES, SENTENCES]
+    assert chosen.sum(dim=1).tolist() == [175, 307, 538, 942, 1649, SENTENCES]
+
+
+@pytest.mark.parametrize("hard", [0, 100, 1000, SENTENCES])
+def test_the_weights_give_the_doubted_sentences_their_share_of_the_corpus(hard):
+    sampler, everyone = RestingSampler(SENTENCES, None, Streams(0), World()), torch.arange(SENTENCES)
+    sampler.chosen = sampler.choose(0, 0.0).chosen
+    assert (sampler.weights(everyone, Doubts()) == 1).all()
+    sampler.update(everyone, Doubts(torch.where(everyone < hard, DISAGREEING, SETTLED).to(torch.int8)))
+    ids = everyone[sampler.choose(1, 0.5).chosen]
+    weights = sampler.weights(ids, Doubts())
+    assert (weights.mean(), (weights * (ids < hard)).mean()) == pytest.approx((1, hard / SENTENCES))
+
+
+def test_settled_sentences_that_came_back_and_got_no_verdict_stay_in():
+    sampler, everyone = RestingSampler(SENTENCES, None, Streams(0), World()), torch.arange(SENTENCES)
+    sampler.chosen = sampler.choose(0, 0.0).chosen
+    sampler.update(everyone, Doubts(torch.where(everyone < 100, DISAGREEING, SETTLED).to(torch.int8)))
+    sampler.chosen = sampler.choose(1, 0.0).chosen
+    sampler.update(everyone[:100], Doubts(torch.full((100,), SETTLED, dtype=torch.int8)))
+    assert torch.equal(sampler.choose(2, 0.0).chosen, sampler.chosen & (everyone >= 100))
 
 
 def test_no_epoch_is_empty():

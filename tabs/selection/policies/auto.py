@@ -14,14 +14,15 @@ from tabs_kernels.tensors import sent_to
 # It starts wide, since a student learns from sentences that it already gets right until it has made some steps.
 FIRST_NOISE, LAST_NOISE = 2.0, 0.45
 NOISE_HALF_LIFE = 50  # steps, in which it comes half of the way down
-# Settled sentences that come back for each doubted one. On doubted ones alone, a student learns their oddities and
-# loses precision. This also keeps every sentence in for as long as half of them are doubted.
-RETURNS_PER_DOUBT = 1
+# Settled sentences that come back for each doubted one, and stand for the others. On doubted ones alone, a student
+# learns their oddities and loses precision. This also keeps every sentence in for as long as most are doubted.
+RETURNS_PER_DOUBT = 0.75
 FEWEST_RETURNS = 0.01  # of the corpus: without any, what the student forgets would never show
 # Another loss still learns from a settled sentence if its gradient is over this share of the doubted sentences', and
 # that share is over so many times the one which its errors under the teacher's head would give it.
 OTHER_PULL, BEYOND_ITS_ERRORS = 0.25, 2.0
 
+_LONGEST_REST = 2**14  # epochs: more than any sentence waits, since some come back in each
 _VOTING, _RETURNING = 1, 2  # purposes of random streams
 
 
@@ -42,7 +43,7 @@ class CentredScorer(Scorer):
 
 
 class RestingSampler(EpochSampler):
-    """An epoch has the doubted sentences, and as many of the settled ones: those that have rested longest."""
+    """An epoch has the doubted sentences, and nearly as many settled ones: those that have rested longest."""
 
     reads_ids = reads_pulls = True
 
@@ -56,12 +57,16 @@ class RestingSampler(EpochSampler):
         fresh = self._per_sentence("fresh_verdicts", verdicts.device)
         fresh.scatter_reduce_(0, sent_to(ids, fresh.device), verdicts, "amax")  # of two verdicts, the doubt counts
 
+    def weights(self, ids: Tensor, doubts: Doubts) -> Tensor:
+        """The settled sentences count for those that sit out too, so an epoch's mean loss is the whole corpus's."""
+        return self._per_sentence("weights", ids.device)[self._per_sentence("settled", ids.device)[ids].long()]
+
     def doubt(self, ids: Tensor) -> None:
         self.update(ids, Doubts(self.state["fresh_verdicts"].new_full(ids.shape, UNSURE)))
 
     def rate_factor(self, chosen: int) -> float:
         """At the whole rate, an epoch of a few hard sentences pulls the student away from the many that sit out."""
-        return chosen / self.sentences
+        return math.sqrt(chosen / self.sentences)
 
     def share(self) -> None:
         self.state["fresh_verdicts"] = self.world.max(self.state["fresh_verdicts"])
@@ -77,11 +82,14 @@ class RestingSampler(EpochSampler):
             return super().choose(epoch, progress)
         fresh = self._shared_by_copies(self.state["fresh_verdicts"].cpu())
         self.state["fresh_verdicts"].fill_(UNSEEN)
-        settled = (fresh == SETTLED) | ((fresh == UNSEEN) & ~self.chosen)
-        rested = (self.state["rested"] + 1) * ~self.chosen
-        wanted = max(RETURNS_PER_DOUBT * int((~settled).sum()), math.ceil(FEWEST_RETURNS * self.sentences))
+        settled = torch.where(fresh == UNSEEN, self.state["settled"].cpu(), fresh == SETTLED)
+        missed = self.chosen & settled & (fresh == UNSEEN)
+        rested = ((self.state["rested"] + 1) * ~self.chosen).masked_fill(missed, _LONGEST_REST)
+        doubted = int((~settled).sum())
+        wanted = math.ceil(max(RETURNS_PER_DOUBT * doubted, FEWEST_RETURNS * self.sentences, int(missed.sum())))
         returning = self._longest_rested(settled, rested, epoch)[:wanted]
-        self.state |= {"settled": settled, "rested": rested}
+        share, stood_for = (doubted + len(returning)) / self.sentences, int(settled.sum()) / max(1, len(returning))
+        self.state |= {"settled": settled, "rested": rested, "weights": torch.tensor([share, share * stood_for])}
         counts = int((fresh == UNSURE).sum()), int((fresh == DISAGREEING).sum()), len(returning)
         return Choice((~settled).index_fill(0, returning, True), *counts)
 
@@ -105,7 +113,8 @@ class RestingSampler(EpochSampler):
         return {
             "fresh_verdicts": torch.full((self.sentences,), UNSEEN, dtype=torch.int8),  # of the epoch under way
             "settled": torch.zeros(self.sentences, dtype=torch.bool),  # when the epoch under way was chosen
-            "rested": torch.zeros(self.sentences, dtype=torch.int32),  # epochs in a row that it had sat out by then
+            "rested": torch.zeros(self.sentences, dtype=torch.int16),  # epochs in a row that it had sat out by then
+            "weights": torch.ones(2),  # of a doubted sentence's loss, and of a settled one's
             "doubted_pull": torch.full((self.world.size, 3), torch.inf),  # the mean in each process's last batch
             "first_copies": torch.arange(self.sentences, dtype=torch.int32),
         }
