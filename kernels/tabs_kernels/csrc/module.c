@@ -11,6 +11,7 @@
 #include <cpuid.h>
 #endif
 #if defined(__linux__)
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #endif
 
@@ -216,6 +217,17 @@ static PyObject *residual(PyObject *module, PyObject *arguments) {
     return kernel ? run_tasks(kernel->residual_work, &r, threads) : NULL;
 }
 
+/* For memory that is about to be filled. Each step's gradients are new, and faulting them in by small pages is slow. */
+static void ask_for_huge_pages(void *start, size_t bytes) {
+#if defined(MADV_HUGEPAGE)
+    enum { HUGE_PAGE = 2 << 20 };
+    const uintptr_t first = round_up((uintptr_t)start, HUGE_PAGE), end = ((uintptr_t)start + bytes) / HUGE_PAGE * HUGE_PAGE;
+    if (first < end) madvise((void *)first, end - first, MADV_HUGEPAGE);
+#else
+    (void)start, (void)bytes;
+#endif
+}
+
 static PyObject *int8_linear(PyObject *module, PyObject *arguments) {
     (void)module;
     struct int8_linear r;
@@ -230,6 +242,7 @@ static PyObject *int8_linear(PyObject *module, PyObject *arguments) {
     PyObject *none = kernel ? run_tasks(kernel->round_weights_work, &r, threads) : NULL;
     if (!none) return NULL;
     Py_DECREF(none);
+    ask_for_huge_pages(r.result, r.rows * r.outputs * sizeof(float));
     return run_tasks(kernel->int8_linear_work, &r, threads);
 }
 

@@ -6,7 +6,7 @@
 enum {
     PANEL_VECTORS = LANES == 16 ? 4 : 2,
     PANEL = PANEL_VECTORS * LANES, /* outputs. Their weights lie as [inputs / 4, PANEL, 4] */
-    PANEL_ROWS = LANES == 16 ? 6 : 4,
+    PANEL_ROWS = 6,
     INT8_ROWS = 48,    /* to a task */
     INT8_BLOCK = 16,   /* inputs, which make two 16-bit sums: of the first two in each four, and of the others */
     MOST_STEPS = 128,  /* of one sign in such a sum, since 128 × 255 < 2^15 */
