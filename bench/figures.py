@@ -33,15 +33,27 @@ def whole_runs() -> str:
     for _, found in _saved("whole"):
         for run in found["runs"]:
             timed = f"{run['timed_steps']} steps, scaled up" if "timed_steps" in run else "the whole run"
-            times = f"{run['seconds']:,.0f}", timed, f"{found['runs'][0]['seconds'] / run['seconds']:.2f}"
+            times = (
+                f"{run['seconds']:,.0f}",
+                timed,
+                *(f"{rival['seconds'] / run['seconds']:.2f}" for rival in found["runs"][:2]),
+            )
             score = f"{run['f1']:.2f}" if "f1" in run else "not scored"
             rows.append([_script(run), f"{run['steps']:,}", *times, score, found["processor"]])
-    header = ["MiniLM, 3 epochs of CoNLL-2003", "Steps", "Seconds", "Timed on", "Times as fast as stock", "Dev F1"]
+    header = [
+        "MiniLM, 3 epochs of CoNLL-2003",
+        "Steps",
+        "Seconds",
+        "Timed on",
+        "Times as fast as stock",
+        "As the strongest",
+        "Dev F1",
+    ]
     return markdown_table([*header, "Processor"], rows)
 
 
 def scores() -> str:
-    runs, rows = [run for _, found in _saved("whole-exact", "score") for run in found["runs"] if "f1" in run], []
+    runs, rows = [run for _, found in _saved("whole", "score") for run in found["runs"] if "f1" in run], []
     for way, gradient in (("none", "exact"), ("auto", "sampled")):
         each = [run["f1"] for run in runs if run["way"] == way]
         rows.append([f"`{WAYS[way]}`", gradient, f"{mean(each):.2f}", ", ".join(f"{f1:.2f}" for f1 in each)])

@@ -55,8 +55,9 @@ def _on_sentences(family: str, steps: int) -> Race:
 
 
 RACES = {
-    "whole-run": Race("MiniLM", MINI, {"stock": GROUP, "strongest": 2 * GROUP, "auto": None, "selective": None}),
-    "whole-exact": Race("MiniLM", MINI, {"stock": 59, "none": 59, "auto": None}),
+    "whole-run": Race(
+        "MiniLM", MINI, {"stock": 60, "strongest": 2 * GROUP, "none": 60, "auto": None, "selective": None}
+    ),
     **{f"score-none-{seed}": Race("MiniLM", MINI, {"none": None}, options={"seed": seed}) for seed in (0, 1, 2)},
     **{f"score-auto-{seed}": Race("MiniLM", MINI, {"auto": None}, options={"seed": seed}) for seed in (1, 2)},
     "trained": Race("BERT-base, already trained; 32 sentences", TRAINED, {"strongest": GROUP, "auto": GROUP}),
