@@ -177,6 +177,18 @@ def test_rounding_at_random_is_exact_in_the_mean_in_any_layout(isa, rows, inputs
 
 
 @each_isa
+@pytest.mark.parametrize("rows", [5, 64, 112, 301])
+def test_the_int8_layer_gives_one_result_on_any_number_of_threads(isa, rows, monkeypatch):
+    monkeypatch.setenv("TABS_CPU_ISA", isa)
+    values, weight, found = torch.randn(32, rows).T, torch.randn(192, 32), []
+    for threads in (1, 2, 5, 16):
+        monkeypatch.setattr(torch, "get_num_threads", lambda threads=threads: threads)
+        torch.manual_seed(0)
+        found.append(encoder.int8_linear(values, weight, at_random=True))
+    assert all(torch.equal(each, found[0]) for each in found) and (found[0] - values @ weight.T).abs().max() < 1
+
+
+@each_isa
 def test_rounding_at_random_does_not_overflow(isa, monkeypatch):
     monkeypatch.setenv("TABS_CPU_ISA", isa)
     torch.manual_seed(0)

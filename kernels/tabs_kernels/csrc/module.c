@@ -242,6 +242,7 @@ static PyObject *int8_linear(PyObject *module, PyObject *arguments) {
     PyObject *none = kernel ? run_tasks(kernel->round_weights_work, &r, threads) : NULL;
     if (!none) return NULL;
     Py_DECREF(none);
+    r.threads = threads;
     ask_for_huge_pages(r.result, r.rows * r.outputs * sizeof(float));
     return run_tasks(kernel->int8_linear_work, &r, threads);
 }

@@ -62,6 +62,7 @@ struct row_draw {
 struct int8_linear {
     int64_t rows, inputs, outputs;                   /* `outputs` is a multiple of 64 */
     int values_are_transposed, weight_is_transposed; /* in memory. The contiguous side of each is a multiple of 16 */
+    int threads;                                     /* the result does not depend on them */
     int at_random;                                   /* else they are rounded to the nearest step */
     uint64_t seed;                                   /* one half for the values, and one for the weights */
     const float *values, *weight, *bias;             /* `bias` is optional */

@@ -7,7 +7,7 @@ enum {
     PANEL_VECTORS = LANES == 16 ? 4 : 2,
     PANEL = PANEL_VECTORS * LANES, /* outputs. Their weights lie as [inputs / 4, PANEL, 4] */
     PANEL_ROWS = 6,
-    INT8_ROWS = 48,    /* to a task */
+    INT8_ROWS = 48,    /* to a task, at most */
     INT8_BLOCK = 16,   /* inputs, which make two 16-bit sums: of the first two in each four, and of the others */
     MOST_STEPS = 128,  /* of one sign in such a sum, since 128 × 255 < 2^15 */
     INT8_OUTPUTS = 64, /* to a task that rounds weights */
@@ -168,13 +168,18 @@ static bool int8_linear_work(const void *call, atomic_llong *next_task) {
     const struct matrix turned = {calloc(INT8_ROWS, inputs * (1 + sizeof(float) * r.values_are_transposed)), inputs, 1};
     if (!turned.at) return false;
     struct int8_rows rows = {.bytes = (uint8_t *)row_of(turned, INT8_ROWS * r.values_are_transposed)};
-    for (int64_t first; (first = atomic_fetch_add(next_task, INT8_ROWS)) < r.rows;) {
-        int count = r.rows - first < INT8_ROWS ? r.rows - first : INT8_ROWS;
+    /* The threads get like shares of the rows. If those are too few, as drawn ones can be, they share the outputs too. */
+    const int64_t fewest = (r.rows + INT8_ROWS - 1) / INT8_ROWS, panels = r.outputs / PANEL;
+    const int64_t blocks = fewest < r.threads ? fewest : round_up(fewest, r.threads);
+    const int64_t height = round_up((r.rows + blocks - 1) / blocks, 2 * PANEL_ROWS), slices = least(r.threads / least(blocks, r.threads), panels);
+    for (int64_t task; (task = atomic_fetch_add(next_task, 1)) / slices * height < r.rows;) {
+        const int64_t first = task / slices * height, slice = task % slices;
+        const int count = least(height, r.rows - first);
         float *result = r.result + first * r.outputs;
         if (r.values_are_transposed) transpose(turned, from(values, 0, first), r.inputs, count);
         const struct matrix own = r.values_are_transposed ? turned : from(values, first, 0);
         for (int row = 0; row < count; row++) round_row(&r, row_of(own, row), &rows, first, row);
-        for (int64_t output = 0; output < r.outputs; output += PANEL)
+        for (int64_t output = slice * panels / slices * PANEL; output < (slice + 1) * panels / slices * PANEL; output += PANEL)
             for (int row = 0; row < count; row += PANEL_ROWS)
                 if (runs_vnni()) int8_tile(&r, &rows, row, count, output, result, true);
                 else int8_tile(&r, &rows, row, count, output, result, false);
