@@ -39,17 +39,19 @@ def attention_calls(draw, longest, widths):
     heads = heads._replace(scale=heads.scale * draw(st.sampled_from([1, 0.5])))
     if (coarseness := draw(st.sampled_from([None, None, 1, 5, 90]))) is None:
         limits = {"is_causal": draw(st.booleans()), "reach": draw(st.sampled_from([None, 1, 4, 65]))}
-        heads = heads._replace(count=heads.count * draw(st.integers(1, 2)), **limits)
+        heads = heads._replace(query_count=heads.query_count * draw(st.integers(1, 2)), **limits)
     return lengths, heads, coarseness
 
 
 def assert_attends_as_defined(attention, lengths, heads, coarseness, dtype=torch.float32):
     torch.manual_seed(0)
-    qkv = 2 * torch.randn(sum(lengths) + lengths[0] % 3, (heads.count + 2 * heads.key_count) * heads.width)
+    qkv = 2 * torch.randn(sum(lengths) + lengths[0] % 3, (heads.query_count + 2 * heads.key_count) * heads.width)
     inputs, distances = [qkv.to(dtype).requires_grad_()], None
     if coarseness:
         buckets = torch.arange(2 * max(lengths) - 1) // coarseness
-        distances = Distances(buckets, torch.randn(buckets[-1] + 1, 2 * heads.count * heads.width, requires_grad=True))
+        distances = Distances(
+            buckets, torch.randn(buckets[-1] + 1, 2 * heads.query_count * heads.width, requires_grad=True)
+        )
         inputs.append(distances.vectors)
     ours = attention(inputs[0], packing_of(lengths), heads, distances)
     assert_same(ours, window_by_window(inputs[0].double(), lengths, heads, distances), inputs)
@@ -292,13 +294,13 @@ def test_other_widths_go_to_torch_and_bad_shapes_are_refused():
 def window_by_window(qkv, lengths, heads, distances=None):
     def attended(part):
         queries, keys, values = part.view(len(part), -1, heads.width).split(
-            [heads.count, *[heads.key_count] * 2], dim=1
+            [heads.query_count, *[heads.key_count] * 2], dim=1
         )
-        shared = torch.arange(heads.count) * heads.key_count // heads.count
+        shared = torch.arange(heads.query_count) * heads.key_count // heads.query_count
         behind = torch.arange(len(part))[:, None] - torch.arange(len(part))
         scores = torch.einsum("qhw,khw->hqk", queries, keys[:, shared])
         if distances is not None:
-            of_queries, of_keys = distances.vectors.double().view(-1, 2, heads.count, heads.width).unbind(1)
+            of_queries, of_keys = distances.vectors.double().view(-1, 2, heads.query_count, heads.width).unbind(1)
             bucket, places = distances.buckets[behind + max(lengths) - 1], torch.arange(len(part))
             scores = scores + torch.einsum("qhw,bhw->hqb", queries, of_keys)[:, places[:, None], bucket]
             scores = scores + torch.einsum("khw,bhw->hkb", keys, of_queries)[:, places, bucket]

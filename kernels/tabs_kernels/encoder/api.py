@@ -14,15 +14,19 @@ _BACKENDS = Backends(__package__)
 
 def attention(qkv: Tensor, packing: Packing, heads: Heads, distances: Distances | None = None) -> Tensor:
     """From `[rows, all heads × width]` to `[rows, hidden]`. Each row attends to its own window; spare rows give 0."""
-    columns = (heads.count + 2 * heads.key_count) * heads.width
-    if qkv.shape[1:] != (columns,) or len(qkv) < packing.rows or heads.count % heads.key_count:
+    columns = (heads.query_count + 2 * heads.key_count) * heads.width
+    if qkv.shape[1:] != (columns,) or len(qkv) < packing.rows or heads.query_count % heads.key_count:
         raise ValueError(f"qkv has shape {list(qkv.shape)}, for {packing.rows} rows and {heads}")
     if heads.reach is not None and heads.reach >= packing.longest:
         heads = heads._replace(reach=None)
     is_limited = heads.is_causal or heads.reach is not None
     if distances is not None:
         shapes = distances.buckets.shape, distances.vectors.shape[1:]
-        if is_limited or heads.count != heads.key_count or shapes != ((2 * packing.longest - 1,), (columns * 2 // 3,)):
+        if (
+            is_limited
+            or heads.query_count != heads.key_count
+            or shapes != ((2 * packing.longest - 1,), (columns * 2 // 3,))
+        ):
             raise ValueError(f"distances of shapes {shapes} do not fit windows of {packing.longest} rows and {heads}")
     if packing.is_fixed or (is_limited and packing.is_key is not None):
         return plain_torch.attention(qkv, packing, heads, distances)

@@ -25,11 +25,11 @@ def attention(qkv: Tensor, packing: Packing, heads: Heads, distances: Distances 
         buckets, vectors = distances.buckets.int().contiguous(), distances.vectors.float().contiguous()
         if buckets[0] < 0 or buckets[-1] >= len(vectors) or (buckets.diff() < 0).any():
             raise ValueError(f"the buckets of distances must never fall, and lie from 0 to {len(vectors) - 1}")
-    shape = len(packing.lengths), packing.longest, heads.count, heads.key_count, heads.width
+    shape = len(packing.lengths), packing.longest, heads.query_count, heads.key_count, heads.width
     behind = (heads.reach or packing.longest) - 1
     scoring = behind, 0 if heads.is_causal else behind, 0 if vectors is None else len(vectors), heads.scale
     call = (*shape, *scoring, qkv.dtype == torch.bfloat16), _draw(heads.dropout)
-    return _Attention.apply(qkv.contiguous(), vectors, buckets, packing, call, heads.count * heads.width)
+    return _Attention.apply(qkv.contiguous(), vectors, buckets, packing, call, heads.query_count * heads.width)
 
 
 def gelu(values: Tensor) -> Tensor:

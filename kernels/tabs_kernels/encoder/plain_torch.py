@@ -53,7 +53,7 @@ def _attended(qkv: Tensor, heads: Heads, mask: Tensor | None) -> Tensor:
 def _by_distance(qkv: Tensor, heads: Heads, distances: Distances) -> Tensor:
     """What the distances add to the scores, as `[windows, heads, length, length]`."""
     (queries, keys, _), length = heads.split(qkv), qkv.shape[1]
-    vectors = heads.scale * distances.vectors.to(qkv.dtype).view(-1, 2, heads.count, heads.width)
+    vectors = heads.scale * distances.vectors.to(qkv.dtype).view(-1, 2, heads.query_count, heads.width)
     of_queries, of_keys = vectors.permute(1, 2, 3, 0)  # each [heads, width, buckets]
     places = torch.arange(length, device=qkv.device)
     buckets = distances.buckets.long()[places[:, None] - places + length - 1].expand(*queries.shape[:2], -1, -1)

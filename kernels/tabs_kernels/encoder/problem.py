@@ -19,7 +19,7 @@ class RowDraw(NamedTuple):
 class Heads(NamedTuple):
     """One layer's attention. A row of its input has the heads of the queries, then of the keys, then of the values."""
 
-    count: int
+    query_count: int
     key_count: int  # of keys, and of values. Several heads of queries may share one
     width: int
     scale: float  # of the scores
@@ -28,11 +28,13 @@ class Heads(NamedTuple):
     reach: int | None = None  # a row attends only to those that are less than so many places away
 
     def split(self, qkv: Tensor) -> list[Tensor]:
-        """The queries, keys and values of `[..., rows, all heads × width]`, each as `[..., count, rows, width]`."""
-        counts = [self.count, self.key_count, self.key_count]
+        """The queries, keys and values of `[..., rows, all heads × width]`, each as `[..., heads, rows, width]`."""
+        counts = [self.query_count, self.key_count, self.key_count]
         parts = (part.transpose(-2, -3) for part in qkv.unflatten(-1, (-1, self.width)).split(counts, dim=-2))
-        sharing = self.count // self.key_count
-        return [part if part.shape[-3] == self.count else part.repeat_interleave(sharing, dim=-3) for part in parts]
+        sharing = self.query_count // self.key_count
+        return [
+            part if part.shape[-3] == self.query_count else part.repeat_interleave(sharing, dim=-3) for part in parts
+        ]
 
 
 class Distances(NamedTuple):
