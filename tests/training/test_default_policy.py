@@ -106,10 +106,10 @@ def test_a_run_says_why_it_ended(small_run, limit, reason):
 
 
 @pytest.mark.parametrize("schedule", ["held", "constant"])
-def test_the_rate_falls_with_the_root_of_an_epochs_share_unless_it_is_constant(schedule):
+def test_the_rate_falls_with_an_epochs_share_unless_it_is_constant(schedule):
     easy = tabs.read(samples.sentences(200))
     training = set_up(Splits(easy, easy), recipe_from(BILSTM | {"epochs": 10, "schedule": schedule}))
     next(pause for pause in loop.pauses(training) if len(training.epochs) == 4)
     share = training.epochs[-1]["sentences"] / 200
     assert share < 0.8
-    assert training.optimizer.rate == pytest.approx(0.03 * (share**0.5 if schedule == "held" else 1))
+    assert training.optimizer.rate == pytest.approx(0.03 * (share if schedule == "held" else 1))

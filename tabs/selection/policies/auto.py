@@ -65,8 +65,8 @@ class RestingSampler(EpochSampler):
         self.update(ids, Doubts(self.state["fresh_verdicts"].new_full(ids.shape, UNSURE)))
 
     def rate_factor(self, chosen: int) -> float:
-        """At the whole rate, an epoch of a few hard sentences pulls the student away from the many that sit out."""
-        return math.sqrt(chosen / self.sentences)
+        """Late epochs are short, so a schedule by epochs would leave the student too few steps at a low rate."""
+        return chosen / self.sentences
 
     def share(self) -> None:
         self.state["fresh_verdicts"] = self.world.max(self.state["fresh_verdicts"])
