@@ -70,7 +70,8 @@ def test_a_race_is_saved_with_its_command_and_not_run_again(tmp_path, monkeypatc
     assert (tmp_path / "whole-toy.json").read_text() == saved
     assert json.loads(saved)["command"] == "python -m bench.race whole-toy --corpora FOLDER"
     rival, ours = (line.split(" | ") for line in figures.whole_runs().splitlines()[2:])
-    assert (rival[1], rival[3:6]) == ("6", ["2 steps, scaled up", "1.00", "not scored"])
+    assert (rival[1], rival[3:5], rival[6]) == ("6", ["2 steps, scaled up", "1.00"], "not scored")
+    assert ours[5] == "1.00"
     assert (ours[0], ours[3]) == ("| `SelectiveTrainer`", "the whole run")
 
 

@@ -31,7 +31,7 @@ def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tenso
 
 def suits_onednn(values: Tensor, weight: Tensor) -> bool:
     in_fp32 = values.is_cpu and values.dtype == weight.dtype == torch.float32
-    return _ONEDNN_IS_QUICKER and in_fp32 and len(values) > 0 and not torch.compiler.is_compiling()
+    return _ONEDNN_IS_QUICKER and in_fp32 and values.numel() > 0 and not torch.compiler.is_compiling()
 
 
 def spare_rows(rows: int, like: Tensor) -> int:

@@ -77,7 +77,8 @@ def test_a_rival_that_computes_something_else_gets_no_time(tabs_command, tmp_pat
 
 
 @pytest.mark.slow
-def test_plain_pytest_runs_the_suites_and_saves_and_compares_with_its_own_flags(tmp_path):
+def test_plain_pytest_runs_the_suites_and_saves_and_compares_with_its_own_flags(tmp_path, monkeypatch):
+    monkeypatch.delenv("PYTEST_XDIST_WORKER", raising=False)  # pytest-benchmark times nothing in a worker
     command = [sys.executable, "-m", "pytest", "bench", "-p", "no:cacheprovider", f"--benchmark-storage={tmp_path}"]
     command += ["-k", "(decoding or worst and small) and tabs and cpu", "--benchmark-max-time=0"]
     for flag in ("--benchmark-autosave", "--benchmark-compare"):

@@ -41,7 +41,8 @@ def trained(model, select, sharded):
     # Three batches to scan, for two processes.
     wrapped, head = model if sharded else DistributedDataParallel(model), None if hasattr(model, "config") else "out"
     teacher = tabs.TeacherSettings(teacher_lr=0.02)
-    loop = toy.Loop(select, 3, model=wrapped, head=head, data=toy.dataset(150), teacher=teacher).run()
+    epochs = 3 if select == "paper" else 10  # `auto` saves none of the first steps
+    loop = toy.Loop(select, epochs, model=wrapped, head=head, data=toy.dataset(150), teacher=teacher).run()
     weights = [plain(name, value.detach()).flatten() for name, value in model.named_parameters()]
     return {"seen": loop.seen, "weights": torch.cat(weights).tolist()}
 

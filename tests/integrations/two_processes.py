@@ -2,6 +2,7 @@
 
 import json
 import sys
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -14,6 +15,7 @@ from tests.selection import toy
 
 TEACHER = tabs.TeacherSettings(teacher_lr=0.02)
 EVEN = toy.dataset(96)  # Accelerate fills an uneven last step from wherever the loader was opened
+Loop = partial(toy.Loop, epochs=12)  # each process has few steps, and `auto` saves none of the first
 
 
 def found(loop):
@@ -23,7 +25,7 @@ def found(loop):
 
 
 def with_ddp(select, batches=False, **options):
-    loop = toy.Loop(select, teacher=TEACHER, **options)
+    loop = Loop(select, teacher=TEACHER, **options)
     if batches:
         loop.loader = DataLoader(
             loop.data, batch_sampler=loop.selector.batch_sampler(lambda chosen: BatchSampler(chosen, 8, False))
@@ -34,7 +36,7 @@ def with_ddp(select, batches=False, **options):
 def with_accelerate(**options):
     from accelerate import Accelerator
 
-    accelerator, loop = Accelerator(cpu=True), toy.Loop(**options)
+    accelerator, loop = Accelerator(cpu=True), Loop(**options)
     model, loop.loader = accelerator.prepare(loop.model, loop.loader)
     return found(loop.run(forward=model))
 
@@ -42,10 +44,10 @@ def with_accelerate(**options):
 def resumed_with_accelerate(steps, skips=False, data=EVEN):
     from accelerate import Accelerator
 
-    accelerator, first = Accelerator(cpu=True), toy.Loop(data=data)
+    accelerator, first = Accelerator(cpu=True), Loop(data=data)
     model, first.loader = accelerator.prepare(first.model, first.loader)
     first.run(steps, forward=model)
-    stream, loop = torch.get_rng_state(), toy.Loop(data=data)
+    stream, loop = torch.get_rng_state(), Loop(data=data)
     for part in ("model", "selector", "optimizer", "schedule"):
         getattr(loop, part).load_state_dict(getattr(first, part).state_dict())
     model, loop.loader = accelerator.prepare(loop.model, loop.loader)
@@ -61,7 +63,7 @@ def resumed_with_accelerate(steps, skips=False, data=EVEN):
 with torchrun_group("cpu"):
     results = {
         "auto": with_ddp("auto"),
-        "paper": with_ddp("paper"),
+        "paper": with_ddp("paper", epochs=6),
         "batches": with_ddp("auto", batches=True),
         "one sentence": with_ddp("random", keep=0.001),
         "budget": with_ddp("auto", epochs=None, budget=0.3),
