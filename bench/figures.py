@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import defaultdict
 from functools import partial
 from pathlib import Path
 from statistics import mean
@@ -19,8 +20,10 @@ TIMINGS = json.loads((ROOT / "bench/results/timings.json").read_text(encoding="u
 
 
 def _saved(*prefixes: str) -> list[tuple[race.Race, dict[str, Any]]]:
-    paths = [(row, race.RESULTS / f"{name}.json") for name, row in race.RACES.items() if name.startswith(prefixes)]
-    return [(row, json.loads(path.read_text(encoding="utf-8"))) for row, path in paths if path.exists()]
+    """Each race once for each processor that has run it."""
+    races = {name: row for name, row in race.RACES.items() if name.startswith(prefixes)}
+    paths = [(row, path) for name, row in races.items() for path in sorted(race.RESULTS.glob(f"*/{name}.json"))]
+    return [(row, json.loads(path.read_text(encoding="utf-8"))) for row, path in paths]
 
 
 def _script(run: dict[str, Any]) -> str:
@@ -55,7 +58,8 @@ def whole_runs() -> str:
 def scores() -> str:
     runs, rows = [run for _, found in _saved("whole", "score") for run in found["runs"] if "f1" in run], []
     for way, gradient in (("none", "exact"), ("auto", "sampled")):
-        each = [run["f1"] for run in runs if run["way"] == way]
+        by_seed = {run["seed"]: run["f1"] for run in reversed(runs) if run["way"] == way}
+        each = [by_seed[seed] for seed in sorted(by_seed)]
         rows.append([f"`{WAYS[way]}`", gradient, f"{mean(each):.2f}", ", ".join(f"{f1:.2f}" for f1 in each)])
     return markdown_table(["MiniLM, 3 epochs of CoNLL-2003", "Gradient", "Mean dev F1", "Each seed's"], rows)
 
@@ -72,6 +76,16 @@ def steps() -> str:
     return markdown_table([*header, "Processor"], rows)
 
 
+def lengths() -> str:
+    cells = defaultdict[tuple[str, str], list[str]](list)
+    for row, found in _saved("length"):
+        plain, ours = found["runs"]
+        cell = f"{ours['seconds'] / plain['seconds']:.0%} / {ours['peak_mib'] / plain['peak_mib']:.0%}"
+        cells[row.title.removesuffix("-base"), found["processor"]].append(cell)
+    header = ["Time / peak memory, of the plain model's", *(f"{length:,} tokens" for length in race.LENGTHS)]
+    return markdown_table([*header, "Processor"], [[family, *own, name] for (family, name), own in cells.items()])
+
+
 def _kernels(number: int) -> str:
     _, header, rows = Results.of(TIMINGS).summaries()[number]
     return markdown_table(header, rows)
@@ -81,6 +95,7 @@ TABLES = {
     "whole-runs": whole_runs,
     "scores": scores,
     "steps": steps,
+    "lengths": lengths,
     **selection.TABLES,
     "machine": lambda: f"{TIMINGS['machine_info']['tabs']}.",
     **{name: partial(_kernels, number) for number, name in enumerate(("vote", "share", "crf"))},

@@ -1,4 +1,4 @@
-"""Times Trainer scripts with and without tabs. Each race is saved as it ends, and skipped once saved.
+"""Times Trainer scripts with and without tabs. Each race is saved as it ends, and skipped once saved on this processor.
 
 python -m bench.race [PREFIX ...] --corpora FOLDER       # FOLDER holds conll2003/; by default every race
 
@@ -9,10 +9,11 @@ import argparse
 import json
 import multiprocessing
 import os
+import re
 import resource
 import tempfile
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,7 @@ MINI, TINY = "sentence-transformers/all-MiniLM-L6-v2", "google/bert_uncased_L-2_
 TRAINED = "dslim/bert-base-NER"
 # Trainer sorts 50 batches at a time, longest first. So the strongest script's mean step needs a multiple of 50.
 GROUP = 50
+LONG_FAMILIES, LENGTHS = ("BERT-base", "ModernBERT", "DeBERTa-v3", "Llama"), (512, 4096, 8192)
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,14 @@ def _on_long_rows(family: str, length: int) -> Race:
     return Race(title, family, {"stock": 5, "auto": 10}, sizes, (100, range(length, length + 1)), options)
 
 
+def _at_the_start(family: str, length: int) -> Race:
+    """Our worst case, since a new model's gradient is spread evenly. It is narrow, so that the plain one fits."""
+    race = _on_long_rows(family, length)
+    sizes = {"num_hidden_layers": 2, "hidden_size": 256, "num_attention_heads": 4, "intermediate_size": 1024}
+    ways = dict.fromkeys(race.ways, 2 * max(LENGTHS) // length)
+    return replace(race, title=family, ways=ways, sizes=race.sizes | sizes, options=race.options | {"warm_steps": 1})
+
+
 def _on_sentences(family: str, steps: int) -> Race:
     return Race(f"{family}, random weights; 32 sentences", family, {"stock": steps, "none": steps})
 
@@ -63,17 +73,22 @@ RACES = {
     "trained": Race("BERT-base, already trained; 32 sentences", TRAINED, {"strongest": GROUP, "auto": GROUP}),
     "family-MiniLM": _on_sentences("MiniLM", 30),
     **{f"family-{name}": _on_sentences(name, 6) for name in ("BERT-base", "DistilBERT", "ModernBERT", "DeBERTa-v3")},
-    **{f"long-{name}": _on_long_rows(name, 2048) for name in ("BERT-base", "ModernBERT", "DeBERTa-v3", "Llama")},
+    **{f"long-{name}": _on_long_rows(name, 2048) for name in LONG_FAMILIES},
+    **{f"length-{name}-{length}": _at_the_start(name, length) for name in LONG_FAMILIES for length in LENGTHS},
 }
+
+
+def processor() -> str:
+    """Virtual machines give one name to processors of very different speed, so the instruction set is added."""
+    if torch.cuda.is_available():
+        return torch.cuda.get_device_name()
+    return f"{cpuinfo.get_cpu_info()['brand_raw']} with {torch.backends.cpu.get_cpu_capability()}"
 
 
 def measure(race: Race, folder: Path) -> dict[str, Any]:
     runs = {run["way"]: run for run in finishers(race, folder)}
-    # Virtual machines give one name to processors of very different speed, so the instruction set is added.
-    processor = f"{cpuinfo.get_cpu_info()['brand_raw']} with {torch.backends.cpu.get_cpu_capability()}"
-    machine = {"processor": torch.cuda.get_device_name() if torch.cuda.is_available() else processor}
-    versions = {"torch": torch.__version__, "transformers": transformers.__version__}
-    return machine | versions | {"runs": [runs[way] for way in race.ways]}
+    machine = {"processor": processor(), "torch": torch.__version__, "transformers": transformers.__version__}
+    return machine | {"runs": [runs[way] for way in race.ways]}
 
 
 def finishers(race: Race, folder: Path | None = None) -> Iterator[dict[str, Any]]:
@@ -151,9 +166,10 @@ def main() -> None:
     given = parser.parse_args()
     if not (names := [name for prefix in given.prefixes for name in RACES if name.startswith(prefix)]):
         parser.error(f"no race's name begins so; there are {', '.join(RACES)}")
-    given.out.mkdir(parents=True, exist_ok=True)
+    out = given.out / re.sub(r"\W+", "-", processor()).lower()
+    out.mkdir(parents=True, exist_ok=True)
     for name in names:
-        if not (path := given.out / f"{name}.json").exists():
+        if not (path := out / f"{name}.json").exists():
             found = {"command": f"python -m bench.race {name} --corpora FOLDER"} | measure(RACES[name], given.corpora)
             path.write_text(json.dumps(found, indent=1) + "\n", encoding="utf-8")
             print(name, {run["way"]: f"{run['seconds']:.1f} s" for run in found["runs"]}, flush=True)

@@ -173,6 +173,7 @@ def steps_to_the_score() -> str:
 TABLES = {
     "same-epochs": lambda: _side_by_side(matched=False),
     "same-steps": lambda: _side_by_side(matched=True),
+    "steps-to-the-score": steps_to_the_score,
 }
 
 

@@ -65,9 +65,10 @@ def test_a_race_is_saved_with_its_command_and_not_run_again(tmp_path, monkeypatc
     monkeypatch.setattr(race, "RESULTS", tmp_path)
     monkeypatch.setattr(sys, "argv", ["race", "whole", "--corpora", str(tmp_path)])
     race.main()
-    saved = (tmp_path / "whole-toy.json").read_text()
+    (path,) = tmp_path.glob("*/whole-toy.json")
+    saved = path.read_text()
     race.main()
-    assert (tmp_path / "whole-toy.json").read_text() == saved
+    assert path.read_text() == saved
     assert json.loads(saved)["command"] == "python -m bench.race whole-toy --corpora FOLDER"
     rival, ours = (line.split(" | ") for line in figures.whole_runs().splitlines()[2:])
     assert (rival[1], rival[3:5], rival[6]) == ("6", ["2 steps, scaled up", "1.00"], "not scored")

@@ -14,7 +14,8 @@ _ONEDNN_IS_QUICKER = (
     and torch.backends.cpu.get_cpu_capability() == "AVX512"
     and "Intel" not in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
 )
-_FEWEST_ROWS, _SIGNIFICANT_BITS = 32, 4
+_VECTOR_BYTES, _SIGNIFICANT_BITS = 64, 4  # a count of rows fills whole vectors, and has no more bits than these
+_MOST_ROWS_TO_SWAP = 32  # beyond that, turning the result round costs more than it spares
 
 
 class Weights(NamedTuple):
@@ -24,9 +25,16 @@ class Weights(NamedTuple):
 
 def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`functional.linear`, for use where no gradient is recorded."""
-    if suits_onednn(values, weight) and values.is_contiguous():  # it would first copy a transpose
-        return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
-    return nn.functional.linear(values, weight, bias)
+    if not (suits_onednn(values, weight) and values.is_contiguous()):  # it would first copy a transpose
+        return nn.functional.linear(values, weight, bias)
+    if len(values) > _MOST_ROWS_TO_SWAP or bias is None or not weight.is_contiguous():
+        return _onednn_product(values, weight, bias)
+    # oneDNN first copies its second matrix into another layout, so a single sentence takes that place.
+    return torch.add(_onednn_product(weight, values, None).T, bias, out=values.new_empty(len(values), len(weight)))
+
+
+def _onednn_product(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+    return torch.ops.mkldnn._linear_pointwise(values, weight, bias, "none", [], "")
 
 
 def suits_onednn(values: Tensor, weight: Tensor) -> bool:
@@ -44,7 +52,7 @@ def spare_rows(rows: int, like: Tensor) -> int:
         return 0
     if like.element_size() >= 4 and not _ONEDNN_IS_QUICKER and not torch.is_autocast_enabled("cpu"):
         return 0
-    return -rows % max(_FEWEST_ROWS, 2 ** (rows.bit_length() - _SIGNIFICANT_BITS))
+    return -rows % max(_VECTOR_BYTES // min(4, like.element_size()), 2 ** (rows.bit_length() - _SIGNIFICANT_BITS))
 
 
 def with_spare_rows(values: Tensor, count: int) -> Tensor:

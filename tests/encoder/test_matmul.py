@@ -13,10 +13,11 @@ def test_batches_of_any_size_fall_into_few_shapes_with_few_spare_rows():
 
 @pytest.mark.skipif(not torch.backends.mkldnn.is_available(), reason="this torch has no oneDNN")
 @pytest.mark.parametrize("bias", [True, False])
-def test_onednns_linear_layer_has_torchs_values_and_gradients(bias, monkeypatch):
+@pytest.mark.parametrize("values", [torch.empty(24, 33).T, torch.empty(33, 24), torch.empty(7, 24)])
+def test_onednns_linear_layer_has_torchs_values_and_gradients(values, bias, monkeypatch):
     monkeypatch.setattr(matmul, "_ONEDNN_IS_QUICKER", True)
     torch.manual_seed(0)
-    layer, values = torch.nn.Linear(24, 40, bias), torch.randn(24, 33).T.requires_grad_()
+    layer, values = torch.nn.Linear(24, 40, bias), torch.randn_like(values).requires_grad_()
     ours, wanted = linear(values, matmul.Weights(layer.weight, layer.bias), Products()), layer(values)
     assert type(ours.grad_fn) is not type(wanted.grad_fn)
     torch.testing.assert_close(ours, wanted)
@@ -25,6 +26,11 @@ def test_onednns_linear_layer_has_torchs_values_and_gradients(bias, monkeypatch)
             torch.autograd.grad(loss(y), [values, *layer.parameters()], retain_graph=True) for y in (ours, wanted)
         )
         torch.testing.assert_close(*gradients)
+
+
+def test_a_product_over_no_rows_is_zero_under_onednn_too(monkeypatch):
+    monkeypatch.setattr(matmul, "_ONEDNN_IS_QUICKER", True)
+    assert torch.equal(matmul.product(torch.ones(64, 0), torch.ones(128, 0)), torch.zeros(64, 128))
 
 
 def test_one_cast_for_many_layers_gives_the_results_and_gradients_of_autocast():
