@@ -7,6 +7,7 @@ import sys
 import time
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryFile
 from typing import IO
@@ -44,7 +45,13 @@ class Report:
         with TemporaryFile() as output, TemporaryFile() as errors:
             command = [sys.executable, "-u", *step.arguments]
             process = subprocess.Popen(
-                command, cwd=ROOT, env=os.environ | step.variables, stdout=output, stderr=errors, process_group=0
+                command,
+                cwd=ROOT,
+                env=os.environ | step.variables,
+                stdout=output,
+                stderr=errors,
+                process_group=0,
+                preexec_fn=partial(signal.signal, signal.SIGINT, signal.SIG_DFL),  # a background job ignores it
             )
             outcome = OUT_OF_TIME
             try:

@@ -51,7 +51,7 @@ def encode(encoder: Any, tokens: Tokens, products: Products, wanted: Wanted) -> 
     masks, hidden_states = _dropout_masks(layers, states, inputs), [embedded] * wanted.hidden_states
     has_distances = encoder.config.model_type == deberta.MODEL_TYPE
     distances = deberta.distances_by_layer(encoder, tokens.packing.longest) if has_distances else repeat(None)
-    for layer, (to_qkv, mix, widen, narrow) in zip(layers, _maps(layers, tokens.device), strict=True):
+    for layer, (to_qkv, mix, widen, narrow) in zip(layers, _maps(layers, states.device), strict=True):
         heads = _heads(layer.attention.self, has_distances)
         attended = kernels.attention(to_qkv(inputs, products), tokens.packing, heads, next(distances))
         if wanted.rows is not None and layer is layers[-1]:  # from here on no token reads another

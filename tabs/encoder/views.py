@@ -65,8 +65,9 @@ def view_of(
 
 def quick_view(module: nn.Module, products: Products, device: torch.device) -> Any:
     """A view with our layers in it, or the module itself where they would change nothing."""
-    is_idle = device.type != "cpu" and products.is_exact and products.real is None
-    return module if is_idle or torch.compiler.is_compiling() else view_of(module, products=products)
+    if torch.compiler.is_compiling() or (device.type != "cpu" and products.is_exact and products.real is None):
+        return module
+    return view_of(module, products=products)
 
 
 def own_forward(encoder: nn.Module, *args: Any, **kwargs: Any) -> Any:

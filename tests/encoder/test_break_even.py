@@ -6,7 +6,7 @@ import torch
 import tabs
 from tabs.encoder import quick_encoder
 from tabs.encoder.break_even import least_work_on_card
-from tests.encoder.twins import batch, twins
+from tests.encoder.twins import batch, needs_version_5, twins
 
 T4, H100 = ((7, 5), 40), ((9, 0), 132)
 WORK_OF_A_BATCH = 700 * 12 * 768**2  # BERT-base on 32 short sentences
@@ -19,6 +19,7 @@ def test_a_slow_card_gains_on_an_ordinary_batch_and_a_quick_one_does_not():
     assert WORK_OF_A_BATCH < fp32 < tf32 < half
 
 
+@needs_version_5
 def test_a_small_batch_on_an_accelerator_runs_as_it_did_without_being_read(monkeypatch):
     monkeypatch.setattr(quick_encoder, "survey", None)
     monkeypatch.setattr(quick_encoder, "read_call", None)

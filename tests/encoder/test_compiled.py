@@ -10,7 +10,7 @@ from tabs.models.tagger import Tagger
 from tabs.models.transformer import TransformerStudent
 from tabs_kernels.encoder import Packing
 from tests import samples
-from tests.encoder.twins import plain_model
+from tests.encoder.twins import PACKED_FAMILIES, plain_model
 
 
 @pytest.fixture
@@ -31,7 +31,7 @@ def gradients(tagger, batch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
+@pytest.mark.parametrize("family", ["bert", *PACKED_FAMILIES])
 def test_batches_of_like_size_share_a_graph_and_keep_their_gradients(graphs, monkeypatch, family):
     tagger = Tagger(TransformerStudent(plain_model(family), samples.word_piece_tokenizer())).train()
     examples = tagger.examples([Sentence(*pair) for pair in samples.sentences(30)])

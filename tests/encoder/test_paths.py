@@ -11,7 +11,18 @@ from torch.utils.flop_counter import FlopCounterMode
 import tabs
 from tabs.encoder import groups, one_row, trial
 from tabs_kernels import encoder as kernels
-from tests.encoder.twins import assert_alike, batch, flat, outcome, plain_model, settled_twins, trained, twins
+from tests.encoder.twins import (
+    assert_alike,
+    assert_path,
+    batch,
+    flat,
+    needs_version_5,
+    outcome,
+    plain_model,
+    settled_twins,
+    trained,
+    twins,
+)
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 PATHS = dict.fromkeys(["bert", "roberta", "electra", "deberta-v2"], "fused")
@@ -34,7 +45,7 @@ def test_logits_and_gradients_are_the_plain_models(family, with_onednn, monkeypa
         for training in (True, False):
             given = batch(side=side, types=family in ("bert", "albert", "electra"), device=DEVICE)
             assert_alike(plain.train(training), quick.train(training), given)
-            assert tabs.savings(quick).path == PATHS[family]
+            assert_path(quick, PATHS[family])
     assert (tabs.savings(quick).padded_tokens, tabs.savings(quick).trained_tokens) == (3 * 120, 120 + 2 * 54)
 
 
@@ -65,7 +76,7 @@ def test_autocast_and_bf16_weights_are_as_close_to_fp32_as_the_plain_models(fami
             theirs, ours = (outcome(each.bfloat16() if casts_weights else each, given) for each in (plain, quick))
         assert ours[0].dtype == theirs[0].dtype
         assert (flat(ours[2]) - exact).norm() < 2 * (flat(theirs[2]) - exact).norm()
-        assert tabs.savings(quick).path == PATHS[family]
+        assert_path(quick, PATHS[family])
 
 
 @pytest.mark.parametrize("family", ["bert", "modernbert", "deberta-v2"])
@@ -85,7 +96,7 @@ def test_gradient_checkpointing_still_recomputes_and_stays_exact(family, use_ree
     quick.gradient_checkpointing_enable({"use_reentrant": use_reentrant})
     assert saved_values() < before / 2
     assert_alike(plain, quick, batch())
-    assert tabs.savings(quick).path == ("padded" if family == "deberta-v2" else "packed")
+    assert_path(quick, "padded" if family == "deberta-v2" else "packed")
 
 
 @pytest.mark.parametrize("options", [{"is_decoder": True}, {"is_causal": True}, {"hidden_act": "relu"}])
@@ -128,7 +139,7 @@ def test_a_bare_encoder_returns_all_that_is_asked_for(family, return_dict):
     (plain, quick), given = bare_twins(family, **NO_DROPOUT), batch()
     arguments = {"attention_mask": given["attention_mask"], "output_hidden_states": True, "return_dict": return_dict}
     assert_same_outputs(plain, quick, given["attention_mask"] > 0, given["input_ids"], **arguments)
-    assert tabs.savings(quick).path == PATHS[family]
+    assert_path(quick, PATHS[family])
     assert all(len(module._forward_hooks) <= 1 for module in quick.modules())
 
 
@@ -142,7 +153,7 @@ WITH_HOLES = batch()["attention_mask"] * (torch.arange(20) != 4)
     [
         ("bert", {"position_ids": torch.arange(20).flip(0)[None]}, "fused", None),
         ("roberta", EMBEDDED, "fused", None),
-        ("distilbert", EMBEDDED, "packed", None),
+        pytest.param("distilbert", EMBEDDED, "packed", None, marks=needs_version_5),
         ("layoutlm", {"bbox": BOXES}, "fused", None),
         ("lilt", {"bbox": BOXES}, "grouped", None),
         ("llama", {"use_cache": False}, "packed", None),
@@ -162,6 +173,7 @@ def test_other_arguments_still_skip_the_padding(family, arguments, path, reason)
     assert reason in str(saved) if reason else not saved.not_saved
 
 
+@needs_version_5
 def test_a_mask_for_each_pair_of_tokens_skips_the_padding_inside_the_linear_layers():
     plain, quick = bare_twins("bert", **NO_DROPOUT)
     given, real = batch(), batch()["attention_mask"] > 0
@@ -193,6 +205,7 @@ def test_a_path_that_mixes_sentences_is_caught(monkeypatch):
     assert tabs.savings(quick).path == "grouped"
 
 
+@needs_version_5
 @pytest.mark.parametrize("rounding", ["weights", "products"])
 def test_a_small_leak_is_caught_whatever_the_precision(rounding, monkeypatch, request):
     seen = set()
@@ -211,6 +224,7 @@ def test_a_small_leak_is_caught_whatever_the_precision(rounding, monkeypatch, re
     assert torch.backends.mkldnn.matmul.fp32_precision == ("tf32" if rounding == "products" else "ieee")
 
 
+@needs_version_5
 def test_a_fault_that_only_long_sentences_show_is_caught(monkeypatch):
     monkeypatch.setattr(
         one_row, "attention", lambda *given: kernels.attention(*given[:2], given[2]._replace(reach=None))
@@ -325,7 +339,7 @@ def test_a_layer_of_ones_own_is_packed_only_if_it_will_not_notice(width, keeps_i
     quick = tabs.speed_up(copy.deepcopy(plain), select="none").eval()
     quick(**batch())
     torch.testing.assert_close(trained(quick.train()), trained(plain), rtol=1e-4, atol=1e-5)
-    assert tabs.savings(quick).path == path
+    assert_path(quick, path)
     assert hasattr(quick.bert.encoder.layer[0].output.dense, "output") == keeps_its_output
 
 

@@ -13,7 +13,7 @@ import tabs
 from tabs.encoder import quick_encoder, rounding
 from tabs_kernels import encoder as kernels
 from tabs_kernels.encoder import has_int8_products
-from tests.encoder.twins import batch, flat, outcome, plain_model, standard_errors_off, uneven_loss
+from tests.encoder.twins import assert_path, batch, flat, outcome, plain_model, standard_errors_off, uneven_loss
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 SIZES = {"hidden_size": 64, "intermediate_size": 128, "initializer_range": 0.05}
@@ -55,7 +55,8 @@ def assert_true_in_the_mean(plain, loss=uneven_loss, path=None):
     saved = tabs.savings(quick)
     assert saved.selecting_calls == saved.calls == 60
     assert saved.trained_tokens < 60 * (sum(LENGTHS) if loss is uneven_loss else 160) * 0.75
-    assert saved.path == (path or saved.path)
+    if path:
+        assert_path(quick, path)
 
 
 @pytest.mark.parametrize(

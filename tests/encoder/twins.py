@@ -2,11 +2,16 @@
 
 import copy
 
+import pytest
 import torch
+import transformers
 
 import tabs
 from tests import samples
 
+IS_VERSION_4 = transformers.__version__ < "5"
+needs_version_5 = pytest.mark.skipif(IS_VERSION_4, reason="transformers 4 cannot run this family so")
+PACKED_FAMILIES = [pytest.param(family, marks=needs_version_5) for family in ("distilbert", "modernbert")]
 _SIZES = {
     "albert": {"embedding_size": 16},
     "mobilebert": {"embedding_size": 16, "intra_bottleneck_size": 16, "true_hidden_size": 16, "initializer_range": 0.1},
@@ -42,6 +47,13 @@ def settled_twins(family="bert", select="none", device="cpu", **options):
     plain, quick = (model.to(device) for model in twins(family, select, **options))
     outcome(quick, batch(device=device))
     return plain, quick
+
+
+def assert_path(model, path):
+    """Under transformers 4, most families of the packed path take a later one."""
+    assert tabs.savings(model).path in (
+        ("packed", "grouped", "padded") if IS_VERSION_4 and path == "packed" else [path]
+    )
 
 
 def assert_alike(plain, quick, given):

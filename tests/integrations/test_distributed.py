@@ -13,6 +13,7 @@ import torch
 from safetensors.torch import load_file
 
 from tests import samples
+from tests.encoder.twins import IS_VERSION_4
 
 pytestmark = pytest.mark.slow
 
@@ -76,7 +77,7 @@ def sharded_runs(tmp_path_factory):
     return json.loads((folder / "0.json").read_text())
 
 
-@pytest.mark.parametrize(("wrapper", "path"), [("DDP", "fused"), ("FSDP2", "packed")])
+@pytest.mark.parametrize(("wrapper", "path"), [("DDP", "fused"), ("FSDP2", "padded" if IS_VERSION_4 else "packed")])
 def test_a_sped_up_model_learns_as_the_plain_one(sharded_runs, wrapper, path):
     plain, quick = sharded_runs["speed_up"][wrapper]
     assert quick["path"] == path

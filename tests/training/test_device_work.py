@@ -21,6 +21,7 @@ from tabs.training import setup, step
 from tabs.training.recipe import recipe_from
 from tabs_kernels.vote import Votes
 from tests import samples
+from tests.encoder.twins import PACKED_FAMILIES
 from tests.selection import toy
 
 META = torch.device("meta")
@@ -91,7 +92,7 @@ def work_of_a_step(folder, family, select, layers=2):
     return work
 
 
-@pytest.mark.parametrize("family", ["bert", "distilbert", "modernbert"])
+@pytest.mark.parametrize("family", ["bert", *PACKED_FAMILIES])
 @pytest.mark.parametrize("select", ["none", "auto", "infobatch"])
 def test_a_step_makes_one_copy_to_the_device_and_never_waits_for_it(as_on_a_gpu, tmp_path, family, select):
     assert work_of_a_step(tmp_path, family, select).copies == 1

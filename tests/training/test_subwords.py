@@ -67,7 +67,7 @@ def test_a_batch_lists_each_later_subword_once_also_across_windows(model):
 def test_a_words_parts_get_the_ids_of_the_whole_word_where_spaces_count():
     core = tokenizers.ByteLevelBPETokenizer(add_prefix_space=True)
     core.train_from_iterator(["l'Oslo Oslo well-known known - ' x"] * 5, vocab_size=300)
-    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core._tokenizer)
+    tokenizer = transformers.PreTrainedTokenizerFast(tokenizer_object=core._tokenizer, add_prefix_space=True)
     parts = in_parts(Sentence(["l'Oslo", "Oslo", "well-known", "-"], []), PARTS).tokens
     (windows,) = WordSplitter(tokenizer, 64).split([parts])
     assert len(windows.first_tokens[0]) == 8
