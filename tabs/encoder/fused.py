@@ -1,8 +1,9 @@
 """The fused path: BERT's layers on packed tokens, with our kernels between the products."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 from itertools import repeat
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -19,7 +20,8 @@ MODEL_TYPES = ("bert", "camembert", "electra", "layoutlm", "roberta", "xlm-rober
 _LAYERS_TO_A_CAST = 6  # the gradients of so many arrive together, which several processes must wait for
 
 
-class _Map(NamedTuple):
+@dataclass
+class _Map:
     """Linear layers with one input, whose outputs stand side by side."""
 
     layers: list[nn.Module]
