@@ -1,9 +1,11 @@
 """What SelectiveTrainer and Lightning's callback share."""
 
 import math
+from contextlib import ExitStack
 from importlib import metadata
 from typing import Any
 
+from torch.optim import Optimizer
 from torch.optim.lr_scheduler import ReduceLROnPlateau
 
 from tabs.errors import InputError
@@ -39,6 +41,27 @@ def catch_up(scheduler: Any, progress: float, planned_steps: float) -> None:
         return
     for _ in range(math.floor(progress * planned_steps + ROUNDING) - scheduler.last_epoch):
         scheduler.step()
+
+
+def lower_the_rate(optimizer: Any, selector: Selector, hooks: ExitStack) -> None:
+    """Applies the policy's factor until `hooks` is closed. Only inside a step, as schedules build on the last rate."""
+    while hasattr(optimizer, "optimizer"):  # the wrappers of Accelerate and DeepSpeed
+        optimizer = optimizer.optimizer
+    open_steps: list[list[tuple[dict[str, Any], Any]]] = []  # a subclass's step may call its parent's
+
+    def lower(*_: Any) -> None:
+        groups = [] if open_steps else optimizer.param_groups
+        open_steps.append([(group, group["lr"]) for group in groups if group.get("lr") is not None])
+        for group, rate in open_steps[-1]:
+            group["lr"] = rate * selector._selection.rate_factor
+
+    def restore(*_: Any) -> None:
+        for group, rate in open_steps.pop():
+            group["lr"] = rate
+
+    if isinstance(optimizer, Optimizer):
+        hooks.enter_context(optimizer.register_step_pre_hook(lower))
+        hooks.enter_context(optimizer.register_step_post_hook(restore))
 
 
 def figures(selector: Selector) -> dict[str, float]:

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack
 from typing import Any
 
 import torch
@@ -9,7 +10,14 @@ from torch import Tensor
 from torch.utils.data import BatchSampler, DataLoader, DistributedSampler, RandomSampler, SequentialSampler
 
 from tabs.errors import InputError
-from tabs.integrations.frameworks import catch_up, check_policy, figures, unknown_release, worker_settings
+from tabs.integrations.frameworks import (
+    catch_up,
+    check_policy,
+    figures,
+    lower_the_rate,
+    unknown_release,
+    worker_settings,
+)
 from tabs.integrations.selector import Selector
 
 try:
@@ -48,6 +56,7 @@ class SelectionCallback(Callback):
         self.selector: Selector | None = None
         self._saved: dict[str, Any] | None = None
         self._unobserved: Any = None
+        self._rate_hooks = ExitStack()
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage != "fit":
@@ -70,6 +79,7 @@ class SelectionCallback(Callback):
 
     def teardown(self, trainer: Any, pl_module: Any, stage: str) -> None:
         if stage == "fit":
+            self._rate_hooks.close()
             trainer.fit_loop._data_source = self._source
             trainer.reload_dataloaders_every_n_epochs = self._reloading
             trainer.val_check_interval = self._validation_interval
@@ -78,6 +88,9 @@ class SelectionCallback(Callback):
 
     def on_train_start(self, trainer: Any, pl_module: Any) -> None:
         trainer.should_stop |= self._selector.finished
+        self._rate_hooks.close()  # a fit that failed had no teardown
+        for optimizer in trainer.optimizers:
+            lower_the_rate(optimizer, self._selector, self._rate_hooks)
 
     def on_train_batch_start(self, trainer: Any, pl_module: Any, batch: Any, batch_idx: int) -> None:
         self._unobserved, self._steps_before = batch, trainer.global_step

@@ -207,9 +207,13 @@ class Selector:
         return self._selection.seconds
 
     def lr_schedule(self, optimizer: torch.optim.Optimizer, warmup_steps: int = 0) -> torch.optim.lr_scheduler.LambdaLR:
-        """A linear decay that reaches zero with `progress`. Step it after every optimiser step."""
+        """A linear decay that reaches zero with `progress`. Step it after every optimiser step.
+
+        Under "auto" and "scanless" it is multiplied by the epoch's share of the data set.
+        """
         return torch.optim.lr_scheduler.LambdaLR(
-            optimizer, lambda step: scheduled_share("linear", self.progress, step, warmup_steps)
+            optimizer,
+            lambda step: scheduled_share("linear", self.progress, step, warmup_steps) * self._selection.rate_factor,
         )
 
     def state_dict(self) -> dict[str, Any]:

@@ -8,6 +8,7 @@ import math
 import time
 import warnings
 from collections.abc import Callable, Sequence
+from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -24,7 +25,15 @@ from tabs.encoder.inspection import encoders_in
 from tabs.encoder.speed_up import speed_up
 from tabs.errors import InputError
 from tabs.integrations.fit_head import can_fit_head, fit_head
-from tabs.integrations.frameworks import ROUNDING, catch_up, check_policy, figures, unknown_release, worker_settings
+from tabs.integrations.frameworks import (
+    ROUNDING,
+    catch_up,
+    check_policy,
+    figures,
+    lower_the_rate,
+    unknown_release,
+    worker_settings,
+)
 from tabs.integrations.packed_rows import packing_of
 from tabs.integrations.selector import Selector
 from tabs.models.hardware import total_norm
@@ -77,7 +86,7 @@ class SelectiveTrainer(Trainer):
         self._saved_step: int | None = None
         self._trained_rows = 0  # in this process, during this call of `train`
         self._resuming_from: Path | None = None
-        self._training = False
+        self._training, self._rate_hooks = False, ExitStack()
         self.selector: Selector | None = None
         if self.train_dataset is not None:
             self._new_selector(self.train_dataset, self.data_collator)  # so that a wrong data set or head is named now
@@ -100,6 +109,7 @@ class SelectiveTrainer(Trainer):
             return super().train(resume_from_checkpoint, *args, **kwargs)
         finally:
             self.training_step = own_step
+            self._rate_hooks.close()
             self.args.ignore_data_skip, self._training = skipped, False
             if self.selector is not None:
                 self.selector.close()
@@ -295,6 +305,8 @@ class _Corrections(_Callback):
     def on_train_begin(self, args: Any, state: Any, control: Any, train_dataloader: Any = None, **_: Any) -> None:
         if not self._trainer._planned_steps:
             raise InputError("your get_train_dataloader must return SelectiveTrainer's, which draws from the selector")
+        self._trainer._rate_hooks.close()  # auto_find_batch_size begins again
+        lower_the_rate(self._trainer.optimizer, self._selector, self._trainer._rate_hooks)
         if self._trainer._resuming_from is not None:
             self._selector.load_state_dict(state_file.load(self._trainer._resuming_from))
             if self._selector._epochs.resumed_at_the_end or not len(train_dataloader):  # drop_last drops what is left

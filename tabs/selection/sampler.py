@@ -48,7 +48,7 @@ class EpochSampler:
         return None
 
     def rate_factor(self, chosen: int) -> float:
-        """What `tabs train` multiplies its learning rate by, in an epoch of so many sentences."""
+        """What the learning rate is multiplied by, in an epoch of so many sentences."""
         return 1.0
 
     def share(self) -> None:

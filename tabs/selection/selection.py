@@ -59,6 +59,11 @@ class Selection:
     def saved(self) -> Saved:
         return self.progress.saved(self.sampler.sentences, self.sampler.world.size)
 
+    @property
+    def rate_factor(self) -> float:
+        """What the learning rate is multiplied by in this epoch."""
+        return self.sampler.rate_factor(self.progress.record.sentences)
+
     def turn_epoch(self, scan: Scan, device: torch.device) -> None:
         """Ends the current epoch, and chooses the next one's sentences. That time counts for the epoch that ends.
 

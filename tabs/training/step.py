@@ -14,9 +14,9 @@ from tabs_kernels.encoder import without_cudnn_attention
 
 
 def step(training: Training, batch: Batch) -> None:
-    sampler, progress = training.selection.sampler, training.selection.progress
+    progress = training.selection.progress
     loss, sentence_losses, scores = forward(training, batch)
-    training.optimizer.step(loss, progress, sampler.rate_factor(progress.record.sentences))
+    training.optimizer.step(loss, progress, training.selection.rate_factor)
 
     training.loss_totals.add_(torch.stack([sentence_losses.detach().sum(), (batch.labels >= 0).sum()]))
     training.margins.add(batch, scores, progress.record.epoch)
