@@ -23,7 +23,7 @@ from tabs.reports.comparison import ALL_DATA, crossing
 from tabs.training import loop
 from tabs.training.final_metrics import conclude
 from tabs.training.recipe import recipe_from
-from tabs.training.setup import set_up
+from tabs.training.setup import Training, set_up
 from tabs.training.validation import ToScore
 
 RESULTS = Path(__file__).parent / "results" / "selection"
@@ -94,14 +94,20 @@ def _like(ours: dict[str, Any], select: str) -> dict[str, float]:
 
 
 def _trained(row: Row, folder: Path, flags: dict[str, Any]) -> dict[str, Any]:
-    """The metrics of `tabs.train`. No dev score steers these runs, so the whole set is scored only at the end."""
+    """The metrics of `tabs.train`."""
     splits = read_splits(*corpora.splits(row.task, folder, row.sentences), ReadOptions(), flags["seed"])
     sizes = _SMALL_BILSTM if row.model == "bilstm" else {}
     training = set_up(splits, recipe_from({"model": row.model, **flags, **sizes}))
-    few = ToScore(training.tagger, replace(splits.dev, sentences=splits.dev.sentences[:8]), splits.has_entities, True)
-    for _ in loop.pauses(replace(training, dev=few)):
+    for _ in unscored_pauses(training):
         pass
     return conclude(replace(training, splits=replace(splits, test=None)), None)[0]
+
+
+def unscored_pauses(training: Training) -> Iterator[loop.Pause]:
+    """No dev score steers these runs, so each epoch is scored on one sentence, and the whole set only at the end."""
+    splits = training.splits
+    one = ToScore(training.tagger, replace(splits.dev, sentences=splits.dev.sentences[:1]), splits.has_entities, True)
+    return loop.pauses(replace(training, dev=one))
 
 
 def _ended(name: str, *runs: Run) -> list[list[dict[str, Any]]]:

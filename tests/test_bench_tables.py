@@ -106,5 +106,13 @@ def test_the_papers_table_matches_top_k_to_the_teacher_aware_run(table, data, tm
     model = samples.save_transformer(tmp_path / "bert")
     monkeypatch.setitem(paper_table.PRESETS, "tiny", (model, 3, TrainingSettings(16, 1e-2, "linear")))
     aware, standard, top_k = table(paper_table, "--preset", "tiny", "--test", data[data.index("--dev") + 1])
-    assert [row["Method"] for row in (aware, standard, top_k)] == ["paper", "none", "topk"]
-    assert top_k["k*"] == f"{int(aware['Iterations']) / int(standard['Iterations']):.2f}"
+    share = int(aware["Iterations"]) / int(standard["Iterations"])
+    names = ["teacher-aware", "standard", f"Top-k, k* = {share:.2f}"]
+    assert [row["Method"] for row in (aware, standard, top_k)] == names
+
+    runs = paper_table.saved_runs(tmp_path / "study")
+    scanned = f"{2 * runs['paper'][0]['training_sentences']:,}"
+    assert [row["Sentences scanned"] for row in (aware, standard)] == [scanned, "0"]
+    _, test_losses, _ = paper_table.curves(tmp_path / "study").axes
+    ends = [(run["steps"], pytest.approx(run["test"]["loss"])) for (run,) in runs.values()]
+    assert [tuple(line.get_xydata()[-1]) for line in test_losses.lines] == ends

@@ -15,7 +15,7 @@ from tabs.selection.settings import SelectionSettings
 from tabs.training import loop
 from tabs.training.folder.ownership import METRICS_VERSION, read_metrics
 from tabs.training.settings import Recipe, TrainingSettings, check_unchanged, describe
-from tabs.training.setup import set_up
+from tabs.training.setup import Training, set_up
 
 _SHORTER, _LONGER = (0.5, 0.25), 2  # multiples of the first policy's time, for the curves of score against time
 
@@ -33,6 +33,7 @@ class Study:
     model: ModelSettings
     settings: TrainingSettings
     announce: Callable[[str], None]
+    train: Callable[[Training], dict[str, Any]] = loop.run  # returns the run's metrics
 
     def run(self, selection: SelectionSettings, budget_name: str, seed: int) -> Run:
         recipe = Recipe(self.model, selection, replace(self.settings, seed=seed))
@@ -45,7 +46,7 @@ class Study:
         else:
             training = set_up(self.splits, recipe)
             path.parent.mkdir(parents=True, exist_ok=True)
-            metrics = loop.run(training)
+            metrics = self.train(training)
             storage.write_json(path, METRICS_VERSION, metrics)
         score = f"{split_name(metrics)} {100 * metrics['dev']['f1']:.2f}"
         self.announce(f"{name}: {score} after {metrics['seconds']['total']:.1f} s")
