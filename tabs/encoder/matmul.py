@@ -1,6 +1,7 @@
 """Matrix products: on a CPU by the library that is quickest for them and in few shapes, on a GPU with few casts."""
 
 from collections.abc import Sequence
+from functools import cache
 from typing import Any, NamedTuple
 
 import torch
@@ -8,12 +9,6 @@ from torch import Tensor, nn
 
 from tabs_kernels.tensors import PLAIN_TYPES
 
-# torch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it on all.
-_ONEDNN_IS_QUICKER = (
-    torch.backends.mkldnn.is_available()
-    and torch.backends.cpu.get_cpu_capability() == "AVX512"
-    and "Intel" not in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
-)
 _VECTOR_BYTES, _SIGNIFICANT_BITS = 64, 4  # a count of rows fills whole vectors, and has no more bits than these
 _MOST_ROWS_TO_SWAP = 32  # beyond that, turning the result round costs more than it spares
 
@@ -21,6 +16,13 @@ _MOST_ROWS_TO_SWAP = 32  # beyond that, turning the result round costs more than
 class Weights(NamedTuple):
     weight: Tensor  # [outputs, inputs]
     bias: Tensor | None
+
+
+@cache
+def onednn_is_quicker() -> bool:
+    """torch gives fp32 products to MKL, which leaves AVX-512 unused on AMD's processors. oneDNN uses it on all."""
+    has_avx512 = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability() == "AVX512"
+    return has_avx512 and "Intel" not in getattr(torch.cpu, "get_capabilities", dict[str, str])().get("cpu_name", "")
 
 
 def product(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -39,7 +41,7 @@ def _onednn_product(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tens
 
 def suits_onednn(values: Tensor, weight: Tensor) -> bool:
     in_fp32 = values.is_cpu and values.dtype == weight.dtype == torch.float32
-    return _ONEDNN_IS_QUICKER and in_fp32 and values.numel() > 0 and not torch.compiler.is_compiling()
+    return in_fp32 and not torch.compiler.is_compiling() and onednn_is_quicker() and values.numel() > 0
 
 
 def spare_rows(rows: int, like: Tensor) -> int:
@@ -50,7 +52,7 @@ def spare_rows(rows: int, like: Tensor) -> int:
     """
     if not like.is_cpu or torch.compiler.is_compiling():
         return 0
-    if like.element_size() >= 4 and not _ONEDNN_IS_QUICKER and not torch.is_autocast_enabled("cpu"):
+    if like.element_size() >= 4 and not onednn_is_quicker() and not torch.is_autocast_enabled("cpu"):
         return 0
     return -rows % max(_VECTOR_BYTES // min(4, like.element_size()), 2 ** (rows.bit_length() - _SIGNIFICANT_BITS))
 

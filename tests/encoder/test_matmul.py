@@ -15,7 +15,7 @@ def test_batches_of_any_size_fall_into_few_shapes_with_few_spare_rows():
 @pytest.mark.parametrize("bias", [True, False])
 @pytest.mark.parametrize("values", [torch.empty(24, 33).T, torch.empty(33, 24), torch.empty(7, 24)])
 def test_onednns_linear_layer_has_torchs_values_and_gradients(values, bias, monkeypatch):
-    monkeypatch.setattr(matmul, "_ONEDNN_IS_QUICKER", True)
+    monkeypatch.setattr(matmul, "onednn_is_quicker", lambda: True)
     torch.manual_seed(0)
     layer, values = torch.nn.Linear(24, 40, bias), torch.randn_like(values).requires_grad_()
     ours, wanted = linear(values, matmul.Weights(layer.weight, layer.bias), Products()), layer(values)
@@ -29,7 +29,7 @@ def test_onednns_linear_layer_has_torchs_values_and_gradients(values, bias, monk
 
 
 def test_a_product_over_no_rows_is_zero_under_onednn_too(monkeypatch):
-    monkeypatch.setattr(matmul, "_ONEDNN_IS_QUICKER", True)
+    monkeypatch.setattr(matmul, "onednn_is_quicker", lambda: True)
     assert torch.equal(matmul.product(torch.ones(64, 0), torch.ones(128, 0)), torch.zeros(64, 128))
 
 

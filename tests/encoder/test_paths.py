@@ -39,7 +39,7 @@ def small_batches_pay(monkeypatch):
 @pytest.mark.parametrize("family", PATHS)
 @pytest.mark.parametrize("with_onednn", [False, True] if torch.backends.mkldnn.is_available() else [False])
 def test_logits_and_gradients_are_the_plain_models(family, with_onednn, monkeypatch):
-    monkeypatch.setattr("tabs.encoder.matmul._ONEDNN_IS_QUICKER", with_onednn)
+    monkeypatch.setattr("tabs.encoder.matmul.onednn_is_quicker", lambda: with_onednn)
     plain, quick = settled_twins(family, device=DEVICE)
     for side in ("right", "left"):
         for training in (True, False):

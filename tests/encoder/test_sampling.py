@@ -88,7 +88,7 @@ def test_draws_by_the_last_steps_need_are_true_in_the_mean(without_int8, monkeyp
 
 
 def test_the_mean_is_exact_with_spare_rows(without_int8, monkeypatch):
-    monkeypatch.setattr("tabs.encoder.matmul._ONEDNN_IS_QUICKER", torch.backends.mkldnn.is_available())
+    monkeypatch.setattr("tabs.encoder.matmul.onednn_is_quicker", torch.backends.mkldnn.is_available)
     assert_true_in_the_mean(model_of())
 
 
@@ -124,7 +124,7 @@ def test_the_loss_scale_changes_no_draw():
 
 
 def test_the_backward_pass_makes_fewer_products(without_int8, monkeypatch):
-    monkeypatch.setattr("tabs.encoder.matmul._ONEDNN_IS_QUICKER", False)  # the counter does not know its products
+    monkeypatch.setattr("tabs.encoder.matmul.onednn_is_quicker", lambda: False)  # the counter misses its products
     monkeypatch.setattr("tabs_kernels.encoder.has_int8_products", lambda: False)  # or those in int8
     counts = []
     for select in ("auto", "none"):
@@ -171,8 +171,7 @@ def test_training_keeps_the_dropout_and_a_seed_gives_one_run():
 def test_a_recomputation_repeats_the_choices_of_its_forward_pass(use_reentrant, monkeypatch):
     """Between the two, the padding is found unread, and the check of int8 changes its mind."""
     verdicts = iter([True, False] * 4)
-    monkeypatch.setattr(rounding, "_CALLS_BETWEEN_CHECKS", 1)
-    monkeypatch.setattr(rounding, "_is_harmless", lambda *_: next(verdicts))
+    monkeypatch.setattr(rounding.RoundingCheck, "allows_int8", lambda *_: next(verdicts))
     quick, given, seen = tabs.speed_up(model_of(dropout=0.1).bert), batch(0, LENGTHS), []
     quick.register_forward_hook(lambda _, __, output: seen.append(output[0].detach()), always_call=True)
 
