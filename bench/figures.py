@@ -1,4 +1,4 @@
-"""`python -m bench.figures` writes the tables and the plot of the manual from what is saved in bench/results."""
+"""`python -m bench.figures` writes the tables and the plots of the manual from what is saved in bench/results."""
 
 import json
 import re
@@ -8,14 +8,14 @@ from pathlib import Path
 from statistics import mean
 from typing import Any
 
-from bench import race, selection
+from bench import paper_table, race, selection
 from bench.markdown import markdown_table
 from tabs.benchmarks.report import ratio_plot
 from tabs.benchmarks.results import Results
 from tabs.benchmarks.trainer_script import WAYS
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "docs/benchmarks.md", ROOT / "docs/timings.md"]
+PAGES = [ROOT / "docs/benchmarks.md", ROOT / "docs/paper.md", ROOT / "docs/timings.md"]
 TIMINGS = json.loads((ROOT / "bench/results/timings.json").read_text(encoding="utf-8"))
 
 
@@ -97,6 +97,7 @@ TABLES = {
     "steps": steps,
     "lengths": lengths,
     **selection.TABLES,
+    "paper": paper_table.beside_the_published,
     "machine": lambda: f"{TIMINGS['machine_info']['tabs']}.",
     **{name: partial(_kernels, number) for number, name in enumerate(("vote", "share", "crf"))},
 }
@@ -111,4 +112,6 @@ def filled(page: str) -> str:
 if __name__ == "__main__":
     for path in PAGES:
         path.write_text(filled(path.read_text(encoding="utf-8")), encoding="utf-8")
-    ratio_plot(Results.of(TIMINGS)).savefig(ROOT / "docs/timings.png", dpi=110, metadata={"Software": None})
+    plots = {f"paper-{preset}": paper_table.curves(paper_table.RESULTS / preset) for preset in paper_table.PUBLISHED}
+    for name, plot in (plots | {"timings": ratio_plot(Results.of(TIMINGS))}).items():
+        plot.savefig(ROOT / f"docs/{name}.png", dpi=110, metadata={"Software": None})

@@ -40,7 +40,9 @@ PUBLISHED = {  # iterations and test F1
     "bert": {"paper": (9134, 89.05), "none": (18740, 88.84)},
     "bilstm": {"paper": (2492, 76.70), "none": (6600, 76.77), "topk": (6600, 73.59)},
 }
-_HEADER = ["Method", "Seeds", "Iterations", "Test F1", "δ", "Sentences scanned"]
+_STUDENTS = {"bert": "BERT-base", "bilstm": "BiLSTM"}
+_HEADER = ["Method", "Seeds", "Iterations", "Test F1", "δ", "Sentences scanned", "Work"]
+_PASSES_IN_A_STEP = 3  # the backward pass has twice the products of the forward pass
 
 
 def train_with_test_losses(training: Training) -> dict[str, Any]:
@@ -70,17 +72,21 @@ def saved_runs(folder: Path) -> dict[str, list[dict[str, Any]]]:
 def _row(select: str, runs: list[dict[str, Any]]) -> list[str]:
     f1, steps = Spread.of([100 * run["test"]["f1"] for run in runs]), mean(run["steps"] for run in runs)
     scanned = mean((len(run["epochs"]) - 1) * run["training_sentences"] for run in runs) if select == "paper" else 0
+    trained = mean(sum(epoch["sentences"] for epoch in run["epochs"]) for run in runs)
+    work = (trained + scanned / _PASSES_IN_A_STEP) / (runs[0]["settings"]["epochs"] * runs[0]["training_sentences"])
     name = METHODS[select] + (f", k* = {mean(run['settings']['keep'] for run in runs):.2f}" if select == "topk" else "")
-    return [name, str(len(runs)), f"{steps:,.0f}", f"{f1:.2f}", f"{delta(f1.mean, steps):.2f}", f"{scanned:,.0f}"]
+    scores = f"{f1:.2f}", f"{delta(f1.mean, steps):.2f}"
+    return [name, str(len(runs)), f"{steps:,.0f}", *scores, f"{scanned:,.0f}", f"{work:.0%}"]
 
 
 def beside_the_published() -> str:
     rows = []
-    for preset, title in (("bert", "BERT-base"), ("bilstm", "BiLSTM")):
-        for select, runs in saved_runs(RESULTS / preset).items():
+    for preset, student in _STUDENTS.items():
+        saved = saved_runs(RESULTS / preset)
+        for select in PUBLISHED[preset] | saved:
+            ours = _row(select, saved[select]) if select in saved else [METHODS[select], "not run", *"–" * 5]
             steps, f1 = PUBLISHED[preset].get(select, (0, 0))
-            theirs = f"{steps:,}; {f1:.2f}; {delta(f1, steps):.2f}" if steps else "–"
-            rows.append([title, *_row(select, runs), theirs])
+            rows.append([student, *ours, f"{steps:,}; {f1:.2f}; {delta(f1, steps):.2f}" if steps else "–"])
     return markdown_table(["Student", *_HEADER, "Published iterations; F1; δ"], rows)
 
 

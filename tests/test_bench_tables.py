@@ -113,6 +113,8 @@ def test_the_papers_table_matches_top_k_to_the_teacher_aware_run(table, data, tm
     runs = paper_table.saved_runs(tmp_path / "study")
     scanned = f"{2 * runs['paper'][0]['training_sentences']:,}"
     assert [row["Sentences scanned"] for row in (aware, standard)] == [scanned, "0"]
+    sentences = [sum(epoch["sentences"] for epoch in runs[select][0]["epochs"]) for select in ("paper", "none")]
+    assert [row["Work"] for row in (aware, standard)] == [f"{sentences[0] / sentences[1] + 2 / 9:.0%}", "100%"]
     _, test_losses, _ = paper_table.curves(tmp_path / "study").axes
     ends = [(run["steps"], pytest.approx(run["test"]["loss"])) for (run,) in runs.values()]
     assert [tuple(line.get_xydata()[-1]) for line in test_losses.lines] == ends
