@@ -15,8 +15,9 @@ from bench import gpu_check, subprocesses
 class Forked:
     """As much of Popen as a step uses."""
 
-    def __init__(self, command, cwd, env, stdout, stderr, process_group):
+    def __init__(self, command, cwd, env, stdout, stderr, process_group, preexec_fn):
         def run():
+            preexec_fn()
             os.setpgid(0, process_group)
             os.chdir(cwd)
             os.environ.update(env)

@@ -124,7 +124,10 @@ class EpochTracker:
             selection.turn_epoch(self.scan, self._device)
             self._epoch = _Epoch(epoch.next_order)
         elif self._is_exhausted and not progress.epochs_done:
-            raise InputError("an epoch ended without a batch: call selector.observe(labels) after each forward pass")
+            raise InputError(
+                "an epoch ended without a batch: call selector.observe(labels) after each forward pass, "
+                f"or turn drop_last off if its {progress.record.sentences:,} sentences do not fill a batch"
+            )
         elif self._is_exhausted and progress.record.sentences:  # too few for one batch, which the loader then drops
             progress.history.pop()
             progress.record.sentences, epoch.order = 0, None

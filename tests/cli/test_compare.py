@@ -3,13 +3,10 @@ import csv
 import pytest
 
 from tabs.reports import comparison
-from tabs.training import loop
 
 
 @pytest.mark.slow
-def test_compare_includes_the_shorter_run_resumes_and_keeps_text_as_text(
-    tabs_command, data, bilstm, tmp_path, monkeypatch
-):
+def test_compare_includes_the_shorter_run_resumes_and_keeps_text_as_text(tabs_command, data, bilstm, tmp_path):
     train = (tmp_path / "train").rename(tmp_path / "<script>")
     out = tmp_path / "study"
     command = [
@@ -42,10 +39,11 @@ def test_compare_includes_the_shorter_run_resumes_and_keeps_text_as_text(
     assert "<script>" not in page
     assert "&lt;script&gt;" in page
 
-    started, run = [], loop.run
-    monkeypatch.setattr(loop, "run", lambda training: started.append(1) or run(training))
-    (out / "runs" / "random-time-of-auto-seed1.json").unlink()
-    assert (tabs_command(*command).status, started) == (0, [1])
+    lost = out / "runs" / "random-time-of-auto-seed1.json"
+    lost.unlink()
+    kept = {path: path.read_bytes() for path in (out / "runs").iterdir()}  # a run made again would have other seconds
+    assert tabs_command(*command).status == 0
+    assert lost.exists() and {path: path.read_bytes() for path in kept} == kept
     assert "lr was 0.03 and is 0.5" in tabs_command(*command, "--lr", 0.5).err
 
 

@@ -67,7 +67,8 @@ def test_ranks_share_each_epoch_between_them(ranks, name):
 
 
 def test_a_subset_too_small_for_a_batch_ends_the_run(ranks):
-    assert len(ranks[0]["accelerate, drop_last"]["sizes"]) < 40
+    sizes = ranks[0]["accelerate, drop_last"]["sizes"]
+    assert len(sizes) < 40 and min(sizes) >= 2 * 45
 
 
 @pytest.fixture(scope="module")

@@ -74,7 +74,7 @@ with torchrun_group("cpu"):
         "accelerate, skipped": resumed_with_accelerate(3, skips=True, data=toy.dataset()),
         "accelerate, one sentence": with_accelerate(select="random", keep=0.001),
         "accelerate, drop_last": with_accelerate(
-            select="auto", epochs=40, loader={"drop_last": True, "batch_size": 25}
+            select="auto", epochs=40, loader={"drop_last": True, "batch_size": 45}
         ),
     }
     Path(sys.argv[1], f"{torch.distributed.get_rank()}.json").write_text(json.dumps(results))
