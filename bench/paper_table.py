@@ -100,7 +100,7 @@ def curves(folder: Path) -> Figure:
         test.plot(np.cumsum(epochs["steps"]), epochs["test_loss"], "o-")
         sentences.plot(epochs["epoch"], epochs["sentences"], "o-")
     training.set(xlabel="iterations", ylabel="loss per word of the epoch's sentences", yscale="log")
-    test.set(xlabel="iterations", ylabel="test loss per word", ylim=0)
+    test.set(xlabel="iterations", ylabel="test loss per word")
     sentences.set(xlabel="epoch", ylabel="sentences trained on", ylim=0)
     plot.legend(loc="outside upper center", ncols=len(METHODS), frameon=False)
     return plot
