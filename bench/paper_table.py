@@ -82,11 +82,10 @@ def _row(select: str, runs: list[dict[str, Any]]) -> list[str]:
 def beside_the_published() -> str:
     rows = []
     for preset, student in _STUDENTS.items():
-        saved = saved_runs(RESULTS / preset)
-        for select in PUBLISHED[preset] | saved:
-            ours = _row(select, saved[select]) if select in saved else [METHODS[select], "not run", *"–" * 5]
+        for select, runs in saved_runs(RESULTS / preset).items():
             steps, f1 = PUBLISHED[preset].get(select, (0, 0))
-            rows.append([student, *ours, f"{steps:,}; {f1:.2f}; {delta(f1, steps):.2f}" if steps else "–"])
+            published = f"{steps:,}; {f1:.2f}; {delta(f1, steps):.2f}" if steps else "–"
+            rows.append([student, *_row(select, runs), published])
     return markdown_table(["Student", *_HEADER, "Published iterations; F1; δ"], rows)
 
 
