@@ -138,7 +138,7 @@ def _unread_predictions(file: Columns, gold: Corpus, gold_file: Columns | None) 
     """Fields that the gold file lacks, and that are named for predictions, hold a list or mention an entity type."""
     copied = {*gold_file.unread, *gold_file.layers} if gold_file else ()
     others = {name: own for name, own in file.unread.items() if isinstance(own, list | dict | str)}
-    types = {tag[2:] for tag in gold.tag_counts() if tag[2:]} if gold_file and gold.scheme != schemes.PLAIN else set()
+    types = {tag[2:] for tag in gold.tag_counts() if tag[2:]} if gold.scheme != schemes.PLAIN else set()
     lists = [name for name, own in others.items() if isinstance(own, list) and not clues.is_list_of(own, float)]
     for name in file.like(gold, Likeness.NONE):  # but parts of speech and the like, one for each word, are harmless
         values = file.layers[name] or Counter()

@@ -342,6 +342,14 @@ def test_predictions_that_cannot_be_read_do_not_leave_the_gold_tags_to_be_scored
     )
 
 
+@pytest.mark.parametrize("guess", [[["Lima", "LOC"]], [{"text": "Lima", "type": "LOC"}], "Lima: LOC"])
+def test_a_file_given_twice_is_not_scored_beside_predictions_that_cannot_be_read(saved, guess):
+    for gold, column in ((span_records({"label": GOLD}), "label"), (records({"tags": GOLD}), "tags")):
+        both = saved("both", lines(*(record | {"output": guess} for record in gold)))
+        with pytest.raises(tabs.InputError, match=f"output may hold the predictions.*--pred-column {column}"):
+            tabs.evaluate(both, both)
+
+
 @pytest.mark.parametrize("guess", [["Lima"], [[2, 3]], [0, 0, 3, 0]])
 def test_a_list_that_the_gold_file_lacks_may_be_the_predictions(guess):
     gold = records({"tags": GOLD})
